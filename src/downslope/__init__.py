@@ -1,0 +1,43 @@
+"""Train small neural networks and minimise NumPy functions by gradient descent."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from downslope import plot as plot
+    from downslope.derivatives import *  # noqa: F403
+    from downslope.descent import *  # noqa: F403
+    from downslope.estimators import *  # noqa: F403
+    from downslope.losses import *  # noqa: F403
+    from downslope.network import *  # noqa: F403
+
+# Names load on first use: Numba, scikit-learn and Matplotlib each take longer to import than
+# many calls take to run.
+_NAMES = {
+    "losses": "sum_squared_error cross_entropy softmax_cross_entropy kl_divergence entropy"
+    " binary_cross_entropy sigmoid_cross_entropy mean_squared_error mean_absolute_error huber"
+    " gaussian_nll poisson_nll softmax sigmoid",
+    "derivatives": "derivative partial_derivative gradient jacobian hessian check_gradient"
+    " assert_gradient Estimate GradientCheck",
+    "descent": "SGD Adam CosineDecay ExponentialDecay OneCycle StepDecay minimize find_minima"
+    " scipy_method",
+    "network": "Network train History OwnLoss find_learning_rate learning_rate_search",
+    "estimators": "MLPClassifier MLPRegressor DivergedError load",
+}
+_PACKAGE_OF = {name: package for package, names in _NAMES.items() for name in names.split()}
+
+if not TYPE_CHECKING:
+    __all__ = [*_PACKAGE_OF, "plot"]
+
+    def __getattr__(name: str) -> object:
+        if name == "plot":
+            return import_module("downslope.plot")
+        if name not in _PACKAGE_OF:
+            raise AttributeError(f"module 'downslope' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"downslope.{_PACKAGE_OF[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,88 @@
+"""Checks on the arrays and numbers that callers pass in."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+_BLOCK_ELEMENTS = 1 << 20
+
+
+def real_array(values: object, name: str) -> Array:
+    """Return `values` as an array of booleans, integers or floats, without a copy if it is one."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked entries; fill or remove them first")
+    try:
+        array = np.asarray(values)
+        if array.dtype == object and not any(isinstance(item, str) for item in array.flat):
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{name} must hold only numbers, in rows of equal length ({error})"
+        ) from None
+    if array.dtype.kind not in "biuf":
+        found = "text" if array.dtype.kind in "OSTU" else f"{array.dtype} values"
+        raise TypeError(f"{name} must hold real numbers, but holds {found}")
+    return array
+
+
+def require_finite(array: Array, name: str) -> None:
+    """Raise a ValueError that points at the first NaN or infinity, scanning in small blocks."""
+    if array.dtype.kind != "f" or array.size == 0:
+        return
+    rows = np.atleast_1d(array)
+    block = max(1, _BLOCK_ELEMENTS * len(rows) // rows.size)
+    for start in range(0, len(rows), block):
+        finite = np.isfinite(rows[start : start + block])
+        if not finite.all():
+            first, *rest = (int(i) for i in np.argwhere(~finite)[0])
+            index = (start + first, *rest)
+            found = "NaN" if np.isnan(rows[index]) else "an infinite value"
+            place = f" at {list(index)}" if array.ndim else ""
+            raise ValueError(f"{name} contains {found}{place}; every value must be finite")
+
+
+def whole_number(value: object, name: str, minimum: int = 1) -> int:
+    """Return `value` as an int of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if int(value) < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {value}")
+    return int(value)
+
+
+def number(
+    value: object,
+    name: str,
+    *,
+    above: float | None = None,
+    at_least: float | None = None,
+    below: float | None = None,
+    at_most: float | None = None,
+) -> float:
+    """Return `value` as a finite float within the given limits."""
+    if isinstance(value, bool) or not isinstance(value, float | Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    result = float(value)
+    if not math.isfinite(result):
+        raise ValueError(f"{name} must be finite, not {result}")
+    if above is not None and result <= above:
+        raise ValueError(f"{name} must be above {above:g}, not {result:g}")
+    if at_least is not None and result < at_least:
+        raise ValueError(f"{name} must be at least {at_least:g}, not {result:g}")
+    if below is not None and result >= below:
+        raise ValueError(f"{name} must be below {below:g}, not {result:g}")
+    if at_most is not None and result > at_most:
+        raise ValueError(f"{name} must be at most {at_most:g}, not {result:g}")
+    return result
+
+
+def one_of(value: object, name: str, choices: Collection[object]) -> None:
+    """Raise a ValueError that lists the choices unless `value` is among them."""
+    if value not in list(choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
