@@ -1,0 +1,1 @@
+"""Benchmarks against the peers. Run each as `python -m benchmarks.NAME`."""
