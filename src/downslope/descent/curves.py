@@ -1,0 +1,210 @@
+"""The reading of a loss curve, shared by `minimize` and `train`."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from downslope._checks import Array
+
+# Wide, because the first mini-batch can be a lucky one and a real blow-up passes any limit soon.
+_BLOW_UP = 1e10
+_BLOCKS = 12
+_STANDARD_ERRORS = 4.0
+_BARELY = 0.05  # of the starting loss: a smaller fall is no progress
+_SLOWLY = 0.2  # of the starting loss: a smaller fall, still under way, is too slow
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something wrong with a run, in a plain sentence."""
+
+    kind: str
+    message: str
+    suggested_learning_rate: float | None = None
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def blow_up_limit(first_loss: float) -> float:
+    """The loss above which a run counts as blown up."""
+    return _BLOW_UP * max(abs(float(first_loss)), 1.0)
+
+
+def read_curve(
+    losses: ArrayLike, *, rate: float | None = None, noisy: bool = False
+) -> list[Finding]:
+    """Name what is wrong with a curve of one loss for each step. A healthy curve gives [].
+
+    The kinds are "diverged", "oscillating", "too_slow" and "plateau". With `noisy`, each loss comes
+    from a different mini-batch, and only what stands clear of that noise is reported. Given the
+    run's `rate`, a finding suggests the next one to try.
+    """
+    values = np.asarray(losses, dtype=np.float64)
+    if len(values) == 0:
+        return []
+    fault = _blow_up(values)
+    if fault is None and len(values) >= (2 * _BLOCKS if noisy else 4):
+        curve = _Curve(values, noisy)
+        fault = _climb(curve) or _swings(curve) or _collapse(curve) or _stall(curve)
+    if fault is None:
+        return []
+    kind, observation, factor = fault
+    if factor is None:
+        return [Finding(kind, observation)]
+    advice = f"The learning rate is too {'high' if factor < 1 else 'low'}"
+    if not rate:
+        return [Finding(kind, f"{observation} {advice}.")]
+    suggestion = float(f"{rate * factor:.1g}")
+    return [Finding(kind, f"{observation} {advice}: try {suggestion:g}.", suggestion)]
+
+
+def read_validation(train_losses: ArrayLike, validation_losses: ArrayLike) -> list[Finding]:
+    """Report "overfitting" if the validation loss turned up while the training loss went on down.
+
+    Each curve has one loss for each epoch.
+    """
+    validation = np.asarray(validation_losses, dtype=np.float64)
+    train = np.asarray(train_losses, dtype=np.float64)[: len(validation)]
+    if len(validation) < 5 or not (np.isfinite(validation).all() and np.isfinite(train).all()):
+        return []
+    best = int(validation.argmin())
+    recent = max(2, len(validation) // 8)
+    if best >= len(validation) - recent:
+        return []
+    # The lowest point is partly luck, so the rise must also stand clear of the epochs' jitter.
+    jitter = float(np.median(np.abs(np.diff(validation[best:], 2)))) / 1.65
+    rise = validation[-recent:].min() - validation[best]
+    still_learning = train[-recent:].mean() < train[best : best + recent].mean()
+    if not still_learning or rise <= max(0.1 * abs(validation[best]), 3 * jitter):
+        return []
+    message = (
+        f"The validation loss was lowest at epoch {best + 1} ({validation[best]:.4g}) and rose to"
+        f" {validation[-1]:.4g} while the training loss kept falling: the model is overfitting."
+        " Stop earlier, or add weight decay or data."
+    )
+    return [Finding("overfitting", message)]
+
+
+# The kind, what was seen, and the factor to apply to the rate if the rate is at fault.
+_Fault = tuple[str, str, float | None]
+
+
+class _Curve:
+    """A curve cut into blocks, with the level of each and the mini-batch noise around it."""
+
+    def __init__(self, values: Array, noisy: bool) -> None:
+        self.values, self.noisy = values, noisy
+        self.first = float(values[0])
+        self.width = max(1, len(values) // _BLOCKS)
+        self.blocks = values[len(values) % self.width :].reshape(-1, self.width)
+        self.levels: Array = self.blocks.mean(axis=1)
+        self.last = float(self.levels[-1] if noisy else values[-1])
+        # Differences of neighbours see the noise and not the trend.
+        jumps = np.diff(values[len(values) // 2 :])
+        self.noise = math.sqrt(jumps @ jumps / (2 * len(jumps))) if noisy else 0.0
+
+    def margin(self, steps: float) -> float:
+        """How far apart noise alone can put two means of so many steps."""
+        return _STANDARD_ERRORS * self.noise * math.sqrt(2 / steps)
+
+
+def _blow_up(values: Array) -> _Fault | None:
+    tame = np.isfinite(values) & (values <= blow_up_limit(values[0]))
+    # Far below the start is no fault, but arithmetic on such a curve would overflow.
+    tame &= np.abs(values) < 1e150
+    if tame.all():
+        return None
+    step = int(tame.argmin())
+    if step == 0:
+        return "diverged", f"The loss was {values[0]:.4g} before the first step.", None
+    return (
+        "diverged",
+        f"The loss went from {values[0]:.4g} to {values[step]:.4g} by step {step}.",
+        0.1,
+    )
+
+
+def _climb(curve: _Curve) -> _Fault | None:
+    """The curve ends clearly above its start."""
+    if curve.noisy:
+        # Ranks, since the spread of a blown-up loss says nothing about that of the first batch.
+        recent = np.sort(curve.values[-min(32, 2 * len(curve.values) // 3) :])
+        above = recent[0] - curve.first > recent[5] - recent[0]
+        above &= recent[len(recent) // 2] > curve.first + 0.5 * abs(curve.first)
+        if not above and len(curve.values) >= 8 * _BLOCKS:
+            above = curve.levels[-3:].min() > curve.levels[0] + max(
+                abs(curve.levels[0]), curve.margin(curve.width)
+            )
+    else:
+        half = len(curve.values) // 2
+        earlier, later = curve.values[:half], curve.values[half:]
+        rounding = 1e-6 * abs(curve.first)
+        growing = later.max() - earlier.max() > 0.5 * np.ptp(earlier) + rounding
+        above = later[-2:].min() > curve.first + rounding and (
+            growing or later.min() > curve.first + abs(curve.first)
+        )
+    if not above:
+        return None
+    return "diverged", f"The loss rose from {curve.first:.4g} to {curve.last:.4g}.", 0.1
+
+
+def _swings(curve: _Curve) -> _Fault | None:
+    """Late in the run, the loss keeps giving back a good part of what it gained."""
+    series = curve.levels if curve.noisy else curve.values
+    late = series[len(series) // 3 :]
+    gain = max(curve.first, series[0]) - late.min()
+    floor = max(0.1 * gain, 1e-6 * abs(curve.first))
+    if curve.noisy:
+        floor = max(0.2 * gain, _BARELY * abs(series[0]), curve.margin(curve.width))
+    setbacks = late - np.minimum.accumulate(late) > floor
+    rises = setbacks[1:] & (np.diff(late) > 0.5 * floor)
+    if rises.sum() < 2 or not setbacks[-max(2, len(late) // 3) :].any():
+        return None
+    seen = f"The loss swings between {late.min():.4g} and {late.max():.4g} instead of settling."
+    return "oscillating", seen, 0.3
+
+
+def _collapse(curve: _Curve) -> _Fault | None:
+    """The loss shot up, and came back only to about where it began."""
+    half = len(curve.values) // 2
+    earlier = curve.values[:half]
+    ordinary = max(abs(curve.first), float(np.abs(curve.values[half:]).max()))
+    # One outlying row can make one spike, but hardly two running.
+    spike = np.minimum(earlier[1:], earlier[:-1]).max()
+    flat = abs(curve.levels[-1] - curve.levels[-4]) <= _BARELY * abs(curve.last) + curve.margin(
+        curve.width
+    )
+    if spike <= 5 * ordinary or not flat or curve.last < curve.first - 0.3 * abs(curve.first):
+        return None
+    seen = (
+        f"The loss shot up from {curve.first:.4g} to {earlier.max():.4g}, then stuck at"
+        f" {curve.last:.4g}."
+    )
+    return "plateau", seen, 0.1
+
+
+def _stall(curve: _Curve) -> _Fault | None:
+    """The loss fell little: either it is still creeping down, or it is stuck."""
+    third = len(curve.values) // 3
+    start, middle, end = curve.values[-3 * third :].reshape(3, third).mean(axis=1)
+    # A quick fall is over within the first few steps, so look at openings of every length.
+    lengths = 4 ** np.arange(int(math.log(third, 4)) + 1)
+    openings = np.cumsum(curve.values[: lengths[-1]])[lengths - 1] / lengths
+    top = max(start, (openings - 3 * curve.noise / np.sqrt(lengths)).max())
+    fall, size, margin = top - end, abs(top), curve.margin(third)
+    if fall + margin >= _SLOWLY * size:
+        return None
+    steady = start - end > margin and middle - end > 0.35 * fall
+    if steady:
+        seen = f"The loss fell only from {top:.6g} to {curve.last:.6g}, and is still creeping down."
+        return "too_slow", seen, min(max(0.5 * size / fall, 3.0), 100.0)
+    if fall + margin >= _BARELY * size:
+        return None
+    seen = (
+        f"The loss stayed near {end:.4g} from start to end. Either the start was already about as"
+        " good as it gets, or the learning rate is far off, or the gradient vanishes."
+    )
+    return "plateau", seen, None
