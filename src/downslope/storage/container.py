@@ -1,0 +1,103 @@
+"""The file format: safetensors, with a version, a checksum and JSON metadata in its header."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from downslope._checks import Array
+from downslope.storage.atomic import replacing
+
+FORMAT_VERSION = 1
+MAX_FILE_BYTES = 16 << 30
+
+# One header entry holds everything: safetensors writes several in a random order, and the same
+# model should give the same bytes.
+_ENTRY = "downslope"
+_SIGNATURE = b'{"__metadata__":{"downslope":'
+_LENGTH_BYTES = 8
+
+
+def write(
+    path: str | os.PathLike[str], arrays: Mapping[str, Array], metadata: Mapping[str, Any]
+) -> None:
+    """Write numeric arrays and JSON metadata to `path`, replacing any earlier file atomically."""
+    stored = {name: _storable(name, array) for name, array in arrays.items()}
+    if sum(array.nbytes for array in stored.values()) > MAX_FILE_BYTES:
+        raise ValueError(f"a model file holds at most {MAX_FILE_BYTES >> 30} GiB")
+    plain = json.loads(json.dumps(dict(metadata), default=_plain))
+    entry = {"version": FORMAT_VERSION, "sha256": _checksum(stored, plain), "metadata": plain}
+    try:
+        content = safetensors.numpy.save(stored, {_ENTRY: json.dumps(entry)})
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"the model cannot be stored in one file ({error})") from None
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def read(path: str | os.PathLike[str]) -> tuple[dict[str, Array], dict[str, Any]]:
+    """Return the arrays and metadata in a file. A ValueError says why one cannot be trusted."""
+    content = _content(Path(path))
+    header_end = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")
+    try:
+        # safetensors holds every size in the header against the bytes that are really there.
+        arrays = safetensors.numpy.load(content)
+        entry = json.loads(json.loads(content[_LENGTH_BYTES:header_end])["__metadata__"][_ENTRY])
+        version = entry["version"]
+        newer = version > FORMAT_VERSION
+        whole = version == FORMAT_VERSION and entry["sha256"] == _checksum(
+            arrays, entry["metadata"]
+        )
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RecursionError):
+        raise ValueError(f"{path} is damaged: it is cut off or its header is broken") from None
+    if newer:
+        raise ValueError(
+            f"{path} was written by a newer Downslope (format {version}; this one reads format"
+            f" {FORMAT_VERSION}); upgrade Downslope to load it"
+        )
+    if not whole:
+        raise ValueError(f"{path} is damaged: its contents do not match its checksum")
+    writable = {name: np.require(arrays[name], requirements=["A", "W"]) for name in sorted(arrays)}
+    return writable, entry["metadata"]
+
+
+def _content(path: Path) -> bytes:
+    with path.open("rb", buffering=0) as file:
+        start = file.read(_LENGTH_BYTES + len(_SIGNATURE))
+        if not _SIGNATURE.startswith(start[_LENGTH_BYTES:]):
+            raise ValueError(f"{path} is not a Downslope model file")
+        if len(start) <= _LENGTH_BYTES:
+            raise ValueError(f"{path} is damaged or not a Downslope model file: it is too short")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"{path} is over the limit of {MAX_FILE_BYTES >> 30} GiB for a model")
+        return start + file.readall()
+
+
+def _storable(name: str, values: Array) -> Array:
+    array = np.asarray(values)
+    if not isinstance(name, str) or name == "__metadata__":
+        raise TypeError(f"{name!r} cannot be the name of a stored array")
+    if array.dtype.kind not in "biuf" or array.itemsize > 8:
+        raise TypeError(f"array {name!r} holds {array.dtype} values; only numbers can be stored")
+    return np.asarray(array, dtype=array.dtype.newbyteorder("<"), order="C")
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError(f"metadata must be JSON data, but holds a {type(value).__name__}")
+
+
+def _checksum(arrays: Mapping[str, Array], metadata: object) -> str:
+    names = sorted(arrays)
+    layout = [[name, arrays[name].dtype.name, arrays[name].shape] for name in names]
+    digest = hashlib.sha256(json.dumps([metadata, layout]).encode())
+    for name in names:
+        digest.update(arrays[name].reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
