@@ -1,0 +1,169 @@
+"""The noise and the curvature of f around a point."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.descent.objective import Objective, Point, largest
+
+# Up to this many variables, every direction is measured; beyond, a Krylov subspace of this size.
+DIRECTIONS = 40
+_FROM_GRADIENT = 12
+_MOST_NUMBERS = 1 << 24
+
+
+class Curvature(NamedTuple):
+    """Conjugate directions, one to a row, from the least curved to the most.
+
+    A unit along a direction moves no variable by more than its typical length.
+    """
+
+    directions: Array
+    gradient_changes: Array  # for each unit along a direction
+    bends: Array  # the second derivative along each
+    errors: Array  # of the bends
+
+    @property
+    def firm(self) -> Array:
+        """Which directions clearly curve upwards."""
+        return self.bends > self.errors
+
+    def newton_step(self, gradient: Array) -> Array:
+        """The step to the foot of the bowl that the firm directions span."""
+        directions = self.directions[self.firm]
+        step: Array = -(directions @ gradient / self.bends[self.firm]) @ directions
+        return step
+
+
+def measure_noise(objective: Objective, point: Point) -> float:
+    """How far rounding moves f near `point`, from fourth differences of values very close by."""
+    lengths = objective.lengths(point.x)
+    sizes = np.minimum(lengths, np.where(point.x == 0, lengths, np.abs(point.x)))
+    # Away from zero, where domains tend to end, and to one side, so that no kink lies between.
+    spacing = (
+        1e-7 * np.copysign(sizes, point.x) * np.random.default_rng(0).uniform(0.5, 1, len(sizes))
+    )
+    while True:
+        values = np.array([objective.value(point.x + k * spacing) for k in range(1, 9)])
+        if len(set(values)) > 4 or largest(spacing / lengths) > 3e-5:
+            break
+        spacing *= 100
+    # A fourth difference multiplies noise by √70, and the margin is about four deviations.
+    measured = largest(np.diff(values, 4)) / 3
+    return objective.rounding(point.value) + (measured if math.isfinite(measured) else 0.0)
+
+
+def measure_curvature(
+    objective: Objective, point: Point, noise: float, drift: Array
+) -> Curvature | None:
+    """Difference the gradient around `point`. None if that cannot be done inside f's domain.
+
+    `drift`, the run's recent movement, shows a large problem's slow directions.
+    """
+    lengths = objective.lengths(point.x)
+    differ = _Differ(objective, point, noise, lengths)
+    if len(lengths) <= DIRECTIONS:
+        basis = np.eye(len(lengths))
+        changes = np.array([differ(axis) for axis in basis])
+    else:
+        basis, changes = _krylov(differ, point.gradient * lengths, drift / lengths)
+    if not np.isfinite(changes).all():
+        return None
+    matrix = basis @ changes.T
+    # On a unit diagonal, small eigenvalues survive variables of very different scales.
+    diagonal = np.abs(matrix.diagonal())
+    units = 1 / np.sqrt(np.maximum(diagonal, 1e-30 * diagonal.max()) + (diagonal.max() == 0))
+    matrix = matrix * units * units[:, None]
+    if not np.isfinite(matrix).all():
+        return None
+    bends, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
+    errors = np.abs((matrix - matrix.T) @ vectors).max(axis=0) + 1e-14 * largest(bends)
+    weights = vectors.T * units
+    directions = weights @ basis
+    sizes = np.abs(directions).max(axis=1)
+    return Curvature(
+        directions / sizes[:, None] * lengths,
+        weights @ changes / sizes[:, None] / lengths,
+        bends / sizes / sizes,
+        errors / sizes / sizes,
+    )
+
+
+class _Differ:
+    """Hessian-vector products, with each variable measured in its typical length."""
+
+    def __init__(self, objective: Objective, point: Point, noise: float, lengths: Array) -> None:
+        self._objective, self._point, self._lengths = objective, point, lengths
+        self._steps = lengths * objective.epsilon ** (1 / 3)
+        if objective.numerical:
+            self._steps = self._steps_above(noise)
+
+    def __call__(self, direction: Array) -> Array:
+        reach = 1 / largest(direction * self._lengths / self._steps)
+        change = self._difference(direction, reach)
+        for _ in range(6):
+            if np.isfinite(change).all():
+                break
+            reach /= 100
+            # Once back inside the domain, keep well clear of its edge.
+            if np.isfinite(self._difference(direction, reach)).all():
+                return self._difference(direction, reach / 100)
+        return change
+
+    def _difference(self, direction: Array, reach: float) -> Array:
+        objective, move = self._objective, reach * direction * self._lengths
+        sides = self._point.x + move, self._point.x - move
+        if objective.numerical:
+            ahead, behind = (objective.differences(x, self._steps) for x in sides)
+        else:
+            ahead, behind = (objective.gradient(x) for x in sides)
+        change: Array = (ahead - behind) / (2 * reach) * self._lengths
+        return change
+
+    def _steps_above(self, noise: float) -> Array:
+        """For each variable, a step over which f bends by far more than its noise."""
+        steps = self._steps.copy()
+        for index, length in enumerate(self._lengths):
+            while not math.isfinite(bend := self._bend(index, 3 * steps[index])):
+                if steps[index] < 1e-15 * length:
+                    break
+                steps[index] /= 100
+            while bend < 1e7 * noise and steps[index] < 0.01 * max(length, 1.0):
+                bend = self._bend(index, 12 * steps[index])
+                steps[index] *= 4 if math.isfinite(bend) else 1
+        return steps
+
+    def _bend(self, index: int, step: float) -> float:
+        move = np.zeros_like(self._lengths)
+        move[index] = step
+        x, value = self._point.x, self._objective.value
+        return abs(value(x + move) + value(x - move) - 2 * self._point.value)
+
+
+def _krylov(differ: _Differ, gradient: Array, drift: Array) -> tuple[Array, Array]:
+    """An orthonormal basis and its products with the Hessian.
+
+    It grows first from the gradient, to find the Newton step, and then from a random vector, to
+    find negative curvature in directions that the descent never touched.
+    """
+    count = min(DIRECTIONS, max(12, _MOST_NUMBERS // len(gradient)))
+    basis, changes = np.empty((2, count, len(gradient)))
+    random = np.random.default_rng(0)
+    turn = count * _FROM_GRADIENT // DIRECTIONS
+    seeds = {0: gradient, turn: drift, turn + 1: random.standard_normal(len(gradient))}
+    for index in range(count):
+        vector = _orthogonal(seeds.get(index, changes[index - 1]), basis[:index])
+        while vector is None:
+            vector = _orthogonal(random.standard_normal(len(gradient)), basis[:index])
+        basis[index], changes[index] = vector, differ(vector)
+    return basis, changes
+
+
+def _orthogonal(vector: Array, basis: Array) -> Array | None:
+    """The unit vector along the part of `vector` outside `basis`, unless that is only rounding."""
+    vector = vector / largest(vector)
+    for _ in range(2):
+        vector = vector - (basis @ vector) @ basis
+    return vector / np.linalg.norm(vector) if largest(vector) > 1e-8 else None

@@ -1,0 +1,213 @@
+"""Why a run with the caller's rule ended as it did, and which rate would do better."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.descent.curves import read_curve
+from downslope.descent.endings import at_rest, counted, ending, escaped, gradient_is_wrong
+from downslope.descent.given_rule import GivenRule, Halt
+from downslope.descent.inspection import Inspection
+from downslope.descent.line_search import cautious_step, line_search
+from downslope.descent.objective import largest
+from downslope.descent.result import Ending, Trail
+from downslope.descent.schedules import rates_at
+
+_SHORT_TRIAL = 200
+_TRIALS = 14
+
+
+def diagnose(run: GivenRule, halt: Halt) -> tuple[Ending, bool]:
+    """The run's ending, and whether the learning rate may be to blame for it."""
+    objective, trail = run.objective, run.trail
+    if halt == "stopped":
+        return trail.stopped(), False
+    if halt == "blew_up":
+        return _blown_up(run)
+    x, value, _ = run.point
+    if end := escaped(objective, trail, x, value):
+        return end, False
+    found = run.found if halt == "rested" and run.found else run.inspect(_is_still(run))
+    thrown = value > objective.start.value + 4 * found.noise
+    if found.kind == "minimum" or (halt == "rested" and not thrown):
+        end = at_rest(objective, trail, run.point, found)
+        return end, found.kind in ("flat", "shelf") and end.status == "too_slow"
+    return _unfinished(run, found)
+
+
+def with_advice(run: GivenRule, end: Ending) -> Ending:
+    """Add a rate that does better, found by trying it on the same problem."""
+    higher = end.status == "too_slow" and end.value < run.objective.start.value + 4 * (
+        run.objective.rounding(end.value)
+    )
+    rate = _better_rate(run, end, higher=higher and not _jumped(run))
+    if rate is None:
+        advice = "No other constant rate that was tried does better; leave out optimizer= instead."
+        return end._replace(message=f"{end.message} {advice}")
+    current = float(_rates(run).max())
+    advice = f"The learning rate is too {'low' if rate > current else 'high'}: try {rate:g}."
+    return end._replace(message=f"{end.message} {advice}", suggested_learning_rate=rate)
+
+
+def _blown_up(run: GivenRule) -> tuple[Ending, bool]:
+    objective, trail = run.objective, run.trail
+    x, value = _best(run)
+    if end := escaped(objective, trail, x, value):
+        return end, False
+    last = objective.value(run.tail[-1])
+    if last == -math.inf:
+        return ending("unbounded", trail.steps[-1], x, value), False
+    seen = f"went from {trail.values[0]:.4g} to {last:.4g}"
+    if last <= trail.values[0]:
+        seen = "stopped having a finite gradient"
+    message = f"f {seen} soon after step {trail.steps[-1]}; the best point so far is kept."
+    return _unless_gradient_is_wrong(run, Ending("diverged", message, x, value))
+
+
+def _unfinished(run: GivenRule, found: Inspection) -> tuple[Ending, bool]:
+    """Name what kept a run from a minimum within its steps."""
+    x, value, _ = run.point
+    values, steps = np.array(run.trail.values), counted(run.trail.steps[-1])
+    # Measured from the estimated minimum, the curve is free of f's offset and scale.
+    floor = min(value - found.remaining_fall, values.min()) if found.remaining_fall > 0 else None
+    curve = values if floor is None else values - floor
+    kinds = {finding.kind for finding in read_curve(curve / (abs(curve[0]) or 1.0))}
+    rose = value > values[0] + 4 * found.noise
+    swings = _swings(run, found)
+    if rose and ("diverged" in kinds or not (swings or kinds) or found.kind != "slope"):
+        message = f"f rose from {values[0]:.4g} to {value:.4g} in {steps}; the best point is kept."
+        return _unless_gradient_is_wrong(run, Ending("diverged", message, *_best(run)))
+    if swings or ("oscillating" in kinds and not _is_dying_down(run)):
+        message = f"After {steps}, x still swings back and forth instead of settling."
+        return _unless_gradient_is_wrong(run, Ending("oscillating", message, x, value))
+    message = f"No minimum was reached in {steps}."
+    if run.optimizer.weight_decay:
+        message += " Weight decay pulls x away from the minimum of f; add a penalty to f instead."
+    elif kinds & {"too_slow", "plateau"} or (len(values) > 1 and value == values[0]):
+        message = f"In {steps}, f fell by only {values[0] - value:.3g}, from {values[0]:.6g}."
+        return _unless_gradient_is_wrong(run, Ending("too_slow", message, x, value))
+    else:
+        message += " Raise max_steps, or leave out optimizer= to have the steps chosen for you."
+    return Ending("max_steps", message, x, value), False
+
+
+def _unless_gradient_is_wrong(run: GivenRule, end: Ending) -> tuple[Ending, bool]:
+    start = run.objective.start
+    if not gradient_is_wrong(run.objective, start):
+        return end, True
+    advice = "grad disagrees with the slope of f at x0; see check_gradient(f, grad, x0)."
+    return end._replace(message=f"{end.message} {advice}"), False
+
+
+def _best(run: GivenRule) -> tuple[Array, float]:
+    """The lowest finite point among those recorded and the last few."""
+    points = [*run.trail.points]
+    values = [*run.trail.values]
+    if run.trail.stride > 1:
+        points += run.tail
+        values += map(run.objective.value, run.tail)
+    index = int(np.where(np.isfinite(values), values, np.inf).argmin())
+    return points[index], values[index]
+
+
+def _moves(run: GivenRule) -> Array:
+    """The last steps, in units of the largest."""
+    moves = np.diff(np.array(run.tail), axis=0)
+    return moves / (largest(moves) or 1.0) if len(moves) else moves
+
+
+def _is_still(run: GivenRule) -> bool:
+    x = run.tail[-1]
+    return bool((np.abs(x - run.tail[len(run.tail) // 2]) <= 8 * np.spacing(np.abs(x))).all())
+
+
+def _is_dying_down(run: GivenRule) -> bool:
+    sizes = np.linalg.norm(_moves(run), axis=1)
+    half = len(sizes) // 2
+    return bool(sizes[-half:].max() < 0.5 * sizes[:half].max())
+
+
+def _swings(run: GivenRule, found: Inspection) -> bool:
+    """Do the last steps mostly cancel, without dying down?"""
+    moves = _moves(run)
+    if len(moves) < 4 or _is_still(run) or _is_dying_down(run):
+        return False
+    return bool(np.linalg.norm(moves.sum(axis=0)) < 0.25 * np.linalg.norm(moves, axis=1).sum())
+
+
+def _jumped(run: GivenRule) -> bool:
+    """Did the run leap onto a plateau, rather than crawl?"""
+    x0 = run.objective.start.x
+    return (
+        run.found is not None
+        and run.found.kind != "slope"
+        and largest(run.point.x - x0) > largest(run.objective.lengths(x0))
+    )
+
+
+def _rates(run: GivenRule) -> Array:
+    steps = np.unique(np.linspace(0, max(run.max_steps - 1, 0), 64).astype(int))
+    return rates_at(run.optimizer.learning_rate, steps, max(run.max_steps, 1))
+
+
+def _better_rate(run: GivenRule, end: Ending, higher: bool) -> float | None:
+    """Rank rates by short trials, then confirm the best over the whole run."""
+    current = float(_rates(run).max())
+    rates = _candidates(run, math.inf if higher else current / 1.5)
+    short_steps = min(run.max_steps, _SHORT_TRIAL)
+    scores: dict[float, tuple[float, float]] = {}
+    for rate in (rate for rate in rates if not higher or rate > 1.5 * current):
+        score = _trial(run, rate, short_steps, short=short_steps < run.max_steps)
+        if score is not None:
+            if scores and score >= min(scores.values()):
+                break
+            scores[rate] = score
+    if not scores:
+        return None
+    best = min(scores, key=scores.__getitem__)
+    # A rate that survives a short trial can still fail later, where f curves more sharply.
+    for rate in rates[rates.index(best) :][:5]:
+        settled = rate == best and (scores[best][0] < math.inf or short_steps == run.max_steps)
+        score = scores[best] if settled else _trial(run, rate, run.max_steps, short=False)
+        if score is not None and (score[0] < math.inf or score[1] < end.value or not higher):
+            return rate
+    return None
+
+
+def _candidates(run: GivenRule, ceiling: float) -> list[float]:
+    """Round rates in falling order, from above the one that a line search would choose."""
+    objective, start = run.objective, run.objective.start
+    if not start.gradient.any():
+        return []
+    reached = line_search(objective, start, cautious_step(start), objective.rounding(start.value))
+    distance = largest(cautious_step(start) if reached is None else reached.x - start.x)
+    natural = distance if run.optimizer.rule == "adam" else distance / largest(start.gradient)
+    top = min(100 * natural, ceiling)
+    if not 1e-290 < top < 1e290:
+        return []
+    power = math.floor(math.log10(top))
+    rates = [float(f"{digit}e{power - lower}") for lower in range(_TRIALS) for digit in (3, 1)]
+    return [rate for rate in rates if rate <= top][:_TRIALS]
+
+
+def _trial(run: GivenRule, rate: float, steps: int, short: bool) -> tuple[float, float] | None:
+    """The steps to convergence (or infinity) and the final value. None if the rate is too high.
+
+    A `short` trial may swing, since the whole run might still settle.
+    """
+    objective = run.objective
+    optimizer = dataclasses.replace(run.optimizer, learning_rate=rate)  # type: ignore[type-var]
+    trial = GivenRule(objective, Trail(objective), optimizer, steps, run.tol or 1e-8)
+    halt = trial.run()
+    if halt == "blew_up" or not trial.point.value < objective.start.value + objective.rounding(
+        objective.start.value
+    ):
+        return None
+    end, _ = diagnose(trial, halt)
+    if end.status == "converged":
+        return trial.trail.steps[-1], end.value
+    if end.status == "max_steps" or (short and end.status == "too_slow" and halt != "rested"):
+        return math.inf, end.value
+    return None

@@ -1,0 +1,116 @@
+"""The endings that both kinds of run share, in plain sentences."""
+
+import math
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.descent.curvature import measure_noise
+from downslope.descent.inspection import Inspection
+from downslope.descent.objective import Objective, Point, largest
+from downslope.descent.result import Ending, Status, Trail
+
+_SENTENCES: dict[str, tuple[Status, str]] = {
+    "minimum": (
+        "converged",
+        "Reached a minimum in {steps}: the gradient is small for the scale of the problem, and no"
+        " direction was found in which f curves down.",
+    ),
+    "saddle": (
+        "saddle",
+        "The gradient vanishes after {steps}, but this is a saddle, an inflection or a maximum:"
+        " f falls again nearby. Start from a slightly different point.",
+    ),
+    "flat": (
+        "too_slow",
+        "After {steps}, f is flat to within rounding in every direction, so nothing shows the way"
+        " down. Start nearer the minimum, or remove any large constant from f.",
+    ),
+    "shelf": (
+        "too_slow",
+        "After {steps}, f rises on one side and stays level on the other. Either it saturates there"
+        " and has no minimum, or a whole region is equally low.",
+    ),
+    "edge": (
+        "too_slow",
+        "After {steps}, x is stuck at the edge of the region where f is finite. If the minimum lies"
+        " on that edge, change variables (such as x = exp(u)) or use a method with bounds.",
+    ),
+    "slope": (
+        "too_slow",
+        "After {steps}, no step lowers f although the gradient is not small. f has a kink or noise"
+        " here, or is too ill-conditioned for its precision; x may still be near a minimum.",
+    ),
+    "wrong": (
+        "too_slow",
+        "Stuck after {steps}, because grad disagrees with the slope of f. Find the wrong entries"
+        " with check_gradient(f, grad, x), or leave grad out.",
+    ),
+    "runaway": (
+        "diverged",
+        "f only levels off as x runs away, so it has no minimum in that direction (as in logistic"
+        " regression on separable classes). Add a penalty on the size of x.",
+    ),
+    "unbounded": (
+        "diverged",
+        "f keeps falling without a bound, so it has no minimum in that direction. Check its sign:"
+        " to maximise a function, minimise its negative.",
+    ),
+}
+
+
+def counted(steps: int) -> str:
+    return f"{steps:,} step{'' if steps == 1 else 's'}"
+
+
+def ending(reason: str, steps: int, x: Array, value: float) -> Ending:
+    status, sentence = _SENTENCES[reason]
+    return Ending(status, sentence.format(steps=counted(steps)), x, value)
+
+
+def at_rest(objective: Objective, trail: Trail, point: Point, found: Inspection) -> Ending:
+    """The ending of a run that can go no further."""
+    reason: str = found.kind
+    if reason in ("flat", "shelf") and len(trail.values) > 1:
+        last_fall = trail.values[-2] - point.value
+        if point.value == 0 and last_fall > 1e-100 * abs(trail.values[0]):
+            reason = "minimum"  # a hinge, met exactly and not by underflow
+        elif reason == "shelf" and _runs_away(objective, trail):
+            reason = "runaway"
+    elif reason in ("slope", "saddle") and gradient_is_wrong(objective, point):
+        reason = "wrong"
+    result = ending(reason, trail.steps[-1], point.x, point.value)
+    return result._replace(resolution=found.resolution) if reason == "minimum" else result
+
+
+def escaped(objective: Objective, trail: Trail, x: Array, value: float) -> Ending | None:
+    """The ending of a descent that has left all reasonable numbers behind, if it has."""
+    start = objective.start
+    if largest(x) < 1e60 * max(largest(start.x), 1.0) and value > -1e300:
+        return None
+    halfway = trail.values[len(trail.values) // 2]
+    levelled = halfway - value < 1e-6 * (start.value - value) and len(trail.values) > 8
+    return ending("runaway" if levelled else "unbounded", trail.steps[-1], x, value)
+
+
+def _runs_away(objective: Objective, trail: Trail) -> bool:
+    """Did the last stretch of the run cover real ground for next to no gain?"""
+    late = len(trail.points) * 3 // 4 - 1
+    x, value = trail.points[-1], trail.values[-1]
+    moved = largest((x - trail.points[late]) / objective.lengths(x))
+    return moved > 0.01 and trail.values[late] - value < 1e-6 * (trail.values[0] - value)
+
+
+def gradient_is_wrong(objective: Objective, point: Point) -> bool:
+    """Along random lines, do the slopes on both sides agree with each other but not with grad?"""
+    if objective.numerical:
+        return False
+    noise, random = measure_noise(objective, point), np.random.default_rng(0)
+    for _ in range(3):
+        move = 1e-5 * objective.lengths(point.x) * random.standard_normal(point.x.size)
+        ahead = objective.value(point.x + move) - point.value
+        behind = point.value - objective.value(point.x - move)
+        miss = abs((ahead + behind) / 2 - point.gradient @ move)
+        if math.isfinite(miss) and miss > 3 * abs(ahead - behind) + 10 * noise + 1e-3 * abs(ahead):
+            return True
+    return False

@@ -1,0 +1,113 @@
+"""Descent by the caller's update rule, step for step as the textbook has it."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from itertools import chain, repeat
+from typing import Literal
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.descent.curves import blow_up_limit
+from downslope.descent.inspection import Inspection, inspect
+from downslope.descent.objective import Objective, Point, largest
+from downslope.descent.result import Trail
+from downslope.descent.rules import RULES, Optimizer, Terms
+
+Halt = Literal["rested", "blew_up", "stopped", "out_of_steps"]
+
+_BLOCK = 1024
+_CHECK_EVERY = 16
+_TAIL_POINTS = 64
+_TAIL_NUMBERS = 1 << 22
+
+
+class GivenRule:
+    """One run. f is evaluated only at recorded points, since the steps need only the gradient."""
+
+    def __init__(
+        self, objective: Objective, trail: Trail, optimizer: Optimizer, max_steps: int, tol: float
+    ) -> None:
+        self.objective, self.trail, self.optimizer = objective, trail, optimizer
+        self.max_steps, self.tol = max_steps, tol
+        self.point = objective.start
+        # Consecutive points, because a thinned path hides a swing from side to side.
+        length = min(_TAIL_POINTS, max(6, _TAIL_NUMBERS // self.point.x.size))
+        self.tail = deque([self.point.x], maxlen=length)
+        self.found: Inspection | None = None
+        self._next_inspection = 0
+
+    def run(self) -> Halt:
+        objective, trail, remember = self.objective, self.trail, self.tail.append
+        rule, moment_count = RULES[self.optimizer.rule]
+        x, value, gradient = self.point
+        moments = [np.zeros_like(x)] * moment_count
+        limit, watched = blow_up_limit(value), trail.callback is not None
+        for step, coefficients in enumerate(self._coefficients(), 1):
+            earlier_gradient = gradient
+            x, *moments = rule(x, gradient, moments, coefficients)
+            remember(x)
+            if watched or step % trail.stride == 0 or step == self.max_steps:
+                value = objective.value(x)
+                if not -math.inf < value <= limit:
+                    return "blew_up"
+                trail.add(step, x, value)
+                if watched and trail.caller_stops(step, x, value):
+                    return "stopped"
+            gradient = objective.gradient(x)
+            if step % _CHECK_EVERY == 0 or step < 4:
+                if not np.isfinite(gradient).all():
+                    return "blew_up"
+                if self._has_come_to_rest(step, gradient, earlier_gradient):
+                    return "rested"
+        self.point = Point(x, value, gradient)
+        return "out_of_steps" if np.isfinite(gradient).all() else "blew_up"
+
+    def inspect(self, stuck: bool) -> Inspection:
+        objective, (x, value, _) = self.objective, self.point
+        if objective.numerical:
+            self.point = Point(x, value, objective.differences(x))
+        stuck = stuck or objective.numerical
+        self.found = inspect(objective, self.point, self.tol, x - self.tail[0], stuck)
+        return self.found
+
+    def _coefficients(self) -> Iterator[Terms]:
+        def block(first: int) -> Iterator[Terms]:
+            steps = np.arange(first, min(first + _BLOCK, self.max_steps))
+            table = self.optimizer.coefficients(steps, self.max_steps)
+            if (table == table[0]).all():
+                # NumPy multiplies by an array of no dimensions faster than by a float.
+                return repeat([np.array(term) for term in table[0]], len(steps))
+            return iter(table.tolist())
+
+        return chain.from_iterable(map(block, range(0, self.max_steps, _BLOCK)))
+
+    def _has_come_to_rest(self, step: int, gradient: Array, earlier_gradient: Array) -> bool:
+        if not self.tol or step < self._next_inspection:
+            return False
+        objective, x = self.objective, self.tail[-1]
+        moved, slope = largest(x - self.tail[-2]), largest(gradient)
+        # At this much change in the gradient for each step, how far is it to zero?
+        change = largest(gradient - earlier_gradient)
+        distance = moved * (slope / change) if change else math.inf if slope else 0.0
+        level = objective.numerical and self._is_level()
+        if not level and distance > self.tol * max(1.0, largest(x)):
+            return False
+        if not level and distance > self.tol * largest(objective.lengths(x)):
+            return False
+        self.point = Point(x, objective.value(x), gradient)
+        if not math.isfinite(self.point.value):
+            return False
+        self._next_inspection = step * 5 // 4
+        found = self.inspect(stuck=False)
+        if found.kind in ("slope", "edge") and found.lower is None:
+            return False
+        if found.kind != "minimum" and moved > self.tol * largest(objective.lengths(x)):
+            return False  # momentum may yet carry it off the flat
+        self.trail.add(step, x, self.point.value)
+        return True
+
+    def _is_level(self) -> bool:
+        values = self.trail.values[-4:]
+        return len(values) == 4 and max(values) - min(values) <= self.objective.rounding(values[-1])
