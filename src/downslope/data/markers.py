@@ -1,20 +1,15 @@
-"""The spellings of "no value" in a column of numbers, dates or booleans, in lower case."""
+"""The spellings of "no value", in lower case."""
 
-MISSING_MARKERS = frozenset(
-    {"", "na", "n/a", "n.a.", "n.a", "nan", "-nan", "nat", "null", "none", "nil", "missing"}
-    | {
-        "unknown",
-        "not available",
-        "not applicable",
-        "no data",
-        "nd",
-        "n.d.",
-        "n/d",
-        "k.a.",
-        "k. a.",
-    }
-    | {"<na>", "<null>", "(null)", "(blank)", "(empty)", "\\n", "undefined"}
-    | {"?", "??", "-", "--", "---", "–", "—", "―", "−", "ー", ".", "..", "...", "…", "*"}
+# These mean a gap in any column.
+GAP_MARKERS = frozenset(
+    {"", "na", "n/a", "n.a.", "nan", "null", "?", "<na>", "<null>", "(null)", "\\n"}
     | {"#n/a", "#na", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv", "#wert!"}
+)
+# These mean a gap among numbers and dates, but among categories may be one, as "None" often is.
+DOUBTFUL_MARKERS = frozenset(
+    {"none", "nil", "missing", "unknown", "undefined", "not available", "not applicable"}
+    | {"no data", "n.a", "-nan", "nat", "nd", "n.d.", "n/d", "k.a.", "k. a.", "(blank)", "(empty)"}
+    | {"??", "-", "--", "---", "–", "—", "―", "−", "ー", ".", "..", "...", "…", "*"}
     | {"없음", "결측", "미상", "모름", "해당없음", "해당 없음", "なし", "不明", "欠損", "欠測"}
 )
+MISSING_MARKERS = GAP_MARKERS | DOUBTFUL_MARKERS

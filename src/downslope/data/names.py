@@ -1,0 +1,96 @@
+"""Match column names as people type them: in any letter case, padding or Unicode form."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+
+
+def tidy_name(name: str) -> str:
+    """Return a header cell without padding, line breaks or invisible characters."""
+    visible = re.sub("[\0\ufeff\u200b]", "", name)
+    return " ".join(unicodedata.normalize("NFC", visible).split())
+
+
+def name_key(name: str) -> str:
+    """Return what "Body Mass (g)" and "body_mass_g" have in common."""
+    return re.sub(r"[\s_.()\[\]]|(?<=[^\W\d])-(?=\w)", "", _folded(name)) or name
+
+
+def resolve_column(typed: str, names: Sequence[str], what: str = "column") -> str:
+    """Return the one of `names` that the user means, or raise a ValueError with a suggestion."""
+    found = _pair([typed], names)
+    if typed not in found:
+        hint = _suggestion(typed, names) or f"; the {what}s are {_listed(names)}"
+        raise ValueError(f"there is no {what} {typed!r}{hint}")
+    return found[typed]
+
+
+def match_columns(wanted: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+    """Map each of `wanted` to its own one of `names`, or raise a ValueError that lists the rest."""
+    found = _pair(wanted, names)
+    if absent := [name for name in wanted if name not in found]:
+        taken = set(found.values())
+        close = _closest(absent[0], [name for name in names if name not in taken])
+        hint = f" (is {close!r} meant to be {absent[0]!r}?)" if close else ""
+        raise ValueError(f"columns seen in training are missing: {_listed(absent)}{hint}")
+    return {name: found[name] for name in wanted}
+
+
+def distinct_names(cells: Sequence[str]) -> list[str]:
+    """Return header cells as names: an empty one becomes column_3, a repeated one age_2."""
+    given = [tidy_name(cell) for cell in cells]
+    taken = set(given)
+    repeats: dict[str, int] = {}
+    names = []
+    for position, cell in enumerate(given, 1):
+        name = stem = cell or f"column_{position}"
+        if stem in repeats or (not cell and stem in taken):
+            while name in taken:
+                repeats[stem] = repeats.get(stem, 1) + 1
+                name = f"{stem}_{repeats[stem]}"
+        repeats.setdefault(stem, 1)
+        taken.add(name)
+        names.append(name)
+    return names
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", tidy_name(name)).casefold()
+
+
+def _pair(wanted: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+    """Match ever more loosely, so that a table with both x and X keeps them apart."""
+    found: dict[str, str] = {}
+    keys: tuple[Callable[[str], str], ...] = (str, _folded, name_key)
+    for key in keys:
+        if len(found) == len(wanted):
+            break
+        taken = set(found.values())
+        free: dict[str, list[str]] = {}
+        for name in names:
+            if name not in taken:
+                free.setdefault(key(name), []).append(name)
+        for name in wanted:
+            if name not in found and (matches := free.pop(key(name), None)):
+                if len(matches) > 1:
+                    raise ValueError(f"{name!r} could be any of {_listed(matches)}")
+                found[name] = matches[0]
+    return found
+
+
+def _closest(typed: str, names: Sequence[str]) -> str | None:
+    by_key = {name_key(name): name for name in names}
+    key = name_key(typed)
+    close = difflib.get_close_matches(key, by_key, n=1) or [k for k in by_key if key and key in k]
+    return by_key[close[0]] if close else None
+
+
+def _suggestion(typed: str, names: Sequence[str]) -> str:
+    close = _closest(typed, names)
+    return f"; did you mean {close!r}?" if close else ""
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 12:,} more" if len(names) > 12 else ""
+    return ", ".join(f"{name!r:.60}" for name in names[:12]) + more

@@ -1,0 +1,51 @@
+"""Parquet files to blocks of cells, a slice at a time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+
+from downslope.data.layout import Block, Source, numbered
+from downslope.data.limits import require_few_columns, require_loadable
+from downslope.data.names import distinct_names
+from downslope.data.schema import Schema
+
+_BLOCK_CELLS = 1 << 22
+
+
+class ParquetFile:
+    """A Parquet file of which only the footer has been read."""
+
+    def __init__(self, file: Path | bytes) -> None:
+        with _reading():
+            # An absolute Path is never taken for a URL, nor its folders for partitions.
+            where = file.resolve() if isinstance(file, Path) else file
+            scan = pl.scan_parquet(where, glob=False, hive_partitioning=False)
+            stored = scan.collect_schema().names()
+            require_few_columns("the table", len(stored))
+            self.rows: int = scan.select(pl.len()).collect().item()
+        self.names = distinct_names(stored)
+        self._scan = scan.rename(dict(zip(stored, self.names, strict=True)))
+
+    def source(self, *, in_memory: bool) -> Source:
+        """Return every row, in one block if it is all to be held anyway."""
+        step = max(1, self.rows if in_memory else _BLOCK_CELLS // max(1, len(self.names)))
+        blocks = (self.block(start, step) for start in range(0, self.rows, step))
+        return Source(Schema("parquet"), self.names, set(), blocks)
+
+    def block(self, start: int, length: int, names: Sequence[str] | None = None) -> Block:
+        """Return up to `length` rows from `start`. Only the row groups that hold them are read."""
+        require_loadable(8 * min(length, self.rows) * len(names or self.names))
+        scan = self._scan if names is None else self._scan.select(pl.selectors.by_name(names))
+        with _reading():
+            return numbered(scan.slice(start, length).collect(), start)
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"the Parquet file is cut off or damaged ({reason})") from None

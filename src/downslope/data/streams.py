@@ -1,0 +1,128 @@
+"""Files, pipes and gzip to chunks of bytes, and bytes to UTF-8."""
+
+import codecs
+import gzip
+import io
+import os
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import IO, TypeAlias
+
+from downslope.data.limits import require_unpackable
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+CHUNK_BYTES = 8 << 20
+_UNICODE = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+# Offered every code page, the detector takes short Western files for Central European or Urdu.
+_LEGACY = ["cp949", "cp932", "cp1252"]
+
+
+@contextmanager
+def about(path: PathLike) -> Iterator[None]:
+    """Start the message of any ValueError or failed read with the file's name."""
+    name = "standard input" if path == "-" else os.fspath(path)
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+    except OSError as error:
+        raise ValueError(f"{name}: {error.strerror or error}") from None
+
+
+def read_chunks(path: PathLike, *, in_memory: bool) -> Iterator[bytes]:
+    """Yield the bytes of a file, or of standard input for "-", unpacked if they are gzip."""
+    if path == "-":
+        yield from _unpacked(sys.stdin.buffer, in_memory)
+    else:
+        with Path(path).open("rb") as file:
+            yield from _unpacked(file, in_memory)
+
+
+def as_utf8(
+    chunks: Iterator[bytes], encoding: str | None, expected: str | None
+) -> tuple[str, Iterator[bytes]]:
+    """Return the encoding, and the text as UTF-8 with plain line feeds.
+
+    `expected` is the training file's encoding, which tells more than a few rows of a later file.
+    """
+    first = next(chunks, b"")
+    encoding = encoding or _detected(first, [expected] if expected in _LEGACY else _LEGACY)
+    if encoding in ("utf-8", "utf-8-sig"):
+        text: Iterator[bytes] = chain([first.removeprefix(codecs.BOM_UTF8)], chunks)
+    else:
+        text = _transcoded(chain([first], chunks), encoding)
+    return encoding, _with_line_feeds(text)
+
+
+def not_text(encoding: str) -> ValueError:
+    """The error for bytes that `encoding` cannot decode."""
+    return ValueError(f"not all of it is {encoding} text; name its encoding with --encoding")
+
+
+class _Counted(io.RawIOBase):
+    """A stream, maybe a pipe, with its first bytes put back, that counts what is read."""
+
+    def __init__(self, start: bytes, rest: IO[bytes]) -> None:
+        self.count = 0
+        self._start = io.BytesIO(start)
+        self._rest = rest
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._start.read(size) or self._rest.read(size)
+        self.count += len(data)
+        return data
+
+
+def _unpacked(file: IO[bytes], in_memory: bool) -> Iterator[bytes]:
+    chunk = file.read(CHUNK_BYTES)
+    packed = _Counted(chunk, file) if chunk.startswith(b"\x1f\x8b") else None
+    stream = file if packed is None else gzip.GzipFile(fileobj=packed)
+    size = 0
+    try:
+        if packed is not None:
+            chunk = stream.read(CHUNK_BYTES)
+        while chunk:
+            size += len(chunk)
+            require_unpackable(size, size if packed is None else packed.count, in_memory=in_memory)
+            yield chunk
+            chunk = stream.read(CHUNK_BYTES)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise ValueError(f"the gzip file is cut off or damaged ({error})") from None
+
+
+def _detected(start: bytes, legacy: list[str]) -> str:
+    import charset_normalizer
+
+    if len(start) == CHUNK_BYTES:
+        # End the sample between two characters, whichever encoding this turns out to be.
+        ends = (end for end in range(len(start), len(start) // 2, -4) if start[end - 1] < 0x30)
+        start = start[: next(ends, len(start))]
+    match = charset_normalizer.from_bytes(
+        start, cp_isolation=_UNICODE + legacy, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise ValueError(
+            "not a table in CSV, Parquet or xlsx; if it is text, name its encoding with --encoding"
+        )
+    return "utf-8" if match.encoding == "ascii" else codecs.lookup(match.encoding).name
+
+
+def _transcoded(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+    try:
+        for text in codecs.iterdecode(chunks, encoding):
+            yield text.encode()
+    except UnicodeError:
+        raise not_text(encoding) from None
+
+
+def _with_line_feeds(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    after_return = False
+    for chunk in chunks:
+        rest = chunk.removeprefix(b"\n") if after_return else chunk
+        after_return = chunk.endswith(b"\r")
+        yield rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in rest else rest
