@@ -8,6 +8,7 @@ import polars as pl
 
 from downslope.data import dates, numerals
 from downslope.data.markers import MISSING_MARKERS
+from downslope.data.names import tidy
 from downslope.data.schema import Field, ReadOptions, Schema
 
 TRUTH_PAIRS = (
@@ -31,8 +32,10 @@ _STORED_KINDS: dict[object, str] = {
     pl.Categorical: "category",
     pl.Enum: "category",
 }
-_TRUTH = {word: word == pair[0] for pair in (*TRUTH_PAIRS, ("1", "0")) for word in pair}
-_SAMPLED_CELLS = 1000
+_TRUTH = {
+    text: text == pair[0] for pair in (*TRUTH_PAIRS, ("1", "0"), ("1.0", "0.0")) for text in pair
+}
+_SAMPLED_CELLS = 300
 _DAY_MICROSECONDS = 86_400_000_000
 
 
@@ -66,10 +69,15 @@ def as_text(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.String)
 
 
+def word(cell: str) -> str:
+    """Return a cell without padding, capitals or full-width forms."""
+    return tidy(cell, "NFKC").lower()
+
+
 def sample(cells: pl.Series) -> pl.Series:
     """Return some filled cells from all over a column."""
     filled = cells.drop_nulls()
-    return filled.gather_every(len(filled) // _SAMPLED_CELLS + 1)
+    return filled.gather(list(range(0, len(filled), len(filled) // _SAMPLED_CELLS + 1)))
 
 
 def no_positions() -> pl.Series:
@@ -82,8 +90,9 @@ class Converter:
 
     def __init__(self, options: ReadOptions, source: Schema, known: Schema | None) -> None:
         self.missing = list(dict.fromkeys([*(known.missing if known else ()), *options.missing]))
-        self.own_markers = numerals.tidy(pl.Series(self.missing, dtype=pl.String)).to_list()
-        self.markers = [*MISSING_MARKERS, *(marker.lower() for marker in self.own_markers)]
+        self.own_markers = set(map(word, self.missing))
+        self._markers = MISSING_MARKERS | self.own_markers
+        self._sentinels = pl.Series(self.missing, dtype=pl.String).cast(pl.Float64, strict=False)
         self.marks_shown: set[str] = set()
         self.orders_shown: set[str] = set()
         self.decimals: dict[str, str] = {}
@@ -109,27 +118,30 @@ class Converter:
         return self.decimal == "." or (self.decimal is None and undoubted)
 
     def words(self, text: pl.Series) -> pl.Series:
-        """Return cells tidy and in lower case, with null for every marker of a gap."""
-        words = numerals.tidy(text).str.to_lowercase()
-        return words.set(words.is_in(self.markers).fill_null(False), None)
+        """Return filled cells tidy and in lower case, with null for every marker of a gap."""
+        words = (None if cell in self._markers else cell for cell in map(word, text.to_list()))
+        return pl.Series(list(words), dtype=pl.String)
 
-    def convert(self, cells: pl.Series, field: Field) -> Converted:
-        """Return a column as the kind that `field` names."""
+    def convert(
+        self, cells: pl.Series, field: Field, distinct: pl.Series | None = None
+    ) -> Converted:
+        """Return a column as the kind that `field` names. Its `distinct` cells save some time."""
         if field.kind == "empty":
             return Converted(
                 pl.repeat(None, len(cells), dtype=pl.Float64, eager=True), no_positions()
             )
-        if field.kind == "category":
-            return Converted(self.categories(as_text(cells), field.words), no_positions())
-        if field.kind == stored_kind(cells.dtype):
+        if field.kind == stored_kind(cells.dtype) != "category":
             return self.stored(cells, field.kind)
         text = as_text(cells)
         if field.kind == "number":
             return self._numbers(text, field)
         if field.kind == "date":
             return self._dates(text, field)
+        distinct = (text.unique() if distinct is None else distinct).drop_nulls()
+        if field.kind == "category":
+            return Converted(self._categories(text, distinct, field.words), no_positions())
         readers = {"boolean": _booleans, "time": _times, "duration": dates.written_durations}
-        return self._read(text, text.clear(len(text)).cast(DTYPES[field.kind]), readers[field.kind])
+        return self._spelled(text, distinct, readers[field.kind])
 
     def stored(self, cells: pl.Series, kind: str) -> Converted:
         """Return a column that already has the right kind in the one type used for that kind."""
@@ -138,22 +150,19 @@ class Converter:
         values = cells.cast(DTYPES[kind])
         if kind != "number":
             return Converted(values, no_positions())
-        for sentinel in pl.Series(self.own_markers, dtype=pl.String).cast(pl.Float64, strict=False):
-            if sentinel is not None:
-                values = values.replace(sentinel, None)
+        for sentinel in self._sentinels.drop_nulls():
+            values = values.replace(sentinel, None)
         if values.is_finite().all():
             return Converted(values, no_positions())
         odd = values.is_infinite().arg_true()
         return Converted(values.fill_nan(None).scatter(odd, None), odd)
 
-    def categories(self, text: pl.Series, kept: list[str]) -> pl.Series:
+    def _categories(self, text: pl.Series, distinct: pl.Series, kept: list[str]) -> pl.Series:
         """Return tidy text, with null for the markers of a gap other than those in `kept`."""
-        distinct = text.unique().drop_nulls()
-        # A spreadsheet, or pandas, writes the code 1 as 1.0 whenever it likes.
-        clean = numerals.tidy(distinct).str.replace(r"^(-?\d+)\.0$", "${1}")
-        gaps = clean.str.to_lowercase().is_in(sorted(set(self.markers) - set(kept)))
-        clean = clean.set(gaps, None)
-        if clean.equals(distinct):
+        gaps = self._markers - (set(kept) - self.own_markers)
+        cells = distinct.to_list()
+        clean = [None if name.lower() in gaps else name for name in map(_category, cells)]
+        if clean == cells:
             return text
         return text.replace_strict(distinct, clean, default=None, return_dtype=pl.String)
 
@@ -221,24 +230,40 @@ class Converter:
     def _read(
         self, text: pl.Series, plain: pl.Series, written: Callable[[pl.Series], pl.Series]
     ) -> Converted:
-        """Fill in what the fast path left, reading each distinct spelling once."""
+        """Fill in the cells that the fast path left."""
         if plain.null_count() == text.null_count():
             return Converted(plain, no_positions())
-        left = plain.is_null() & text.is_not_null()
-        distinct = text.filter(left).unique()
-        words = self.words(distinct)
-        if words.null_count() == len(words):
+        left = (plain.is_null() & text.is_not_null()).arg_true()
+        cells = text[left]
+        distinct = cells.unique()
+        if len(distinct) < len(self._markers) and not self.words(distinct).count():
             return Converted(plain, no_positions())
+        values, odd = self._spelled(cells, distinct, written)
+        return Converted(plain.scatter(left, values), left[odd])
+
+    def _spelled(
+        self, text: pl.Series, distinct: pl.Series, written: Callable[[pl.Series], pl.Series]
+    ) -> Converted:
+        """Read each distinct spelling once."""
+        words = self.words(distinct)
         read = written(words)
-        rest = text.replace_strict(distinct, read, default=None, return_dtype=plain.dtype)
+        if read.dtype == pl.Boolean and len(read) == read.count() == read.n_unique() == 2:
+            return Converted(text == distinct.filter(read)[0], no_positions())
+        values = text.replace_strict(distinct, read, default=None, return_dtype=read.dtype)
+        if read.null_count() == words.null_count():
+            return Converted(values, no_positions())
         odd = distinct.filter(read.is_null() & words.is_not_null())
-        return Converted(rest.zip_with(left, plain), text.is_in(odd.implode()).arg_true())
+        return Converted(values, text.is_in(odd.implode()).arg_true())
+
+
+def _category(cell: str) -> str:
+    name = tidy(cell, "NFKC")
+    # A spreadsheet, or pandas, writes the code 1 as 1.0 whenever it likes.
+    return name[:-2] if name.endswith(".0") and name[:-2].lstrip("-").isdigit() else name
 
 
 def _booleans(words: pl.Series) -> pl.Series:
-    return words.str.strip_suffix(".0").replace_strict(
-        _TRUTH, default=None, return_dtype=pl.Boolean
-    )
+    return pl.Series([_TRUTH.get(cell) for cell in words], dtype=pl.Boolean)
 
 
 def _times(words: pl.Series) -> pl.Series:

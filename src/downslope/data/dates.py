@@ -49,6 +49,9 @@ _BY_ORDER = {
 _ISO_FORMATS = {10: "%Y-%m-%d", 16: "%Y-%m-%d %H:%M", 19: "%Y-%m-%d %H:%M:%S"}
 _VERSION = r"^(?:\d\.\d\d?|\d\d\.\d)\.\d\d$"
 MOMENT = pl.Datetime("us")
+COMPACT_RANGE = (19_000_101, 20_991_231)
+SERIAL_RANGE = (20_000, 60_000)  # Days as a spreadsheet counts them, from 1954 to 2064.
+_SERIAL_OF_1970 = 25_569
 
 
 def plain_dates(text: pl.Series) -> pl.Series:
@@ -72,7 +75,10 @@ def written_dates(words: pl.Series, order: str | None) -> pl.Series:
     zone = (_count("zone_hour") * 60 + _count("zone_minute")) * 60
     offset = pl.when(pl.col("sign") == "-").then(-zone).otherwise(zone)
     moment = pl.when(_count("hour") <= 24).then(day + _as_duration(_seconds() - offset))
-    return parts.select(moment).to_series()
+    serial = pl.col("date").cast(pl.Float64, strict=False)
+    seconds = ((serial - _SERIAL_OF_1970) * 86_400).round().cast(pl.Int64, strict=False)
+    counted = pl.when(serial.is_between(*SERIAL_RANGE)).then((seconds * 1_000_000).cast(MOMENT))
+    return parts.select(pl.coalesce(moment, counted)).to_series()
 
 
 def written_durations(words: pl.Series) -> pl.Series:

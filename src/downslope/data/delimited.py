@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice
 
+import numpy as np
 import polars as pl
 
 from downslope.data.layout import TOP_ROWS, Block, Source, find_header, grid_source, numbered
@@ -50,15 +51,17 @@ def open_delimited(
 
 
 def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Yield text cut at line ends. A last line that has no line end joins the piece before it."""
-    held = b""
+    """Yield text cut at line ends, but for the last piece."""
+    rest = b""
+    held = next(chunks, b"")
     for chunk in chunks:
         if cut := held.rfind(b"\n") + 1:
-            yield held[:cut]
-        elif len(held) > MAX_RECORD_BYTES:
+            yield b"".join((rest, memoryview(held)[:cut]))
+            rest = b""
+        rest, held = rest + held[cut:], chunk
+        if len(rest) > MAX_RECORD_BYTES:
             raise ValueError(f"it has a line longer than the limit of {MAX_RECORD_BYTES >> 20} MiB")
-        held = held[cut:] + chunk
-    yield held
+    yield rest + held
 
 
 def _top_lines(start: bytes, count: int, encoding: str) -> list[str]:
@@ -110,9 +113,10 @@ def _likely_separator(lines: list[str]) -> str:
         # Rows may stop short of their empty last cells, so having the separator at all counts too.
         return (most + widths.total() - widths[1]) / (2 * widths.total()) if most else 0
 
-    best = max(_SEPARATORS, key=evenness)
-    if evenness(best) >= 0.4:
-        return best
+    text = "".join(lines)
+    scores = {separator: evenness(separator) for separator in _SEPARATORS if separator in text}
+    if max(scores.values(), default=0) >= 0.4:
+        return max(scores, key=scores.__getitem__)
     spaced_numbers = any(re.search(r"\d +[-+]?\d", line) for line in islice(lines, 3))
     return " " if spaced_numbers and evenness(" ") > 0.9 else ","
 
@@ -123,6 +127,11 @@ def _has_row_names(header: list[str], rows: list[list[str]]) -> bool:
     one_longer = all(len(row) == len(header) + 1 for row in rows)
     counted = [row[0] for row in rows] == [str(number + 1) for number in range(len(rows))]
     return len(rows) > 2 and one_longer and counted and any(row[-1].strip() for row in rows)
+
+
+def _count(text: bytes, character: str) -> int:
+    """Several times quicker than bytes.count."""
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(character)))
 
 
 class _Parser:
@@ -153,7 +162,7 @@ class _Parser:
 
     def _require_filled(self, piece: bytes) -> None:
         """Refuse a wide header above millions of near-empty lines, each padded to its width."""
-        if self._width > 32 and piece.count(b"\n") * self._width > _CELLS_AT_ONCE + 4 * len(piece):
+        if self._width > 32 and _count(piece, "\n") * self._width > _CELLS_AT_ONCE + 4 * len(piece):
             raise ValueError(
                 f"most of its rows have far fewer than the header's {self._width} cells"
             )
@@ -161,7 +170,7 @@ class _Parser:
     def _regular(self, text: bytes) -> pl.DataFrame | None:
         separator = self._separator.encode()
         quoted = b'"' in text
-        if separator == b" " or (quoted and (separator + b' "' in text or text.count(b'"') % 2)):
+        if separator == b" " or (quoted and (separator + b' "' in text or _count(text, '"') % 2)):
             return None
         # A header of our own keeps Polars from guessing the width, or a compression, from row one.
         header = self._separator.join(f'"{name}"' for name in self._schema).encode() + b"\n"
@@ -173,7 +182,7 @@ class _Parser:
 
     def _all_full(self, text: bytes, cells: pl.DataFrame, quoted: bool) -> bool:
         """Whether no row is short. Polars fills those with nulls, and says nothing."""
-        between = text.count(self._separator.encode())
+        between = _count(text, self._separator)
         if quoted:
             inside = pl.all().str.count_matches(self._separator, literal=True).sum()
             between -= sum(cells.select(inside).row(0))

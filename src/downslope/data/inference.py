@@ -1,6 +1,8 @@
 """Decide the kind of each column, and convert blocks of cells to typed frames."""
 
+import re
 from dataclasses import replace
+from typing import NamedTuple
 
 import polars as pl
 
@@ -13,14 +15,26 @@ from downslope.data.conversion import (
     as_text,
     sample,
     stored_kind,
+    word,
 )
 from downslope.data.identifiers import named_as_identifier
-from downslope.data.markers import DOUBTFUL_MARKERS, GAP_MARKERS
+from downslope.data.markers import DOUBTFUL_MARKERS, GAP_MARKERS, MISSING_MARKERS
 from downslope.data.schema import Field, Notes
 
 _MANY_VALUES = 20
 _EVIDENCE_CELLS = 200_000
-_COMPACT_DATES = (19_000_101, 20_991_231)
+_DATE_NAME = re.compile(
+    r"(?i)(^|[\W_])(date(time)?|datum|fecha)$|(날짜|일자|일시|日付|日時|年月日)$"
+)
+
+
+class _Column(NamedTuple):
+    """A column's cells, and what was worked out for all columns at once, on every core."""
+
+    cells: pl.Series
+    rows: pl.Series
+    plain: pl.Series | None
+    distinct: pl.Series | None
 
 
 class Typist:
@@ -51,19 +65,18 @@ class Typist:
             for name, column in columns.items()
         }
         self._gather_evidence(columns, guesses, plain)
-        # Categories come last, to learn how this file marks gaps, and so do ambiguous dates, to
-        # learn its order of day and month.
+        distinct = _distinct_cells(columns, guesses)
+        # An ambiguous column waits, in case another one shows the order of day and month.
         values: dict[str, pl.Series] = {}
         for last_pass in (False, True):
-            for name, field in guesses.items():
-                if name in values or (field.kind == "category" and not last_pass):
-                    continue
+            for name in [name for name in columns if name not in values]:
+                column = _Column(columns[name], rows, plain.get(name), distinct.get(name))
                 try:
-                    values[name] = self._column(columns[name], field, plain.get(name), rows)
+                    values[name] = self._column(column, guesses[name]).alias(name)
                 except Ambiguous:
                     if last_pass:
                         raise
-        return pl.DataFrame([values[name].alias(name) for name in columns])
+        return pl.DataFrame([values[name] for name in columns])
 
     def _plain_numbers(self, columns: dict[str, pl.Series]) -> dict[str, pl.Series]:
         """The text columns that hold nothing but bare numbers, cast all at once."""
@@ -97,53 +110,52 @@ class Typist:
             self._converter.marks_shown |= numerals.proven_decimals(top)
         for column in numeric:
             if column.name not in plain and column.name not in self.fields:
-                spellings = column.filter(~column.str.contains(r"\d")).unique()
-                self._gap_words.update(numerals.tidy(spellings).str.to_lowercase())
+                self._gap_words |= DOUBTFUL_MARKERS & set(
+                    map(word, column.head(10_000).drop_nulls().unique())
+                )
 
     def _guess(self, cells: pl.Series, plain: pl.Series | None) -> Field:
         name = cells.name
         if kind := self._forced.get(name) or stored_kind(cells.dtype):
             return Field(name, kind)
         if plain is not None:
-            return Field(name, "date" if _are_compact_dates(cells, plain) else "number")
+            dated = name != self._target and _are_dates(cells, plain)
+            return Field(name, "date" if dated else "number")
         text = as_text(cells)
         words = self._converter.words(sample(text)).drop_nulls()
         if words.is_empty():
-            words = sample(self._converter.words(text.unique()))
-        if words.is_empty():
-            return Field(name, "category")
+            words = sample(self._converter.words(text.unique().drop_nulls()))
         return _likely_field(name, words)
 
-    def _column(
-        self, cells: pl.Series, field: Field, plain: pl.Series | None, rows: pl.Series
-    ) -> pl.Series:
+    def _column(self, column: _Column, field: Field) -> pl.Series:
+        cells = column.cells
         learning = field.name not in self.fields
         if learning and field.kind == "category":
-            return self._learn_categories(cells)
-        converted = self._converted(cells, field, plain)
+            return self._learn_categories(column)
+        converted = self._converted(column, field)
         if learning and field.kind == "time" and len(converted.odd):
             field = replace(field, kind="duration")
-            converted = self._converted(cells, field, None)
+            converted = self._converted(column, field)
         if len(converted.odd):
             if learning and field.name not in self._forced and _are_categories(cells, converted):
-                if 2 * len(converted.odd) < converted.values.count():
+                if len(converted.odd) < converted.values.count():
                     self._notes.add(
                         f"read {field.name!r} as categories, because many cells, such as"
                         f" {cells[converted.odd[0]]!r:.40}, are not a {field.kind}"
                     )
-                return self._learn_categories(cells)
-            self._refuse_or_note(cells, field, converted.odd, rows)
+                return self._learn_categories(column)
+            self._refuse_or_note(cells, field, converted.odd, column.rows)
         if learning:
             order = self._converter.orders.get(field.name)
             self.fields[field.name] = replace(field, date_order=order)
         return converted.values
 
-    def _converted(self, cells: pl.Series, field: Field, plain: pl.Series | None) -> Converted:
+    def _converted(self, column: _Column, field: Field) -> Converted:
         converter = self._converter
         mark = converter.decimals.get(field.name, "." if converter.points_are_decimal else None)
-        if field.kind == "number" and plain is not None and mark == ".":
-            return converter.stored(plain, "number")
-        return converter.convert(cells, field)
+        if field.kind == "number" and column.plain is not None and mark == ".":
+            return converter.stored(column.plain, "number")
+        return converter.convert(column.cells, field, column.distinct)
 
     def _refuse_or_note(
         self, cells: pl.Series, field: Field, odd: pl.Series, rows: pl.Series
@@ -168,28 +180,44 @@ class Typist:
             f" {field.kind}s{more}; correct it, or {', or '.join(fixes)}"
         )
 
-    def _learn_categories(self, cells: pl.Series) -> pl.Series:
-        name, text = cells.name, as_text(cells)
-        distinct = text.unique()
-        spellings = numerals.tidy(distinct.fill_null("")).str.to_lowercase()
-        doubtful = set(spellings.filter(spellings.is_in(sorted(DOUBTFUL_MARKERS))))
-        doubtful -= {marker.lower() for marker in self._converter.own_markers}
+    def _learn_categories(self, column: _Column) -> pl.Series:
+        name, text = column.cells.name, as_text(column.cells)
+        distinct = text.unique() if column.distinct is None else column.distinct
+        # Markers have no such digits, so a million identifiers need not be looked at twice.
+        wordy = (
+            distinct if len(distinct) < 1000 else distinct.filter(~distinct.str.contains("[1-9]"))
+        )
+        seen = {word(cell or "") for cell in wordy.to_list()} - self._converter.own_markers
+        kept = seen & DOUBTFUL_MARKERS
         # "None" is a gap if it marks gaps among the file's numbers too, and nothing else does here.
-        if name != self._target and not spellings.is_in(sorted(GAP_MARKERS)).any():
-            doubtful -= set(sorted(doubtful & self._gap_words)[:1])
-        field = Field(name, "category", words=sorted(doubtful))
-        seen = self._converter.categories(distinct, field.words).drop_nulls().str.to_lowercase()
-        if seen.is_empty():
+        if name != self._target and not seen & GAP_MARKERS:
+            kept -= set(sorted(kept & self._gap_words)[:1])
+        values = (seen - MISSING_MARKERS) | kept
+        field = Field(name, "category", words=sorted(kept))
+        if len(wordy) == len(distinct) and not values:
             field = Field(name, "empty")
-        elif name not in self._forced and _are_truths(set(seen.unique().head(3))):
+        elif len(wordy) == len(distinct) and name not in self._forced and _are_truths(values):
             field = Field(name, "boolean")
         self.fields[name] = field
-        return self._converter.convert(text, field).values
+        return self._converter.convert(text, field, distinct).values
+
+
+def _distinct_cells(
+    columns: dict[str, pl.Series], fields: dict[str, Field]
+) -> dict[str, pl.Series]:
+    texts = [
+        column
+        for name, column in columns.items()
+        if column.dtype == pl.String and fields[name].kind in ("category", "boolean")
+    ]
+    lists = pl.DataFrame(texts).select(pl.all().unique().implode())
+    return {column.name: column[0] for column in lists}
 
 
 def _likely_field(name: str, words: pl.Series) -> Field:
     """The kind that reads at least half of a sample of cells."""
-    if 2 * words.str.contains(r"\d").sum() < len(words):
+    figures = words.str.contains(r"^\P{L}*\d|^(\p{L}{1,10}[$., -]+){1,2}\d|^午.\d")
+    if words.is_empty() or 2 * figures.sum() < len(words):
         return Field(name, "category")
 
     def mostly(values: pl.Series) -> bool:
@@ -206,14 +234,16 @@ def _likely_field(name: str, words: pl.Series) -> Field:
     return Field(name, "category")
 
 
-def _are_compact_dates(text: pl.Series, numbers: pl.Series) -> bool:
-    """Whether numbers are all dates such as 20240131."""
-    low, high = _COMPACT_DATES
-    if not low <= (numbers.first(ignore_nulls=True) or 0) <= high or numbers.count() < 5:  # type: ignore[operator]
-        return False
-    days = text.str.to_date("%Y%m%d", strict=False)
-    valid = days.count() == text.count() and numbers.is_between(low, high).all()
-    return valid and not named_as_identifier(text.name)
+def _are_dates(text: pl.Series, numbers: pl.Series) -> bool:
+    """Whether numbers are all like 20240131, or a spreadsheet's day counts under a date's name."""
+    first = numbers.head(100).drop_nulls().to_list()[:1]
+    for low, high in (dates.COMPACT_RANGE, dates.SERIAL_RANGE):
+        if first and low <= first[0] <= high and numbers.is_between(low, high).all():
+            if (low, high) == dates.SERIAL_RANGE:
+                return _DATE_NAME.search(text.name) is not None
+            valid = text.str.to_date("%Y%m%d", strict=False).count() == text.count() >= 5
+            return valid and not named_as_identifier(text.name)
+    return False
 
 
 def _are_truths(words: set[str]) -> bool:

@@ -9,7 +9,7 @@ import polars as pl
 
 from downslope.data.limits import require_few_columns
 from downslope.data.markers import MISSING_MARKERS
-from downslope.data.names import distinct_names, name_key, tidy_name
+from downslope.data.names import distinct_names, name_key, tidy
 from downslope.data.schema import Notes, Schema
 
 TOP_ROWS = 120
@@ -20,6 +20,7 @@ _REMARK = re.compile(
     r"#\s|```|※|\*\s*\w|\(\d+ rows?\b|(sources?|notes?|출처|자료|주|出典|資料|注)\s*[:：)]", re.I
 )
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|합 ?계|총 ?계|合計|総計)\s*:?", re.I)
+_BLANK = " \t\n\xa0\u3000\x1a"
 _YEARS = range(1900, 2101)
 
 
@@ -94,10 +95,10 @@ def grid_source(schema: Schema, header: Header, blocks: Iterator[Block], notes: 
     """Name the columns of a grid, and leave out the rows below its header that hold no data."""
     names = distinct_names(header.cells)
     unnamed = set()
-    for cell, name in zip(map(tidy_name, header.cells), names, strict=True):
+    for cell, name in zip(map(tidy, header.cells), names, strict=True):
         if not cell:
             unnamed.add(name)
-        elif cell != name:
+        elif len(cell) < len(name):
             notes.add(f"the header repeats {cell!r}; the later one is called {name!r}")
     return Source(schema, names, unnamed, _data_blocks(blocks, header, names, notes))
 
@@ -197,51 +198,63 @@ def _data_blocks(
     for block in blocks:
         block.cells.columns = names
         block = _without_empty_rows(block, header, notes)
-        if held is not None and block.cells.height <= _FOOTER_ROWS:
-            block = joined([held, block])  # A footer is judged in one piece.
-        elif held is not None:
-            yield held
+        if held is not None:
+            # The last rows wait for the next block, so that a footer is judged in one piece.
+            cut = max(0, len(held.rows) - _FOOTER_ROWS)
+            yield Block(held.cells[:cut], held.rows[:cut])
+            block = joined([Block(held.cells[cut:], held.rows[cut:]), block])
         held = block
     if held is not None:
         yield _without_footer(held, notes)
 
 
 def _without_empty_rows(block: Block, header: Header, notes: Notes) -> Block:
-    """Drop empty rows, and the copies of the header that joining files leaves."""
+    """Drop empty rows, comments, and the copies of the header that joining files leaves."""
     cells, rows = block
-    first = cells.to_series().str.strip_chars()
-    suspects = (first.is_null() | (first == "") | (first == header.cells[0].strip())).arg_true()
+    first, name = cells.to_series(), header.cells[0]
+    # Spaces and "#" sort before "$", and comparing is much quicker than stripping every cell.
+    suspects = ((first < "$") | (first == name)).fill_null(True).arg_true()
+    starts = first[suspects].fill_null("").str.strip_chars(_BLANK)
+    suspects = suspects.filter(starts.is_in(["", name.strip()]) | starts.str.starts_with("# "))
     if suspects.is_empty():
         return block
-    text = pl.concat_str(
-        pl.all().fill_null("").str.strip_chars(" \t\xa0\u3000\x1a"), separator="\0"
-    )
+    text = pl.concat_str(pl.all().fill_null("").str.strip_chars(_BLANK), separator="\0")
     lines = cells[suspects].select(text).to_series()
-    empty = lines == "\0" * (cells.width - 1)
-    repeated = (lines == "\0".join(map(str.strip, header.cells))) & ~empty & (cells.width > 1)
-    notes.rows("skipped as empty", rows[suspects.filter(empty)].to_list())
-    notes.rows("skipped as a copy of the header", rows[suspects.filter(repeated)].to_list())
-    keep = pl.repeat(True, cells.height, eager=True).scatter(
-        suspects.filter(empty | repeated), False
-    )
+    gaps = "\0" * (cells.width - 1)
+    empty = lines == gaps
+    reasons = {"skipped as empty": empty}
+    if gaps:
+        reasons["skipped as a comment"] = lines.str.starts_with("# ") & lines.str.ends_with(gaps)
+        repeated = lines == "\0".join(map(str.strip, header.cells))
+        reasons["skipped as a copy of the header"] = repeated & ~empty
+    keep = pl.repeat(True, cells.height, eager=True)
+    for reason, found in reasons.items():
+        notes.rows(reason, rows[suspects.filter(found)].to_list())
+        keep.scatter(suspects.filter(found), False)
     return Block(cells.filter(keep), rows.filter(keep))
 
 
 def _without_footer(block: Block, notes: Notes) -> Block:
+    """Drop remarks, which fill one cell and are set apart or look the part, and then a total."""
     cells, rows = block
     end = cells.height
-    while end > max(1, cells.height - _FOOTER_ROWS):
-        row = [(cell or "").strip() for cell in cells.row(end - 1)]
-        first, *rest = [cell for cell in row if cell] or [""]
-        remark = not rest and cells.width > 1 and _REMARK.match(row[0])
-        if not (remark or _is_total(cells[:end], first, rest, row.index(first))):
+    for last in range(end - 1, max(0, end - _FOOTER_ROWS), -1):
+        first, *rest = ((cell or "").strip() for cell in cells.row(last))
+        if not rest or any(rest):
             break
-        end -= 1
+        set_apart = rows[last] > rows[last - 1] + 1 and len(rest) > 1 and " " in first
+        if set_apart or _REMARK.match(first):
+            end = last
+    end -= _ends_in_total(cells[:end])
     notes.rows("skipped as a total or remark below the table", rows[end:].to_list())
     return Block(cells[:end], rows[:end])
 
 
-def _is_total(cells: pl.DataFrame, first: str, rest: list[str], column: int) -> bool:
-    if cells.height < 3 or not _TOTAL.fullmatch(first) or any(map(_is_word, rest)):
+def _ends_in_total(cells: pl.DataFrame) -> bool:
+    if cells.height < 3:
         return False
-    return bool(rest) and (cells.to_series(column).str.strip_chars() == first).sum() == 1
+    row = [(cell or "").strip() for cell in cells.row(-1)]
+    first, *rest = [cell for cell in row if cell] or [""]
+    if not rest or not _TOTAL.fullmatch(first) or any(map(_is_word, rest)):
+        return False
+    return (cells.to_series(row.index(first)).str.strip_chars() == first).sum() == 1

@@ -4,12 +4,14 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 
-def tidy_name(name: str) -> str:
-    """Return a header cell without padding, line breaks or invisible characters."""
-    visible = re.sub("[\0\ufeff\u200b]", "", name)
-    return " ".join(unicodedata.normalize("NFC", visible).split())
+def tidy(text: str, form: Literal["NFC", "NFKC"] = "NFC") -> str:
+    """Return text without padding, line breaks or invisible characters."""
+    if not text.isprintable():
+        text = re.sub("[\0\ufeff\u200b]", "", text)
+    return " ".join(unicodedata.normalize(form, text).split())
 
 
 def name_key(name: str) -> str:
@@ -39,7 +41,7 @@ def match_columns(wanted: Sequence[str], names: Sequence[str]) -> dict[str, str]
 
 def distinct_names(cells: Sequence[str]) -> list[str]:
     """Return header cells as names: an empty one becomes column_3, a repeated one age_2."""
-    given = [tidy_name(cell) for cell in cells]
+    given = [_literal(tidy(cell)) for cell in cells]
     taken = set(given)
     repeats: dict[str, int] = {}
     names = []
@@ -55,8 +57,14 @@ def distinct_names(cells: Sequence[str]) -> list[str]:
     return names
 
 
+def _literal(name: str) -> str:
+    """Polars takes * and ^...$ for patterns. Their full-width twins still match what is typed."""
+    pattern = name == "*" or (name.startswith("^") and name.endswith("$"))
+    return chr(ord(name[0]) + 0xFEE0) + name[1:] if pattern else name
+
+
 def _folded(name: str) -> str:
-    return unicodedata.normalize("NFKC", tidy_name(name)).casefold()
+    return tidy(name, "NFKC").casefold()
 
 
 def _pair(wanted: Sequence[str], names: Sequence[str]) -> dict[str, str]:

@@ -5,12 +5,6 @@ import polars as pl
 _CURRENCY = r"[$€£¥₩₹원円]|\b(?:us|r)\$|\b(?:usd|eur|gbp|jpy|krw|chf)\b"
 
 
-def tidy(text: pl.Series) -> pl.Series:
-    """Return cells without padding, invisible characters or full-width forms."""
-    visible = text.str.normalize("NFKC").str.replace_all("[\\x00\ufeff\u200b]", "")
-    return visible.str.replace_all(r"\s+", " ").str.strip_chars()
-
-
 def plain_numbers(text: pl.Series, decimal: str) -> pl.Series:
     """Return the cells that are bare numbers, and null for all others. This is the fast path."""
     if decimal == ",":
