@@ -5,25 +5,30 @@ unconstrained optimization software" (1981): those that need no table of data.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import expit
 from sklearn.datasets import load_breast_cancer, load_digits
 
 
-class Problem(NamedTuple):
+@dataclass
+class Problem:
     name: str
     f: Callable
     grad: Callable
     x0: np.ndarray
     minima: tuple[float, ...]  # the values at the known local minima
 
+    @cached_property
+    def first_value(self) -> float:
+        return self.f(self.x0)
+
     def solved_by(self, value: float) -> bool:
         """Has all but 1e-7 of the possible fall been made, and is f right to 1e-5?"""
-        start = self.f(self.x0)
         return any(
-            value - least <= min(1e-7 * (start - least), 1e-5 * max(abs(least), 1e-3))
+            value - least <= min(1e-7 * (self.first_value - least), 1e-5 * max(abs(least), 1e-3))
             for least in self.minima
         )
 

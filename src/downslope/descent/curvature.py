@@ -8,10 +8,16 @@ import numpy as np
 from downslope._checks import Array
 from downslope.descent.objective import Objective, Point, largest
 
-# Up to this many variables, every direction is measured; beyond, a Krylov subspace of this size.
+# Up to this many variables, every direction is measured; beyond, a Krylov subspace.
 DIRECTIONS = 40
-_FROM_GRADIENT = 12
-_MOST_NUMBERS = 1 << 24
+_SUBSPACE = 16
+
+
+class Hints(NamedTuple):
+    """What a run knows that helps to pick the directions worth measuring in a large problem."""
+
+    drift: Array  # its recent movement, which is rich in slow directions
+    scales: Array  # units for the variables in which f is about equally curved along each
 
 
 class Curvature(NamedTuple):
@@ -45,7 +51,7 @@ def measure_noise(objective: Objective, point: Point) -> float:
     spacing = (
         1e-7 * np.copysign(sizes, point.x) * np.random.default_rng(0).uniform(0.5, 1, len(sizes))
     )
-    while True:
+    for _ in range(12):
         values = np.array([objective.value(point.x + k * spacing) for k in range(1, 9)])
         if len(set(values)) > 4 or largest(spacing / lengths) > 3e-5:
             break
@@ -56,19 +62,21 @@ def measure_noise(objective: Objective, point: Point) -> float:
 
 
 def measure_curvature(
-    objective: Objective, point: Point, noise: float, drift: Array
+    objective: Objective, point: Point, noise: float, hints: Hints
 ) -> Curvature | None:
-    """Difference the gradient around `point`. None if that cannot be done inside f's domain.
-
-    `drift`, the run's recent movement, shows a large problem's slow directions.
-    """
+    """Difference the gradient around `point`. None if that cannot be done inside f's domain."""
     lengths = objective.lengths(point.x)
-    differ = _Differ(objective, point, noise, lengths)
-    if len(lengths) <= DIRECTIONS:
+    small = len(lengths) <= DIRECTIONS
+    scales = lengths if small else hints.scales / largest(hints.scales / lengths)
+    differ = _Differ(objective, point, noise, scales)
+    if small:
         basis = np.eye(len(lengths))
         changes = np.array([differ(axis) for axis in basis])
     else:
-        basis, changes = _krylov(differ, point.gradient * lengths, drift / lengths)
+        # The search may cost up to half as much as the descent did.
+        budget = max(objective.gradient_evaluations // 4, 20 if objective.numerical else 100)
+        softest = _softest_direction(differ, len(lengths), budget)
+        basis, changes = _krylov(differ, [softest, hints.drift / scales, point.gradient * scales])
     if not np.isfinite(changes).all():
         return None
     matrix = basis @ changes.T
@@ -81,27 +89,27 @@ def measure_curvature(
     bends, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
     errors = np.abs((matrix - matrix.T) @ vectors).max(axis=0) + 1e-14 * largest(bends)
     weights = vectors.T * units
-    directions = weights @ basis
-    sizes = np.abs(directions).max(axis=1)
+    directions = weights @ basis * scales
+    sizes = np.abs(directions / lengths).max(axis=1)
     return Curvature(
-        directions / sizes[:, None] * lengths,
-        weights @ changes / sizes[:, None] / lengths,
+        directions / sizes[:, None],
+        weights @ changes / sizes[:, None] / scales,
         bends / sizes / sizes,
         errors / sizes / sizes,
     )
 
 
 class _Differ:
-    """Hessian-vector products, with each variable measured in its typical length."""
+    """Hessian-vector products, with each variable measured in its own scale."""
 
-    def __init__(self, objective: Objective, point: Point, noise: float, lengths: Array) -> None:
-        self._objective, self._point, self._lengths = objective, point, lengths
-        self._steps = lengths * objective.epsilon ** (1 / 3)
+    def __init__(self, objective: Objective, point: Point, noise: float, scales: Array) -> None:
+        self._objective, self._point, self._scales = objective, point, scales
+        self._steps = objective.lengths(point.x) * objective.epsilon ** (1 / 3)
         if objective.numerical:
             self._steps = self._steps_above(noise)
 
     def __call__(self, direction: Array) -> Array:
-        reach = 1 / largest(direction * self._lengths / self._steps)
+        reach = 1 / largest(direction * self._scales / self._steps)
         change = self._difference(direction, reach)
         for _ in range(6):
             if np.isfinite(change).all():
@@ -113,19 +121,19 @@ class _Differ:
         return change
 
     def _difference(self, direction: Array, reach: float) -> Array:
-        objective, move = self._objective, reach * direction * self._lengths
+        objective, move = self._objective, reach * direction * self._scales
         sides = self._point.x + move, self._point.x - move
         if objective.numerical:
             ahead, behind = (objective.differences(x, self._steps) for x in sides)
         else:
             ahead, behind = (objective.gradient(x) for x in sides)
-        change: Array = (ahead - behind) / (2 * reach) * self._lengths
+        change: Array = (ahead - behind) / (2 * reach) * self._scales
         return change
 
     def _steps_above(self, noise: float) -> Array:
         """For each variable, a step over which f bends by far more than its noise."""
         steps = self._steps.copy()
-        for index, length in enumerate(self._lengths):
+        for index, length in enumerate(self._objective.lengths(self._point.x)):
             while not math.isfinite(bend := self._bend(index, 3 * steps[index])):
                 if steps[index] < 1e-15 * length:
                     break
@@ -136,27 +144,47 @@ class _Differ:
         return steps
 
     def _bend(self, index: int, step: float) -> float:
-        move = np.zeros_like(self._lengths)
+        move = np.zeros_like(self._scales)
         move[index] = step
         x, value = self._point.x, self._objective.value
         return abs(value(x + move) + value(x - move) - 2 * self._point.value)
 
 
-def _krylov(differ: _Differ, gradient: Array, drift: Array) -> tuple[Array, Array]:
-    """An orthonormal basis and its products with the Hessian.
+def _softest_direction(differ: _Differ, size: int, budget: int) -> Array:
+    """A direction of negative curvature if one is found, else one of little curvature.
 
-    It grows first from the gradient, to find the Newton step, and then from a random vector, to
-    find negative curvature in directions that the descent never touched.
+    Conjugate gradients cannot solve Hv = b for a random b without meeting any negative curvature
+    there is, even in directions that the descent never touched.
     """
-    count = min(DIRECTIONS, max(12, _MOST_NUMBERS // len(gradient)))
-    basis, changes = np.empty((2, count, len(gradient)))
-    random = np.random.default_rng(0)
-    turn = count * _FROM_GRADIENT // DIRECTIONS
-    seeds = {0: gradient, turn: drift, turn + 1: random.standard_normal(len(gradient))}
-    for index in range(count):
-        vector = _orthogonal(seeds.get(index, changes[index - 1]), basis[:index])
+    direction = residual = np.random.default_rng(0).standard_normal(size)
+    solution, square, unit = np.zeros(size), float(residual @ residual), 0.0
+    for _ in range(budget):
+        change = differ(direction)
+        unit = unit or largest(change)
+        change = change / unit
+        bend = direction @ change
+        if not bend > 0:
+            return direction
+        solution += square / bend * direction
+        residual = residual - square / bend * change
+        earlier, square = square, float(residual @ residual)
+        if square < 1e-4:
+            break
+        direction = residual + square / earlier * direction
+    return solution
+
+
+def _krylov(differ: _Differ, seeds: list[Array]) -> tuple[Array, Array]:
+    """An orthonormal basis and its products with the Hessian: the seeds, then powers of the last."""
+    size = len(seeds[0])
+    basis, changes = np.empty((2, _SUBSPACE, size))
+    random = np.random.default_rng(1)
+    for index in range(_SUBSPACE):
+        vector = _orthogonal(
+            seeds[index] if index < len(seeds) else changes[index - 1], basis[:index]
+        )
         while vector is None:
-            vector = _orthogonal(random.standard_normal(len(gradient)), basis[:index])
+            vector = _orthogonal(random.standard_normal(size), basis[:index])
         basis[index], changes[index] = vector, differ(vector)
     return basis, changes
 

@@ -75,7 +75,7 @@ def _unfinished(run: GivenRule, found: Inspection) -> tuple[Ending, bool]:
     curve = values if floor is None else values - floor
     kinds = {finding.kind for finding in read_curve(curve / (abs(curve[0]) or 1.0))}
     rose = value > values[0] + 4 * found.noise
-    swings = _swings(run, found)
+    swings = _swings(run)
     if rose and ("diverged" in kinds or not (swings or kinds) or found.kind != "slope"):
         message = f"f rose from {values[0]:.4g} to {value:.4g} in {steps}; the best point is kept."
         return _unless_gradient_is_wrong(run, Ending("diverged", message, *_best(run)))
@@ -129,7 +129,7 @@ def _is_dying_down(run: GivenRule) -> bool:
     return bool(sizes[-half:].max() < 0.5 * sizes[:half].max())
 
 
-def _swings(run: GivenRule, found: Inspection) -> bool:
+def _swings(run: GivenRule) -> bool:
     """Do the last steps mostly cancel, without dying down?"""
     moves = _moves(run)
     if len(moves) < 4 or _is_still(run) or _is_dying_down(run):
@@ -183,8 +183,9 @@ def _candidates(run: GivenRule, ceiling: float) -> list[float]:
         return []
     reached = line_search(objective, start, cautious_step(start), objective.rounding(start.value))
     distance = largest(cautious_step(start) if reached is None else reached.x - start.x)
-    natural = distance if run.optimizer.rule == "adam" else distance / largest(start.gradient)
-    top = min(100 * natural, ceiling)
+    # Adam moves each variable by about the rate itself; the others, by the rate times the slope.
+    adam = run.optimizer.rule == "adam"
+    top = min(10 * distance if adam else 100 * distance / largest(start.gradient), ceiling)
     if not 1e-290 < top < 1e290:
         return []
     power = math.floor(math.log10(top))

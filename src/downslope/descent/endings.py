@@ -1,7 +1,5 @@
 """The endings that both kinds of run share, in plain sentences."""
 
-import math
-
 import numpy as np
 
 from downslope._checks import Array
@@ -25,6 +23,11 @@ _SENTENCES: dict[str, tuple[Status, str]] = {
         "too_slow",
         "After {steps}, f is flat to within rounding in every direction, so nothing shows the way"
         " down. Start nearer the minimum, or remove any large constant from f.",
+    ),
+    "blurred": (
+        "too_slow",
+        "After {steps}, f is as low as its rounding or noise can show, but that leaves x unsure by"
+        " over 1%. Remove any large constant from f, or pass grad.",
     ),
     "shelf": (
         "too_slow",
@@ -71,12 +74,12 @@ def ending(reason: str, steps: int, x: Array, value: float) -> Ending:
 def at_rest(objective: Objective, trail: Trail, point: Point, found: Inspection) -> Ending:
     """The ending of a run that can go no further."""
     reason: str = found.kind
-    if reason in ("flat", "shelf") and len(trail.values) > 1:
-        last_fall = trail.values[-2] - point.value
-        if point.value == 0 and last_fall > 1e-100 * abs(trail.values[0]):
-            reason = "minimum"  # a hinge, met exactly and not by underflow
-        elif reason == "shelf" and _runs_away(objective, trail):
-            reason = "runaway"
+    last_fall = trail.values[-min(2, len(trail.values))] - point.value
+    abruptly_zero = point.value == 0 and last_fall > 1e-100 * abs(trail.values[0])
+    if reason in ("flat", "shelf") and abruptly_zero:
+        reason = "minimum"  # a hinge, met exactly and not by underflow
+    elif reason != "saddle" and _runs_away(objective, trail, found.noise):
+        reason = "runaway"
     elif reason in ("slope", "saddle") and gradient_is_wrong(objective, point):
         reason = "wrong"
     result = ending(reason, trail.steps[-1], point.x, point.value)
@@ -93,24 +96,31 @@ def escaped(objective: Objective, trail: Trail, x: Array, value: float) -> Endin
     return ending("runaway" if levelled else "unbounded", trail.steps[-1], x, value)
 
 
-def _runs_away(objective: Objective, trail: Trail) -> bool:
-    """Did the last stretch of the run cover real ground for next to no gain?"""
-    late = len(trail.points) * 3 // 4 - 1
+def _runs_away(objective: Objective, trail: Trail, noise: float) -> bool:
+    """Did the run's second half cover real ground for next to no gain, with more of it ahead?"""
+    half = (len(trail.points) - 1) // 2
     x, value = trail.points[-1], trail.values[-1]
-    moved = largest((x - trail.points[late]) / objective.lengths(x))
-    return moved > 0.01 and trail.values[late] - value < 1e-6 * (trail.values[0] - value)
+    stretch, fall = x - trail.points[half], trail.values[0] - value
+    if (
+        fall <= 100 * noise
+        or largest(stretch / objective.lengths(x)) < 0.01
+        or trail.values[half] - value > 1e-4 * fall
+    ):
+        return False
+    still_falling = trail.values[-2] - value > max(1e-9 * fall, noise)
+    return not still_falling and objective.value(x + 4 * stretch) <= value + 4 * noise
 
 
 def gradient_is_wrong(objective: Objective, point: Point) -> bool:
-    """Along random lines, do the slopes on both sides agree with each other but not with grad?"""
+    """Along random lines, do secants on both sides agree with each other but not with grad?"""
     if objective.numerical:
         return False
     noise, random = measure_noise(objective, point), np.random.default_rng(0)
     for _ in range(3):
         move = 1e-5 * objective.lengths(point.x) * random.standard_normal(point.x.size)
-        ahead = objective.value(point.x + move) - point.value
-        behind = point.value - objective.value(point.x - move)
-        miss = abs((ahead + behind) / 2 - point.gradient @ move)
-        if math.isfinite(miss) and miss > 3 * abs(ahead - behind) + 10 * noise + 1e-3 * abs(ahead):
+        values = [objective.value(point.x + k * move) - point.value for k in (-2, -1, 1, 2)]
+        slopes = np.divide(values, (-2, -1, 1, 2))
+        miss = abs(slopes.mean() - point.gradient @ move)
+        if miss > 3 * np.ptp(slopes) + 10 * noise + 1e-3 * largest(slopes):
             return True
     return False

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from downslope._checks import Array
+from downslope.descent.curvature import Hints
 from downslope.descent.curves import blow_up_limit
 from downslope.descent.inspection import Inspection, inspect
 from downslope.descent.objective import Objective, Point, largest
@@ -18,7 +19,6 @@ from downslope.descent.rules import RULES, Optimizer, Terms
 Halt = Literal["rested", "blew_up", "stopped", "out_of_steps"]
 
 _BLOCK = 1024
-_CHECK_EVERY = 16
 _TAIL_POINTS = 64
 _TAIL_NUMBERS = 1 << 22
 
@@ -44,6 +44,7 @@ class GivenRule:
         x, value, gradient = self.point
         moments = [np.zeros_like(x)] * moment_count
         limit, watched = blow_up_limit(value), trail.callback is not None
+        next_check = 1  # checks thin out, so a run lasts at most 6% longer than it needs to
         for step, coefficients in enumerate(self._coefficients(), 1):
             earlier_gradient = gradient
             x, *moments = rule(x, gradient, moments, coefficients)
@@ -56,7 +57,8 @@ class GivenRule:
                 if watched and trail.caller_stops(step, x, value):
                     return "stopped"
             gradient = objective.gradient(x)
-            if step % _CHECK_EVERY == 0 or step < 4:
+            if step == next_check:
+                next_check += 1 + step // 16
                 if not np.isfinite(gradient).all():
                     return "blew_up"
                 if self._has_come_to_rest(step, gradient, earlier_gradient):
@@ -69,7 +71,8 @@ class GivenRule:
         if objective.numerical:
             self.point = Point(x, value, objective.differences(x))
         stuck = stuck or objective.numerical
-        self.found = inspect(objective, self.point, self.tol, x - self.tail[0], stuck)
+        hints = Hints(x - self.tail[0], np.ones_like(x))
+        self.found = inspect(objective, self.point, self.tol, hints, stuck)
         return self.found
 
     def _coefficients(self) -> Iterator[Terms]:

@@ -1,28 +1,33 @@
 """Is this point a minimum? The curvature proposes an answer, and values of f must bear it out."""
 
 import math
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from downslope._checks import Array
-from downslope.descent.curvature import Curvature, measure_curvature, measure_noise
+from downslope.descent.curvature import Curvature, Hints, measure_curvature, measure_noise
 from downslope.descent.objective import Objective, Point, largest
 
-Kind = Literal["minimum", "slope", "saddle", "flat", "shelf", "edge"]
+Kind = Literal["minimum", "slope", "saddle", "flat", "blurred", "shelf", "edge"]
 
-# The next three are shares of a variable's typical length.
+# These are shares of a variable's typical length.
 _NEAREST_PROBE = 1e-6
 _CLOSE_ENOUGH = 1e-7  # for a run that can get no closer
+_CLOSE_ENOUGH_IF_FLAT = 1e-4  # and whose gradient has all but vanished
+_MOST_BLUR = 0.01
 _WIDEST_BOWL = 0.3
+
+_RANDOM_PROBES = 4
 
 
 class Inspection(NamedTuple):
     """The lie of the land.
 
     The kinds: a "minimum"; a "slope" that goes on down; a "saddle", which includes maxima and
-    inflections; "flat" all round; a "shelf" that rises on one side and stays level on the other;
-    the "edge" of f's domain.
+    inflections; "flat" all round; a bowl "blurred" by rounding; a "shelf" that rises on one side
+    and stays level on the other; the "edge" of f's domain.
     """
 
     kind: Kind
@@ -43,68 +48,98 @@ class _Side(NamedTuple):
 
 
 def inspect(
-    objective: Objective, point: Point, tol: float, drift: Array, stuck: bool
+    objective: Objective, point: Point, tol: float, hints: Hints, stuck: bool
 ) -> Inspection:
     """Judge `point`. If the run is `stuck`, as close as rounding allows counts as close enough."""
     noise = measure_noise(objective, point)
-    curvature = measure_curvature(objective, point, noise, drift)
+    curvature = measure_curvature(objective, point, noise, hints)
     if curvature is None:
         return Inspection("edge", noise)
     step = curvature.newton_step(point.gradient)
     fall = -float(point.gradient @ step) / 2
-    distance = largest(step / objective.lengths(point.x))
-    close = distance <= max(tol, _CLOSE_ENOUGH if stuck else 0.0)
+    lengths = objective.lengths(point.x)
+    allowed = tol
+    if stuck:
+        flattened = largest(point.gradient) <= 1e-8 * largest(objective.start.gradient)
+        allowed = max(tol, _CLOSE_ENOUGH_IF_FLAT if flattened else _CLOSE_ENOUGH)
+    distance = largest(step / lengths)
+    close = distance <= allowed
     if not (close or (stuck and fall <= noise)):
         return Inspection("slope", noise, curvature, remaining_fall=fall)
-    return _probe(objective, point, Inspection("minimum", noise, curvature), tol, close)
-
-
-def _probe(
-    objective: Objective, point: Point, found: Inspection, tol: float, close: bool
-) -> Inspection:
-    """Walk both ways along each conjugate direction, until f clearly rises or falls."""
-    curvature, noise = found.curvature, found.noise
-    assert curvature is not None
-    # Distances are in typical lengths, but a start very near zero can understate those.
-    unit = np.maximum(1.0, 1 / np.abs(curvature.directions).max(axis=1))
-    kinds: set[Kind] = set()
-    resolution, walled = np.zeros_like(point.x), False
-    for direction, bend, firm, far in zip(
-        curvature.directions, curvature.bends, curvature.firm, unit, strict=True
-    ):
-        nearest = max(_NEAREST_PROBE, min(10 * tol, 0.1))
-        if firm:
-            nearest = max(nearest, 4 * abs(point.gradient @ direction) / bend)
-        sides = [
-            _walk(objective, point, way, nearest, far, noise) for way in (direction, -direction)
-        ]
-        near, other = sorted(sides, key=lambda side: side.distance)
-        if falls := [side for side in sides if side.met == "fall"]:
-            return _way_down(objective, point, found, falls, firm)
-        if near.met == "rise" and near.distance <= _WIDEST_BOWL * far:
-            walled = True
-        if near.met == "rise" and other.met == "rise":
-            resolution += np.abs(direction) * other.distance
-        elif near.met == "edge" and near.distance == nearest and not (firm and close):
-            kinds.add("edge")
-        elif near.met == "rise" and other.met == "nothing" and near.distance < far:
-            kinds.add("shelf")
+    # Probes start beyond the Newton step, so as not to find the rest of this same bowl.
+    nearest = max(_NEAREST_PROBE, min(4 * distance, 0.1) if close else 0.0, min(10 * tol, 0.1))
+    lines = []
+    for direction, bend in _directions(curvature, lengths):
+        line = _Line(objective, point, direction, nearest, noise, bend)
+        if line.falls:
+            return _way_down(objective, point, Inspection("slope", noise, curvature), line)
+        lines.append(line)
     # A constant far larger than the bowl hides it from f, though not from the caller's gradient.
-    if not walled and (objective.numerical or not (close and curvature.firm.all())):
-        kinds.add("flat")
-    order: tuple[Kind, ...] = ("edge", "shelf", "flat")
-    kind = next((kind for kind in order if kind in kinds), found.kind)
-    return found._replace(kind=kind, resolution=resolution, remaining_fall=0.0)
+    trusted = close and not objective.numerical and bool(curvature.firm.all())
+    conjugate = lines[: len(curvature.bends)]
+    resolution = sum((line.resolution for line in conjugate), np.zeros_like(lengths))
+    return Inspection(_kind(conjugate, close, trusted), noise, curvature, None, resolution, 0.0)
 
 
-def _way_down(
-    objective: Objective, point: Point, found: Inspection, falls: list[_Side], firm: bool
-) -> Inspection:
+def _directions(curvature: Curvature, lengths: Array) -> Iterator[tuple[Array, float]]:
+    """Each conjugate direction with its bend (0 unless firm), then a few at random.
+
+    The random ones are for saddles such as that of xyz, which no second derivative shows.
+    """
+    yield from zip(curvature.directions, curvature.bends * curvature.firm, strict=True)
+    random = np.random.default_rng(0)
+    for _ in range(_RANDOM_PROBES if len(lengths) > 1 else 0):
+        yield random.uniform(-1, 1, len(lengths)) * lengths, 0.0
+
+
+class _Line:
+    """A walk both ways along a direction, until f clearly rises or falls."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        point: Point,
+        direction: Array,
+        nearest: float,
+        noise: float,
+        bend: float,
+    ) -> None:
+        # Distances are in typical lengths, but a start very near zero can understate those.
+        self.far = max(1.0, 1 / largest(direction))
+        self.firm = bend > 0
+        sides = (
+            _walk(objective, point, way, nearest, self.far, noise)
+            for way in (direction, -direction)
+        )
+        near, other = sorted(sides, key=lambda side: side.distance)
+        self.falls = [side for side in (near, other) if side.met == "fall"]
+        self.at_edge = near.met == "edge" and near.distance == nearest
+        self.walled = near.met == "rise" and near.distance <= _WIDEST_BOWL * self.far
+        self.shelf = near.met == "rise" and other.met == "nothing" and near.distance < self.far
+        bowl = near.met == other.met == "rise"
+        self.resolution = np.abs(direction) * (other.distance if bowl else 0.0)
+        parabolic = bowl and 0.1 < bend * other.distance**2 / (other.value - point.value) < 20
+        self.blurred = parabolic and noise > bend * (_MOST_BLUR * self.far) ** 2
+
+
+def _kind(lines: list[_Line], close: bool, trusted: bool) -> Kind:
+    if any(line.at_edge and not (line.firm and close) for line in lines):
+        return "edge"
+    if any(line.shelf for line in lines):
+        return "shelf"
+    if trusted:
+        return "minimum"
+    if not any(line.walled for line in lines):
+        return "flat"
+    return "blurred" if any(line.blurred for line in lines) else "minimum"
+
+
+def _way_down(objective: Objective, point: Point, found: Inspection, line: _Line) -> Inspection:
     """Tell a saddle, where f falls ever faster, from a slope that the gradient missed."""
-    lowest = min(falls, key=lambda side: side.value)
+    lowest = min(line.falls, key=lambda side: side.value)
     further = objective.value(point.x + 2 * (lowest.x - point.x))
     steepens = point.value - further > 2.5 * (point.value - lowest.value)
-    kind: Kind = "saddle" if steepens or (len(falls) == 2 and not firm) else "slope"
+    kind: Kind = "saddle" if steepens or len(line.falls) == 2 else "slope"
     return found._replace(kind=kind, lower=(lowest.x, lowest.value))
 
 

@@ -29,8 +29,8 @@ def line_search(objective: Objective, start: Point, step: Array, noise: float) -
     if not -math.inf < first_slope < 0:
         return None
     near, near_at, near_slope = start, 0.0, first_slope
-    far_at, at, growth = math.inf, 1.0, 4.0
-    for _ in range(_TRIALS):
+    far_at, at = math.inf, 1.0
+    for attempt in range(_TRIALS):
         x = start.x + at * step
         value, slope = math.nan, math.nan
         if np.array_equal(x, near.x):
@@ -41,9 +41,8 @@ def line_search(objective: Objective, start: Point, step: Array, noise: float) -
         if np.isfinite(x).all():
             value = objective.value(x)
         level = abs(value - start.value) <= noise
-        if math.isfinite(value) and (
-            level or value < start.value + _ENOUGH_FALL * at * first_slope
-        ):
+        wanted = min(start.value + _ENOUGH_FALL * at * first_slope, near.value + noise)
+        if math.isfinite(value) and (level or value < wanted):
             trial = objective.point(x, value)
             slope = float(trial.gradient @ step)
 
@@ -57,8 +56,8 @@ def line_search(objective: Objective, start: Point, step: Array, noise: float) -
             return trial
         else:
             near, near_at, near_slope = trial, at, slope
-            at = min(at * growth, (at + far_at) / 2)
-            growth *= 1.5
+            # Modest strides stay in this valley; ever longer ones later reach any scale.
+            at = min(at * 4 * 2 ** max(attempt - 12, 0), (at + far_at) / 2)
         if far_at - near_at < 1e-3 * near_at:
             break
     return near if near.value < start.value - noise else None

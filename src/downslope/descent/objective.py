@@ -36,19 +36,25 @@ class _Flattened:
     args: tuple[Any, ...]
 
     def strictly(self, x: Array) -> Any:
+        if len(self.shape) == 1 and not self.args:
+            return self.function(x.copy())
         return self.function(x.reshape(self.shape).copy() if self.shape else x[0], *self.args)
 
     def __call__(self, x: Array) -> Any:
-        """NaN where the function raises what Python or NumPy raise outside a domain."""
-        try:
-            return self.strictly(x)
-        except (ArithmeticError, np.linalg.LinAlgError):
+        return value_or_nan(self.strictly, x)
+
+
+def value_or_nan(function: Function, x: Any) -> Any:
+    """NaN where `function` raises what Python or NumPy raise outside a domain."""
+    try:
+        return function(x)
+    except (ArithmeticError, np.linalg.LinAlgError):
+        return math.nan
+    except ValueError as error:
+        # The math module's words, before and since Python 3.14.
+        if str(error).startswith(("math domain error", "expected a positive input")):
             return math.nan
-        except ValueError as error:
-            # The math module's words, before and since Python 3.14.
-            if str(error).startswith(("math domain error", "expected a positive input")):
-                return math.nan
-            raise
+        raise
 
 
 class Objective:
@@ -85,15 +91,15 @@ class Objective:
 
     def value(self, x: Array) -> float:
         self.evaluations += 1
-        value = self._f(x)
+        value = value_or_nan(self._f.strictly, x)
         return float(value if isinstance(value, float) else _single_number(value))
 
     def gradient(self, x: Array) -> Array:
         """The caller's gradient, or else the cheapest differences that are good enough."""
         if self._grad is not None:
             self.gradient_evaluations += 1
-            slopes = np.array(self._grad(x), dtype=np.float64).ravel()
-            return slopes if slopes.size == x.size else self._undefined(slopes, x)
+            slopes = np.array(value_or_nan(self._grad.strictly, x), float)
+            return slopes if slopes.shape == x.shape else _flat_gradient(slopes, x.size)
         if not self.precise:
             slopes = self.differences(x, _CENTRAL_STEP * self.lengths(x))
             if np.isfinite(slopes).all():
@@ -125,7 +131,7 @@ class Objective:
         lengths = np.minimum(
             np.maximum(here, np.abs(self._origin)), np.maximum(1.0, np.minimum(travel, here))
         )
-        lengths = np.maximum(lengths, 1e-6 * here)
+        lengths = np.maximum(lengths, 1e-8 * here)
         # A start at zero says nothing about scale, so such a variable borrows from the others.
         borrowed = min(1.0, float(lengths.max())) or 1.0
         floor = np.where(travel == 0, borrowed, 1e-3 * borrowed)
@@ -153,10 +159,13 @@ class Objective:
             )
         return slopes
 
-    def _undefined(self, slopes: Array, x: Array) -> Array:
-        if not np.isnan(slopes).all():
-            raise ValueError(f"grad must return {x.size} numbers, but returned {slopes.size}")
-        return np.full(x.size, math.nan)
+
+def _flat_gradient(slopes: Array, size: int) -> Array:
+    if slopes.size == size:
+        return slopes.ravel()
+    if not np.isnan(slopes).all():
+        raise ValueError(f"grad must return {size} numbers, but returned {slopes.size}")
+    return np.full(size, math.nan)
 
 
 def largest(values: Array) -> float:

@@ -6,8 +6,8 @@ from collections import deque
 import numpy as np
 
 from downslope._checks import Array
-from downslope.descent.curvature import DIRECTIONS, Curvature
-from downslope.descent.endings import at_rest, counted, ending, escaped
+from downslope.descent.curvature import DIRECTIONS, Curvature, Hints
+from downslope.descent.endings import at_rest, counted, ending, escaped, gradient_is_wrong
 from downslope.descent.inspection import Inspection, inspect
 from downslope.descent.line_search import cautious_step, line_search
 from downslope.descent.objective import Objective, Point, largest
@@ -56,6 +56,9 @@ class _Memory:
         for pair in zip(curvature.directions[firm], curvature.gradient_changes[firm], strict=True):
             self.learn(*pair)
 
+    def scales(self, like: Array) -> Array:
+        return np.ones_like(like) if self._diagonal is None else np.sqrt(self._diagonal)
+
     def step(self, point: Point) -> Array:
         if self._diagonal is None:
             return cautious_step(point)
@@ -77,6 +80,8 @@ class QuasiNewton:
         self._point = objective.start
         self._memory = _Memory(self._point.x.size)
         self._steps = 0
+        # The size of a step is a rough guide, and more steps cost less than a second inspection.
+        self._tiny = tol / 10
         self._measured_noise = 0.0
         self._saddle: Ending | None = None
 
@@ -96,10 +101,14 @@ class QuasiNewton:
                 break
             if self._steps >= self._max_steps:
                 return self._out_of_steps()
-            way_on = self._way_on(found) if fruitless < _FRUITLESS_INSPECTIONS else None
+            hopeless = fruitless >= _FRUITLESS_INSPECTIONS
+            hopeless = hopeless or gradient_is_wrong(self._objective, self._point)
+            way_on = None if hopeless else self._way_on(found)
             if way_on is None:
                 found = found if stuck else self._inspect(True)
                 break
+            if found.lower is None and not stuck:
+                self._tiny /= 30
             if end := self._move_to(way_on):
                 return end
         return at_rest(self._objective, self._trail, self._point, found)
@@ -133,8 +142,7 @@ class QuasiNewton:
         lengths = self._objective.lengths(x)
         # A variable that ends far below its start is followed four digits further.
         scales = np.minimum(lengths, np.maximum(np.abs(x), 1e-4 * lengths))
-        # The estimate is rough, and a few more steps cost less than a second inspection.
-        return largest(step / scales) <= self._tol / 10
+        return largest(step / scales) <= self._tiny
 
     def _sharpen_gradient(self) -> bool:
         """Change from cheap differences to adaptive ones, if that has not been done yet."""
@@ -148,8 +156,9 @@ class QuasiNewton:
     def _inspect(self, stuck: bool) -> Inspection:
         points = self._trail.points
         drift = self._point.x - points[len(points) * 3 // 4 - 1]
+        hints = Hints(drift, self._memory.scales(drift))
         stuck = stuck or self._objective.numerical
-        found = inspect(self._objective, self._point, self._tol, drift, stuck)
+        found = inspect(self._objective, self._point, self._tol, hints, stuck)
         self._measured_noise = found.noise
         return found
 
