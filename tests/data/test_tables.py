@@ -296,6 +296,20 @@ def test_kinds(read, cells, kind, first):
     assert (table.schema.kinds["c"], table.frame["c"][0]) == (kind, first)
 
 
+def test_many_distinct_cells_are_tidied_like_few(read):
+    start = dt.datetime(2020, 1, 13)
+    moments = [start + dt.timedelta(hours=n) for n in range(1500)]
+    names = [f"u{n}" for n in range(1496)]
+    cells = zip(
+        [*names, " a  b ", "Ｘ", "7.0", "N/A"],
+        map("{:%d %b %Y %H:%M}".format, moments),
+        strict=True,
+    )
+    frame = read(saved([["name", "at"], *cells, ["z", "NA"]])).frame
+    assert frame["name"].to_list() == [*names, "a b", "X", "7", None, "z"]
+    assert frame["at"].to_list() == [*moments, None]
+
+
 def test_spreadsheet_day_counts_under_a_date_name(read):
     assert read("date,pay\n45292.5,45292\n").frame.row(0) == (dt.datetime(2024, 1, 1, 12), 45292)
 

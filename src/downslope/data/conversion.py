@@ -35,6 +35,8 @@ _STORED_KINDS: dict[object, str] = {
 _TRUTH = {
     text: text == pair[0] for pair in (*TRUTH_PAIRS, ("1", "0"), ("1.0", "0.0")) for text in pair
 }
+NO_POSITIONS = pl.Series(dtype=pl.get_index_type())
+_FEW_CELLS = 1000
 _SAMPLED_CELLS = 300
 _DAY_MICROSECONDS = 86_400_000_000
 
@@ -80,11 +82,6 @@ def sample(cells: pl.Series) -> pl.Series:
     return filled.gather(list(range(0, len(filled), len(filled) // _SAMPLED_CELLS + 1)))
 
 
-def no_positions() -> pl.Series:
-    """Return an empty list of row positions."""
-    return pl.Series(dtype=pl.get_index_type())
-
-
 class Converter:
     """Converts the columns of one file, and holds to each choice through all of its blocks."""
 
@@ -92,7 +89,8 @@ class Converter:
         self.missing = list(dict.fromkeys([*(known.missing if known else ()), *options.missing]))
         self.own_markers = set(map(word, self.missing))
         self._markers = MISSING_MARKERS | self.own_markers
-        self._sentinels = pl.Series(self.missing, dtype=pl.String).cast(pl.Float64, strict=False)
+        numbers = pl.Series(self.missing, dtype=pl.String).cast(pl.Float64, strict=False)
+        self._sentinels = numbers.drop_nulls().unique().to_list()
         self.marks_shown: set[str] = set()
         self.orders_shown: set[str] = set()
         self.decimals: dict[str, str] = {}
@@ -119,6 +117,9 @@ class Converter:
 
     def words(self, text: pl.Series) -> pl.Series:
         """Return filled cells tidy and in lower case, with null for every marker of a gap."""
+        if len(text) > _FEW_CELLS and not _untidy(text).any():
+            lower = text.str.to_lowercase()
+            return lower.set(lower.is_in(sorted(self._markers)), None)
         words = (None if cell in self._markers else cell for cell in map(word, text.to_list()))
         return pl.Series(list(words), dtype=pl.String)
 
@@ -128,7 +129,7 @@ class Converter:
         """Return a column as the kind that `field` names. Its `distinct` cells save some time."""
         if field.kind == "empty":
             return Converted(
-                pl.repeat(None, len(cells), dtype=pl.Float64, eager=True), no_positions()
+                pl.repeat(None, len(cells), dtype=pl.Float64, eager=True), NO_POSITIONS
             )
         if field.kind == stored_kind(cells.dtype) != "category":
             return self.stored(cells, field.kind)
@@ -139,7 +140,7 @@ class Converter:
             return self._dates(text, field)
         distinct = (text.unique() if distinct is None else distinct).drop_nulls()
         if field.kind == "category":
-            return Converted(self._categories(text, distinct, field.words), no_positions())
+            return Converted(self._categories(text, distinct, field.words), NO_POSITIONS)
         readers = {"boolean": _booleans, "time": _times, "duration": dates.written_durations}
         return self._spelled(text, distinct, readers[field.kind])
 
@@ -149,22 +150,26 @@ class Converter:
             cells = cells.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         values = cells.cast(DTYPES[kind])
         if kind != "number":
-            return Converted(values, no_positions())
-        for sentinel in self._sentinels.drop_nulls():
-            values = values.replace(sentinel, None)
+            return Converted(values, NO_POSITIONS)
+        values = self.without_sentinels(values)
         if values.is_finite().all():
-            return Converted(values, no_positions())
+            return Converted(values, NO_POSITIONS)
         odd = values.is_infinite().arg_true()
         return Converted(values.fill_nan(None).scatter(odd, None), odd)
+
+    def without_sentinels(self, numbers: pl.Series) -> pl.Series:
+        """Return numbers with null for those that the user says mark gaps, such as -999."""
+        return numbers.replace(self._sentinels, None) if self._sentinels else numbers
 
     def _categories(self, text: pl.Series, distinct: pl.Series, kept: list[str]) -> pl.Series:
         """Return tidy text, with null for the markers of a gap other than those in `kept`."""
         gaps = self._markers - (set(kept) - self.own_markers)
+        if len(distinct) > _FEW_CELLS:
+            marked = distinct.str.to_lowercase().is_in(sorted(gaps))
+            distinct = distinct.filter(_untidy(distinct) | distinct.str.ends_with(".0") | marked)
         cells = distinct.to_list()
         clean = [None if name.lower() in gaps else name for name in map(_category, cells)]
-        if clean == cells:
-            return text
-        return text.replace_strict(distinct, clean, default=None, return_dtype=pl.String)
+        return text if clean == cells else text.replace(distinct, pl.Series(clean, dtype=pl.String))
 
     def _numbers(self, text: pl.Series, field: Field) -> Converted:
         settled = self._options.decimal or self.decimals.get(field.name)
@@ -232,12 +237,12 @@ class Converter:
     ) -> Converted:
         """Fill in the cells that the fast path left."""
         if plain.null_count() == text.null_count():
-            return Converted(plain, no_positions())
+            return Converted(plain, NO_POSITIONS)
         left = (plain.is_null() & text.is_not_null()).arg_true()
         cells = text[left]
         distinct = cells.unique()
         if len(distinct) < len(self._markers) and not self.words(distinct).count():
-            return Converted(plain, no_positions())
+            return Converted(plain, NO_POSITIONS)
         values, odd = self._spelled(cells, distinct, written)
         return Converted(plain.scatter(left, values), left[odd])
 
@@ -248,12 +253,17 @@ class Converter:
         words = self.words(distinct)
         read = written(words)
         if read.dtype == pl.Boolean and len(read) == read.count() == read.n_unique() == 2:
-            return Converted(text == distinct.filter(read)[0], no_positions())
+            return Converted(text == distinct.filter(read)[0], NO_POSITIONS)
         values = text.replace_strict(distinct, read, default=None, return_dtype=read.dtype)
         if read.null_count() == words.null_count():
-            return Converted(values, no_positions())
+            return Converted(values, NO_POSITIONS)
         odd = distinct.filter(read.is_null() & words.is_not_null())
         return Converted(values, text.is_in(odd.implode()).arg_true())
+
+
+def _untidy(text: pl.Series) -> pl.Series:
+    """Which cells `tidy` might change. Among very many, asking is quicker than tidying them all."""
+    return ~text.str.contains("^[!-~]+(?: [!-~]+)*$")
 
 
 def _category(cell: str) -> str:

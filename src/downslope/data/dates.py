@@ -1,5 +1,7 @@
 """Dates and times of day as people and spreadsheets write them."""
 
+import datetime as dt
+
 import polars as pl
 
 from downslope.data.schema import DATE_ORDERS
@@ -32,18 +34,18 @@ _MOMENT = (
 )
 _DAY = r"(?<d>\d\d?)(?:st|nd|rd|th)?"
 _UNMISTAKABLE = (
-    r"(?<y>\d{4})[-/.年년] ?(?<m>\d\d?)[-/.月월] ?(?<d>\d\d?)[.日일]?",
+    r"(?<y>[1-9]\d{3})[-/.年년] ?(?<m>\d\d?)[-/.月월] ?(?<d>\d\d?)[.日일]?",
     r"(?<y>(?:19|20)\d\d)(?<m>\d\d)(?<d>\d\d)",
     r"(?<y>(?:19|20)\d\d)[-/](?<m>\d\d)(?<d>)",
-    r"(?<y>\d{4})[年년] ?(?<m>\d\d?)[月월](?<d>)",
-    _DAY + r"[-/. ]*(?<m>\p{L}{3,10})[-/., ]*(?<y>\d{4}|\d\d)",
-    r"(?<m>\p{L}{3,10})[-/. ]+" + _DAY + r"[-/, ]+(?<y>\d{4}|\d\d)",
-    r"(?<y>\d{4})[-/. ](?<m>\p{L}{3,10})[-/. ]" + _DAY,
-    r"(?<m>\p{L}{3,10})[-. ]+(?<y>\d{4})(?<d>)",
+    r"(?<y>[1-9]\d{3})[年년] ?(?<m>\d\d?)[月월](?<d>)",
+    _DAY + r"[-/. ]*(?<m>\p{L}{3,10})[-/., ]*(?<y>[1-9]\d{3}|\d\d)",
+    r"(?<m>\p{L}{3,10})[-/. ]+" + _DAY + r"[-/, ]+(?<y>[1-9]\d{3}|\d\d)",
+    r"(?<y>[1-9]\d{3})[-/. ](?<m>\p{L}{3,10})[-/. ]" + _DAY,
+    r"(?<m>\p{L}{3,10})[-. ]+(?<y>[1-9]\d{3})(?<d>)",
 )
 _BY_ORDER = {
-    "dmy": r"(?<d>\d\d?)[-/.] ?(?<m>\d\d?)[-/.] ?(?<y>\d{4}|\d\d)",
-    "mdy": r"(?<m>\d\d?)[-/.] ?(?<d>\d\d?)[-/.] ?(?<y>\d{4}|\d\d)",
+    "dmy": r"(?<d>\d\d?)[-/.] ?(?<m>\d\d?)[-/.] ?(?<y>[1-9]\d{3}|\d\d)",
+    "mdy": r"(?<m>\d\d?)[-/.] ?(?<d>\d\d?)[-/.] ?(?<y>[1-9]\d{3}|\d\d)",
     "ymd": r"(?<y>\d\d)[-/.] ?(?<m>\d\d?)[-/.] ?(?<d>\d\d?)\.?",
 }
 _ISO_FORMATS = {10: "%Y-%m-%d", 16: "%Y-%m-%d %H:%M", 19: "%Y-%m-%d %H:%M:%S"}
@@ -61,8 +63,9 @@ def plain_dates(text: pl.Series) -> pl.Series:
         return pl.repeat(None, len(text), dtype=MOMENT, eager=True)
     form = _ISO_FORMATS.get(len(first), "%Y-%m-%d %H:%M:%S%.f")
     form = form.replace(" ", "T") if "T" in first else form
-    moments = text.str.to_datetime(form, time_unit="us", strict=False)
-    return moments.set(text.str.slice(4, 1).ne_missing("-"), None)
+    moments = text.str.to_datetime(form, time_unit="us", strict=False, cache=len(first) == 10)
+    # Polars would also take 31-01-24 as a day in the year 31.
+    return moments.set((moments < dt.datetime(1000, 1, 1)).fill_null(False), None)
 
 
 def written_dates(words: pl.Series, order: str | None) -> pl.Series:

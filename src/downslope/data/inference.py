@@ -1,5 +1,6 @@
 """Decide the kind of each column, and convert blocks of cells to typed frames."""
 
+import math
 import re
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import polars as pl
 
 from downslope.data import dates, numerals
 from downslope.data.conversion import (
+    NO_POSITIONS,
     TRUTH_PAIRS,
     Ambiguous,
     Converted,
@@ -24,7 +26,7 @@ from downslope.data.schema import Field, Notes
 _MANY_VALUES = 20
 _EVIDENCE_CELLS = 200_000
 _DATE_NAME = re.compile(
-    r"(?i)(^|[\W_])(date(time)?|datum|fecha)$|(날짜|일자|일시|日付|日時|年月日)$"
+    r"(?i)(^|[\W_])(date(time)?|datum|fecha)$|(날짜|일자|일시|[^파]일|日付|日時|日)$"
 )
 
 
@@ -79,22 +81,24 @@ class Typist:
         return pl.DataFrame([values[name] for name in columns])
 
     def _plain_numbers(self, columns: dict[str, pl.Series]) -> dict[str, pl.Series]:
-        """The text columns that hold nothing but bare numbers, cast all at once."""
-        texts = [
-            column
-            for name, column in columns.items()
-            if column.dtype == pl.String and self._may_be_plain(name, column)
-        ]
-        cast = pl.DataFrame(texts).cast(pl.Float64, strict=False)
+        """The columns that hold nothing but bare finite numbers, cast all at once."""
+        likely = pl.DataFrame([column for column in columns.values() if self._may_be_plain(column)])
+        if not likely.width:
+            return {}
+        cast = likely.cast(pl.Float64, strict=False)
+        # A sum is finite only if every term is.
         return {
-            text.name: numbers
-            for text, numbers in zip(texts, cast, strict=True)
-            if numbers.null_count() == text.null_count() < len(text)
+            cells.name: numbers
+            for cells, numbers, total in zip(likely, cast, cast.sum().row(0), strict=True)
+            if numbers.null_count() == cells.null_count() < len(cells) and math.isfinite(total)
         }
 
-    def _may_be_plain(self, name: str, text: pl.Series) -> bool:
+    def _may_be_plain(self, cells: pl.Series) -> bool:
+        name = cells.name
         kind = self.fields[name].kind if name in self.fields else self._forced.get(name, "number")
-        return kind == "number" and not (text[0] or "0").strip()[:1].isalpha()
+        if cells.dtype != pl.String:
+            return kind == "number" and cells.dtype.is_numeric()
+        return kind == "number" and not (cells[0] or "0").strip()[:1].isalpha()
 
     def _gather_evidence(
         self, columns: dict[str, pl.Series], fields: dict[str, Field], plain: dict[str, pl.Series]
@@ -153,8 +157,9 @@ class Typist:
     def _converted(self, column: _Column, field: Field) -> Converted:
         converter = self._converter
         mark = converter.decimals.get(field.name, "." if converter.points_are_decimal else None)
-        if field.kind == "number" and column.plain is not None and mark == ".":
-            return converter.stored(column.plain, "number")
+        at_face_value = mark == "." or column.cells.dtype != pl.String
+        if field.kind == "number" and column.plain is not None and at_face_value:
+            return Converted(converter.without_sentinels(column.plain), NO_POSITIONS)
         return converter.convert(column.cells, field, column.distinct)
 
     def _refuse_or_note(
@@ -236,9 +241,13 @@ def _likely_field(name: str, words: pl.Series) -> Field:
 
 def _are_dates(text: pl.Series, numbers: pl.Series) -> bool:
     """Whether numbers are all like 20240131, or a spreadsheet's day counts under a date's name."""
-    first = numbers.head(100).drop_nulls().to_list()[:1]
+    first = numbers[0] or numbers.first(ignore_nulls=True)
     for low, high in (dates.COMPACT_RANGE, dates.SERIAL_RANGE):
-        if first and low <= first[0] <= high and numbers.is_between(low, high).all():
+        if (
+            isinstance(first, float)
+            and low <= first <= high
+            and numbers.is_between(low, high).all()
+        ):
             if (low, high) == dates.SERIAL_RANGE:
                 return _DATE_NAME.search(text.name) is not None
             valid = text.str.to_date("%Y%m%d", strict=False).count() == text.count() >= 5

@@ -9,6 +9,7 @@ GAP_MARKERS = frozenset(
 DOUBTFUL_MARKERS = frozenset(
     {"none", "nil", "missing", "unknown", "undefined", "not available", "not applicable"}
     | {"no data", "n.a", "-nan", "nat", "nd", "n.d.", "n/d", "k.a.", "k. a.", "(blank)", "(empty)"}
+    | {"0000-00-00", "0000-00-00 00:00:00"}
     | {"??", "-", "--", "---", "–", "—", "―", "−", "ー", ".", "..", "...", "…", "*"}
     | {"없음", "결측", "미상", "모름", "해당없음", "해당 없음", "なし", "不明", "欠損", "欠測"}
 )
