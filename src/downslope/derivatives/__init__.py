@@ -1,6 +1,24 @@
 """Numerical derivatives of any Python function, and a check on gradients derived by hand."""
 
-from downslope.derivatives.calculus import gradient, hessian, jacobian
+from downslope.derivatives.calculus import (
+    derivative,
+    gradient,
+    hessian,
+    jacobian,
+    partial_derivative,
+)
+from downslope.derivatives.checking import assert_gradient, check_gradient
 from downslope.derivatives.estimate import Estimate
+from downslope.derivatives.verdict import GradientCheck
 
-__all__ = ["Estimate", "gradient", "hessian", "jacobian"]
+__all__ = [
+    "Estimate",
+    "GradientCheck",
+    "assert_gradient",
+    "check_gradient",
+    "derivative",
+    "gradient",
+    "hessian",
+    "jacobian",
+    "partial_derivative",
+]

@@ -1,35 +1,216 @@
-"""Gradients, Jacobians and Hessians by central differences."""
+"""The public functions: derivatives, gradients, Jacobians and Hessians."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypedDict, Unpack
 
 import numpy as np
 
-from downslope.derivatives.estimate import Estimate
-from downslope.derivatives.workers import mapper
+from downslope._checks import Array, one_of
+from downslope.derivatives.adaptive import search_alone
+from downslope.derivatives.calls import Caller, require_finite_centre, value_at_centre
+from downslope.derivatives.curvature import second_derivatives
+from downslope.derivatives.estimate import STATUSES, Estimate
+from downslope.derivatives.layout import Layout
+from downslope.derivatives.line import Line
+from downslope.derivatives.methods import Method, check_method, differentiate
+from downslope.derivatives.precision import DOUBLE
+from downslope.derivatives.problem import Problem, posed, require_room
+from downslope.derivatives.workers import Workers
+
+Function: TypeAlias = Callable[[Any], Any]
+
+_STATUS_NAMES = np.array(STATUSES, dtype=object)
 
 
-def jacobian(
-    f, x, *, method="adaptive", step=None, bounds=None, vectorized=False, workers=None,
-    in_place=False,
-):
-    x = np.array(x, dtype=float)
-    steps = (1e-3 * np.maximum(np.abs(x), 1.0) if step is None else step + 0 * x).ravel()
-    points = [
-        x + k * h * np.eye(1, x.size, i).reshape(x.shape)
-        for i, h in enumerate(steps)
-        for k in (1, -1, 2, -2)
-    ]
-    with mapper(workers) as run:
-        values = np.array(run(f, points), dtype=float)
-    shape = values.shape[1:] + x.shape
-    values = values.reshape(x.size, 4, -1).T
-    near = (values[:, 0] - values[:, 1]) / (2 * steps)
-    far = (values[:, 2] - values[:, 3]) / (4 * steps)
-    error = np.abs(near - far) + 1e-15 * np.abs(values).max(axis=1) / steps
-    value = (near + (near - far) / 3).reshape(shape)
-    return Estimate(value, error.reshape(shape), len(points), "ok", np.full(shape, "ok"))
+def derivative(
+    f: Function,
+    x: Any,
+    order: int = 1,
+    method: Method = "adaptive",
+    step: Any = None,
+    bounds: Any = None,
+    *,
+    vectorized: bool = False,
+    workers: Workers = None,
+) -> Estimate:
+    """The first or second derivative of a function of one number, at a point or at many.
+
+    Args:
+        f: Takes one number. If `x` is one number, it may return an array.
+        x: A number, or an array or dict of points that are treated one by one.
+        order: 1 or 2.
+        method: "adaptive" finds the function's scale and noise, and reports kinks and jumps.
+            "central", "forward" and "backward" are the plain formulas. "complex" is exact to
+            rounding, for analytic functions that accept complex numbers.
+        step: The absolute step of a formula, or the farthest that "adaptive" may probe.
+        bounds: (lower, upper), outside which `f` is never called. Either may be None.
+        vectorized: Whether `f` takes an array of points and returns a value for each.
+        workers: A number of processes, or a function like `map`, to share out the evaluations.
+
+    >>> round(derivative(math.log, 1e-8))
+    100000000
+    """
+    one_of(order, "order", (1, 2))
+    check_method(method)
+    plain = step is None and bounds is None and workers is None and not vectorized
+    if plain and method == "adaptive" and isinstance(x, float | int) and math.isfinite(x):
+        estimate = _at_one_number(f, float(x), order)
+        if estimate is not None:
+            return estimate
+    layout = Layout(x)
+    lower, upper, steps = layout.limits(bounds, step)
+    if layout.size == 0:
+        return _estimate(layout.restore, layout.flat, layout.flat, np.zeros(0, int), 0)
+    with posed(f, layout, vectorized=vectorized, workers=workers, elementwise=True) as problem:
+        if layout.size > 1:
+            problem.require_scalar("derivative works element by element, so see jacobian")
+        slopes = differentiate(problem.coordinates(lower, upper), order, method, steps)
+    shape = problem.shape if layout.size == 1 else ()
+    return _by_output(problem, shape, slopes.value, slopes.error, slopes.status)
 
 
-gradient = jacobian
+def _at_one_number(f: Function, x: float, order: int) -> Estimate | None:
+    """The commonest call, without the array handling that would be most of its cost."""
+    with np.errstate(all="ignore"):
+        centre, precision = value_at_centre(f, np.float64(x))
+        if centre.ndim:
+            return None
+        if not math.isfinite(centre):
+            require_finite_centre(centre)
+        line = Line(x, float(centre), -math.inf, math.inf, max(abs(x), 1), precision, DOUBLE, order)
+        each = Caller(f, ()).each
+        found = search_alone(line, lambda points: list(map(float, each(map(np.float64, points)))))
+    status = STATUSES[found.status]
+    return Estimate(found.value, found.error, len(line.known), status, status)
 
 
-def hessian(f, x, **options):
-    return jacobian(lambda point: jacobian(f, point).value, x, **options)
+class Options(TypedDict, total=False):
+    """The options of the functions of many variables; `gradient` describes them."""
+
+    method: Method
+    step: Any
+    bounds: Any
+    vectorized: bool
+    workers: Workers
+    in_place: bool
+
+
+def gradient(f: Function, x: Any, **options: Unpack[Options]) -> Estimate:
+    """The gradient of a function that returns one number, in the form of `x`.
+
+    Args:
+        f: Takes a float64 copy of `x`.
+        x: A number, a list, an array of any shape, or a dict of them.
+        **options: `method`, `step`, `bounds` and `workers` as for `derivative`, where a step or
+            a bound may have a value for each entry. With `vectorized=True`, `f` takes points
+            stacked along a new first axis. With `in_place=True`, the arrays of `x` are themselves
+            changed and put back, for an `f` that reads them and ignores its argument.
+
+    >>> gradient(lambda x: x[0] ** 2 + x[1] ** 2, [3, 4]).round(9)
+    array([6., 8.])
+    """
+    return _of_many(f, Layout(x), "gradient", None, **options)
+
+
+def jacobian(f: Function, x: Any, **options: Unpack[Options]) -> Estimate:
+    """The derivative of each output by each input, with shape `f(x).shape + x.shape`.
+
+    If `x` is a dict, so is the result. The options are those of `gradient`.
+    """
+    return _of_many(f, Layout(x), "jacobian", None, **options)
+
+
+def partial_derivative(f: Function, x: Any, index: Any, **options: Unpack[Options]) -> Estimate:
+    """The derivative by the one entry `x[index]`; for a dict, `index` is `(key, *position)`.
+
+    The options are those of `gradient`.
+    """
+    layout = Layout(x)
+    return _of_many(f, layout, "partial", layout.entry_at(index), **options)
+
+
+def hessian(f: Function, x: Any, **options: Unpack[Options]) -> Estimate:
+    """The symmetric second derivatives of a function that returns one number.
+
+    The shape is `x.shape + x.shape`; for a dict, `result[a][b]` is the block of keys a and b.
+    The options are those of `gradient`.
+    """
+    layout = Layout(x)
+    require_room(layout.size**2)
+    return _of_many(f, layout, "hessian", None, **options)
+
+
+def _of_many(
+    f: Function,
+    layout: Layout,
+    kind: str,
+    entry: int | None,
+    *,
+    method: Method = "adaptive",
+    step: Any = None,
+    bounds: Any = None,
+    vectorized: bool = False,
+    workers: Workers = None,
+    in_place: bool = False,
+) -> Estimate:
+    check_method(method, in_place)
+    lower, upper, steps = layout.limits(bounds, step)
+    with posed(f, layout, vectorized=vectorized, workers=workers, in_place=in_place) as problem:
+        if kind in ("gradient", "hessian"):
+            problem.require_scalar("sum its values, or use jacobian")
+        axes = problem.coordinates(lower, upper)
+        if kind == "hessian":
+            value, error, status = second_derivatives(problem, axes, method, steps)
+        else:
+            if entry is not None:
+                axes, steps = (
+                    axes.select(np.array([entry])),
+                    None if steps is None else steps[[entry]],
+                )
+            value, error, status, _, _ = differentiate(axes, 1, method, steps)
+        if entry is None:
+            idle = [block for block in layout.blocks if not value[block.start : block.stop].any()]
+        else:
+            idle = [] if value.any() else [layout.block_of(entry)]
+        problem.refuse_ignored_argument(idle, lower, upper)
+    if kind == "hessian":
+        return _estimate(
+            lambda flat: _by_pair(layout, flat), value, error, status, problem.evaluations
+        )
+    if entry is not None:
+        shape = problem.shape
+        return _estimate(
+            lambda flat: flat.reshape(shape)[()], value, error, status, problem.evaluations
+        )
+    return _by_output(problem, problem.shape if kind == "jacobian" else (), value, error, status)
+
+
+def _by_output(
+    problem: Problem, shape: tuple[int, ...], value: Array, error: Array, status: Array
+) -> Estimate:
+    def arrange(flat: Array) -> Any:
+        return problem.layout.restore(np.ascontiguousarray(flat.T).reshape(*shape, len(flat)))
+
+    return _estimate(arrange, value, error, status, problem.evaluations)
+
+
+def _by_pair(layout: Layout, matrix: Array) -> Any:
+    rows = {
+        block.key: layout.restore(
+            matrix[block.start : block.stop].reshape(*block.shape, len(matrix))
+        )
+        for block in layout.blocks
+    }
+    return rows if layout.is_dict else rows[None]
+
+
+def _estimate(
+    arrange: Callable[[Array], Any], value: Array, error: Array, status: Array, evaluations: int
+) -> Estimate:
+    value, error = (
+        float(item) if isinstance(item, np.floating) else item
+        for item in (arrange(value), arrange(error))
+    )
+    worst = STATUSES[status.max(initial=0)]
+    return Estimate(value, error, evaluations, worst, arrange(_STATUS_NAMES[status]))

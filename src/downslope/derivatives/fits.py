@@ -1,0 +1,87 @@
+"""One polynomial fitted to a function at one step, and what it says about the function."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from downslope.derivatives.precision import DOUBLE, ROUNDING, SAFETY, TINY
+from downslope.derivatives.stencils import Stencil
+
+
+class Fit:
+    """A derivative read from samples that reach `step` away, with its error.
+
+    Attributes:
+        residual: The typical distance of the samples from a smooth curve.
+        rounding: The residual that rounding of the values would cause by itself.
+        noise: The larger of the two, and of any noise known from other fits.
+        variation: The size of the function's change across the samples.
+        steepness: The size of derivative that this change suggests, even if it is zero here.
+    """
+
+    def __init__(
+        self,
+        stencil: Stencil,
+        step: float,
+        changes: list[float],
+        witnesses: Iterable[tuple[float, float]],
+        rounding_unit: float,
+        order: int,
+    ) -> None:
+        """`changes` are values less the one at the centre; `witnesses` are (offset, change)."""
+        self.stencil, self.step = stencil, step
+        rows: list[float] = np.dot(stencil.matrix, changes).tolist()
+        self.taylor, self.spectrum = rows[: stencil.degree + 1], rows[stencil.degree + 1 :]
+        residuals = self.spectrum[-stencil.tail :]
+        self.tail = math.hypot(*residuals) / math.sqrt(stencil.tail)
+        for offset, change in witnesses:
+            if abs(offset) < step and offset * stencil.side >= 0:
+                residuals.append((change - self.change_at(offset)) / math.sqrt(2))
+        self.residual = math.hypot(*residuals) / math.sqrt(len(residuals))
+        self.variation = math.hypot(*self.spectrum)
+        self.rounding = ROUNDING * (rounding_unit + 2 * DOUBLE * self.variation) + TINY
+        self.noise = max(self.residual, self.rounding)
+        self.order = order
+        self.value = self._as_derivative(self.taylor[order])
+        self.steepness = self._as_derivative(self.variation / 2)
+
+    @property
+    def error(self) -> float:
+        return self._as_derivative(SAFETY * self.stencil.gains[self.order] * self.noise)
+
+    @property
+    def size(self) -> float:
+        """What the error is judged against: the value, unless that may be zero."""
+        return abs(self.value) if abs(self.value) > self.error else self.steepness
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether the spectrum has stopped falling, as it does for noise, kinks and jumps."""
+        return self.tail > 0.07 * math.hypot(*self.spectrum[4:6])
+
+    def change_at(self, offset: float) -> float:
+        place, total = offset / self.step, 0.0
+        for coefficient in reversed(self.taylor):
+            total = total * place + coefficient
+        return total
+
+    def agrees_with(self, other: "Fit") -> bool:
+        return abs(self.value - other.value) <= self.error + other.error
+
+    def truncation(self) -> float:
+        """The tail that the fall of the spectrum's visible entries predicts, without noise."""
+        if self.variation <= 4 * self.noise:
+            return 0.0
+        visible = [
+            (abs(entry) / self.variation) ** (1 / power)
+            for power, entry in enumerate(self.spectrum[2:6], 2)
+            if abs(entry) > 4 * self.noise
+        ]
+        ratio: float = visible[-1] if visible else math.sqrt(self.noise / self.variation)
+        return self.variation * max([ratio, *visible[-2:]]) ** 6
+
+    def _as_derivative(self, coefficient: float) -> float:
+        return (
+            coefficient / self.step if self.order == 1 else 2 * coefficient / self.step / self.step
+        )

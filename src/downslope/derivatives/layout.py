@@ -1,0 +1,132 @@
+"""Between the caller's numbers, arrays and dicts of arrays, and one flat float64 vector."""
+
+import math
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from downslope._checks import Array, real_array, require_finite
+
+
+class Block(NamedTuple):
+    """One array of the point. `given` is the caller's own object."""
+
+    key: Hashable
+    name: str
+    shape: tuple[int, ...]
+    start: int
+    stop: int
+    given: Any
+
+
+class Layout:
+    """The structure of a point `x`, whose values are copied to `flat`."""
+
+    def __init__(self, x: object) -> None:
+        self.given = x
+        self.is_dict = isinstance(x, Mapping)
+        self.blocks: list[Block] = []
+        arrays, start = [], 0
+        for key, item in x.items() if isinstance(x, Mapping) else [(None, x)]:
+            name = str(key) if self.is_dict else "x"
+            described = f"x[{key!r}]" if self.is_dict else "x"
+            array = real_array(item, described)
+            require_finite(array, described)
+            self.blocks.append(Block(key, name, array.shape, start, start + array.size, item))
+            arrays.append(array.ravel())
+            start += array.size
+        self.size = start
+        self.flat: Array = np.concatenate(arrays or [[]], dtype=np.float64)
+
+    def restore(self, flat: Array) -> Any:
+        """Give the last axis the structure of `x`; a single number becomes a scalar."""
+        lead = flat.shape[:-1]
+        if not self.is_dict:
+            return flat.reshape(lead + self.blocks[0].shape)[()]
+        return {
+            block.key: flat[..., block.start : block.stop].reshape(lead + block.shape)[()]
+            for block in self.blocks
+        }
+
+    def point(self) -> Any:
+        """A float64 copy of `x`."""
+        return self.restore(self.flat.copy())
+
+    def spread(self, values: object, name: str, default: float) -> Array:
+        """One value for each entry, from None, a number, an array, or a dict of any of these."""
+        flat = np.full(self.size, default)
+        if values is None:
+            return flat
+        if isinstance(values, Mapping):
+            unknown = set(values) - {block.key for block in self.blocks}
+            if unknown:
+                raise ValueError(f"{name} has keys that x lacks: {sorted(map(str, unknown))}")
+        for block in self.blocks:
+            item = values.get(block.key) if isinstance(values, Mapping) else values
+            if item is not None:
+                array = real_array(item, name)
+                try:
+                    flat[block.start : block.stop] = np.broadcast_to(array, block.shape).ravel()
+                except ValueError:
+                    raise ValueError(
+                        f"{name} has shape {array.shape}, which does not fit {block.name}"
+                        f" with shape {block.shape}"
+                    ) from None
+        return flat
+
+    def limits(self, bounds: Any, step: object) -> tuple[Array, Array, Array | None]:
+        """The checked lower bound, upper bound and step of each entry."""
+        try:
+            given_lower, given_upper = (None, None) if bounds is None else bounds
+        except (TypeError, ValueError):
+            raise ValueError(f"bounds must be a pair (lower, upper), not {bounds!r}") from None
+        lower = self.spread(given_lower, "the lower bound", -math.inf)
+        upper = self.spread(given_upper, "the upper bound", math.inf)
+        if bounds is not None:
+            if not (lower < upper).all():
+                raise ValueError("bounds must be (lower, upper), with each lower below its upper")
+            for entry in np.flatnonzero((self.flat < lower) | (self.flat > upper))[:1]:
+                raise ValueError(
+                    f"{self.label(entry)} = {self.flat[entry]:g} lies outside its bounds"
+                    f" ({lower[entry]:g}, {upper[entry]:g})"
+                )
+        if step is None:
+            return lower, upper, None
+        steps = self.spread(step, "step", math.nan)
+        if not (np.isfinite(steps) & (steps > 0)).all():
+            raise ValueError(f"step must be positive and finite for every entry, not {step!r}")
+        return lower, upper, steps
+
+    def block_of(self, entry: int) -> Block:
+        return next(block for block in self.blocks if entry < block.stop)
+
+    def locate(self, entry: int) -> tuple[Block, tuple[int, ...]]:
+        block = self.block_of(entry)
+        return block, tuple(map(int, np.unravel_index(entry - block.start, block.shape)))
+
+    def label(self, entry: int) -> str:
+        block, index = self.locate(entry)
+        return f"{block.name}{list(index)}" if index else block.name
+
+    def entry_at(self, index: Any) -> int:
+        """The position of `x[index]`, or for a dict of `x[key][rest]` with index (key, *rest)."""
+        parts = index if isinstance(index, tuple) else (index,)
+        block = self.blocks[0]
+        if self.is_dict:
+            keyed = {block.key: block for block in self.blocks}
+            if not parts or parts[0] not in keyed:
+                raise ValueError(f"index must start with one of x's keys {list(keyed)}")
+            block, parts = keyed[parts[0]], parts[1:]
+            if len(parts) == 1 and isinstance(parts[0], tuple):
+                parts = parts[0]
+        if not all(isinstance(part, int | np.integer) for part in parts):
+            raise TypeError(f"index must be a whole number or a tuple of them, not {index!r}")
+        shape = block.shape or (1,) * len(parts)
+        if len(parts) != len(shape) or not all(
+            -length <= part < length for part, length in zip(parts, shape, strict=True)
+        ):
+            raise ValueError(
+                f"index {index!r} does not name one entry of {block.name}, of shape {block.shape}"
+            )
+        return block.start + (int(np.ravel_multi_index(parts, shape, mode="wrap")) if parts else 0)

@@ -1,0 +1,110 @@
+"""One real function of one real variable, sampled on request.
+
+Methods that need values are generators: they yield a list of points and are sent the values.
+That lets one driver serve a single search directly, and another gather the points of thousands
+into one vectorised or parallel call.
+"""
+
+import math
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from downslope.derivatives.fits import Fit
+from downslope.derivatives.precision import DOUBLE, SINGLE, looks_single
+from downslope.derivatives.stencils import SPAN, Stencil, node_spacing, rung, stencil
+
+_Result = TypeVar("_Result")
+Sampling: TypeAlias = Generator[list[float], list[float], _Result]
+
+_SMALLEST_STEP = 1e-300
+
+
+@dataclass
+class Line:
+    """A function near `origin`, where its value is `centre`.
+
+    Attributes:
+        scale: The first guess at the distance over which the function changes character.
+        precision: The relative spacing of the function's values.
+        storage: The relative spacing of the points at which it can be evaluated.
+        witnesses: (offset, change) close to the origin, which every wider fit must explain.
+    """
+
+    origin: float
+    centre: float
+    lower: float
+    upper: float
+    scale: float
+    precision: float
+    storage: float
+    order: int
+    witnesses: list[tuple[float, float]] = field(default_factory=list)
+    known: dict[float, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.known[self.origin] = self.centre
+        self.finest = max(10 * self.grid(0.0), _SMALLEST_STEP)
+
+    def grid(self, step: float) -> float:
+        """The spacing of the numbers within `step` of the origin."""
+        spacing = math.ulp(abs(self.origin) + step) * (self.storage / DOUBLE)
+        return spacing if self.storage == DOUBLE else max(spacing, 1e-44)
+
+    def place(self, offsets: list[float]) -> list[float]:
+        """The points at these offsets, as they will be stored."""
+        points = [self.origin + offset for offset in offsets]
+        return points if self.storage == DOUBLE else np.float32(points).tolist()  # type: ignore[arg-type, return-value]
+
+    def changes(self, points: list[float]) -> Sampling[list[float]]:
+        """The values less the centre's. Outside the bounds or the domain they are not finite."""
+        known, lower, upper = self.known, self.lower, self.upper
+        wanted = [point for point in points if point not in known and lower <= point <= upper]
+        if wanted:
+            values = yield wanted
+            known.update(zip(wanted, values, strict=True))
+            # Most values show at a glance that they have more digits than a float32.
+            if math.frexp(values[0])[0] * 2**24 % 1 == 0 and len(values) > 1:
+                self._notice_single(values)
+        return [known.get(point, math.nan) - self.centre for point in points]
+
+    def _notice_single(self, values: list[float]) -> None:
+        if looks_single(np.array(values)):
+            self.precision = max(self.precision, SINGLE)
+
+    def fit(self, shape: Stencil, step: float) -> Sampling[Fit | None]:
+        """Fit a polynomial at about this step, or return None if it leaves the domain."""
+        step = max(rung(step), self.finest * (4 if shape.side or shape.degree > 8 else 1))
+        if not math.isfinite(abs(self.origin) + step):
+            return None
+        grid = self.grid(step)
+        spacing = node_spacing(step, grid) if step > 8 * SPAN * grid else step / SPAN
+        step = spacing * SPAN
+        offsets = [spacing * node for node in shape.nodes]
+        points = self.place(offsets)
+        if min(points) < self.lower or max(points) > self.upper:
+            return None
+        changes = yield from self.changes(points)
+        if not math.isfinite(sum(changes)):
+            return None
+        taken = [point - self.origin for point in points]
+        if taken != offsets and (4 * step < abs(self.origin) or self.storage > DOUBLE):
+            if len(set(taken)) < len(taken):
+                return None
+            shape = stencil(tuple(offset / spacing for offset in taken), shape.degree, shape.tail)
+        unit = self.precision * (abs(self.centre) + max(map(abs, changes)))
+        return Fit(shape, step, changes, self.witnesses, unit, self.order)
+
+    def argument_rounding(self, fit: Fit) -> float:
+        """The noise that arises if the function rounds its argument, as in sin(1000·x)."""
+        return max(self.precision, self.storage) * abs(self.origin) / fit.step * fit.variation / 8
+
+    def narrower(self, step: float) -> float:
+        """The next step to try when this one showed nothing of the function's shape."""
+        size = abs(self.origin)
+        if 0 < size < step:
+            return max(size * 1e-3, self.finest)
+        # Near zero there are hundreds of decades to search, so the stride grows.
+        return max(step * min(1e-3, step / (size or self.scale) * 1e9), self.finest)
