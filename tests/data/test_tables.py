@@ -370,6 +370,11 @@ def test_labels_keep_the_spelling_of_training(read, spellings, later):
     assert second.labels().to_list() == spellings
 
 
+def test_second_file_of_one_column_keeps_its_decimal_commas(read):
+    schema = read("x;y\n1,5;2\n").schema.without(["y"])
+    assert read("x\n1,5\n2,25\n", schema=schema).frame["x"].to_list() == [1.5, 2.25]
+
+
 def test_none_stays_a_class_of_the_target(read):
     assert read("x,y\nnone,none\n1,mild\n2,bad\n", target="y").labels()[0] == "none"
 

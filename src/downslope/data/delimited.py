@@ -13,6 +13,7 @@ import polars as pl
 
 from downslope.data.layout import TOP_ROWS, Block, Source, find_header, grid_source, numbered
 from downslope.data.limits import MAX_COLUMNS, MAX_RECORD_BYTES, require_few_columns
+from downslope.data.names import name_key
 from downslope.data.schema import Notes, ReadOptions, Schema
 from downslope.data.streams import as_utf8, not_text
 
@@ -35,6 +36,8 @@ def open_delimited(
     if declared and declared[1].isascii():
         notes.rows("skipped above the table", [1])
         separator = options.separator or declared[1]
+    elif known and lines and name_key(lines[0]) in map(name_key, known.kinds):
+        separator = options.separator or "\t"  # One column, so its commas belong to its cells.
     else:
         separator = options.separator or _likely_separator(lines)
     top, line_ends = _records(lines, separator)

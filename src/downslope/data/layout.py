@@ -188,7 +188,7 @@ def _holds_units(row: list[str], figures: list[int]) -> bool:
     units = [cell for cell in cells if _is_word(cell) and len(cell) < 16]
     others = [cell for column, cell in enumerate(row) if column not in figures and _is_word(cell)]
     bracketed = bool(units) and all(unit[0] in "([" for unit in units)
-    return bracketed or len(units) > max(1, len(figures) // 2) or (len(units) > 1 and not others)
+    return bracketed or len(units) > (max(2, len(figures) // 2) if others else 1)
 
 
 def _data_blocks(
