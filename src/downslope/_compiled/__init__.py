@@ -1,0 +1,1 @@
+"""What compiled kernels stand on: the compilation policy, vector instructions and threads."""

@@ -1,0 +1,102 @@
+"""exp and log on vectors, right to a few units in the last place over the whole float range."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from downslope._compiled.lanes import Lanes, maximum, minimum, where
+
+# ln 2 in two parts. The first is short, so its product with any exponent is exact.
+_LN2_HIGH = 355 / 512
+_LN2_LOW = -2.1219444005469058277e-4
+
+
+def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
+    """Horner's rule; the constant term comes first."""
+    result = x.like(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        result = result * x + coefficient
+    return result
+
+
+def _rounder(x: Lanes) -> Lanes:
+    """Adding this rounds to a whole number, which then sits in the low bits of the sum."""
+    return x.like(1.5 * 2.0**x.info.nmant)
+
+
+def _power_of_two(exponent: Lanes, model: Lanes) -> Lanes:
+    return ((exponent + (model.info.maxexp - 1)) << model.info.nmant).reinterpreted()
+
+
+def _exp_parts(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """q, and two powers of two, such that exp(x) is their product with 1 + q.
+
+    Scaling in two halves lets the result overflow and underflow by itself.
+    """
+    limit = 105.0 if x.info.bits == 32 else 747.0
+    bounded, rounder = minimum(maximum(x, -limit), limit), _rounder(x)
+    shifted = bounded * (1 / math.log(2)) + rounder
+    whole = shifted - rounder
+    rest = (bounded - whole * _LN2_HIGH) - whole * _LN2_LOW
+    terms = [1 / math.factorial(k) for k in range(2, 8 if x.info.bits == 32 else 14)]
+    exponent = shifted.reinterpreted() - rounder.reinterpreted()
+    half = exponent >> 1
+    # An outright zero, because underflow is very slow on some processors.
+    last = where(x < -limit, 0.0, _power_of_two(exponent - half, x))
+    return rest + rest * rest * polynomial(rest, terms), _power_of_two(half, x), last
+
+
+def exp(x: Lanes) -> Lanes:
+    excess, first, second = _exp_parts(x)
+    return (first * excess + first) * second
+
+
+def expm1(x: Lanes) -> Lanes:
+    """exp(x) − 1, for x below 80."""
+    excess, first, second = _exp_parts(x)
+    power = first * second
+    return power * excess + (power - 1)
+
+
+def log_shortfall(x: Lanes) -> Lanes:
+    """x − log(1 + x) for x from −0.3 to 0.42, by the series of 2 artanh(x / (2 + x))."""
+    ratio = x / (2 + x)
+    square = ratio * ratio
+    terms = [2 / (2 * k + 1) for k in range(1, 5 if x.info.bits == 32 else 11)]
+    return ratio * (x - square * polynomial(square, terms))
+
+
+def log(x: Lanes) -> Lanes:
+    info, rounder = x.info, _rounder(x)
+    subnormal = x < info.smallest_normal
+    bits = where(subnormal, x * 2.0**info.nmant, x).reinterpreted()
+    # x = 2ⁿ(1 + fraction), with 1 + fraction between √½ and √2.
+    exponent = (bits - x.like(math.sqrt(0.5)).reinterpreted()) >> info.nmant
+    fraction = (bits - (exponent << info.nmant)).reinterpreted() - 1
+    whole = (exponent + rounder.reinterpreted()).reinterpreted() - rounder
+    whole = where(subnormal, whole - info.nmant, whole)
+    result = whole * math.log(2) + (fraction - log_shortfall(fraction))
+    at_the_ends = where(x == 0, -math.inf, where(x > 0, x, math.nan))
+    return where((x > 0) & (x < math.inf), result, at_the_ends)
+
+
+def log_of_sum(a: Lanes, b: Lanes) -> Lanes:
+    """log(a + b), keeping the digits of a small b that the sum rounds away when a is near 1."""
+    rounded = a + b
+    lost = b - (rounded - a)
+    # The correction is lost / rounded; near 1, where it matters, 2 − rounded is close enough.
+    return log(rounded) + where(abs(rounded - 1) < 0.5, lost * (2 - rounded), 0.0)
+
+
+def log1p(x: Lanes) -> Lanes:
+    return log_of_sum(x.like(1), x)
+
+
+def log_of_ratio(a: Lanes, b: Lanes) -> Lanes:
+    """log(a / b), also where a / b itself would overflow."""
+    return 2 * log(a**0.5 / b**0.5)
+
+
+def sigmoid(x: Lanes) -> Lanes:
+    small = exp(-abs(x))
+    return where(x < 0, small, 1.0) / (1 + small)

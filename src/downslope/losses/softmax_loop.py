@@ -1,0 +1,192 @@
+"""Softmax cross-entropy: Σ t·(log Σ exp(z) − z), and its gradient softmax(z)·Σt − t.
+
+The largest logit of a row, the pivot, is kept out of every sum. The loss is then a log1p of the
+rest, and the pivot's gradient needs no 1 − p, so both keep their digits when they are tiny.
+"""
+
+import math
+
+from downslope._checks import Array
+from downslope._compiled.elementary import exp, log, log1p
+from downslope._compiled.lanes import Lanes, maximum, where
+from downslope._compiled.policy import Function, part
+from downslope._compiled.tracing import lanewise
+from downslope._compiled.vectors import (
+    add_wide,
+    filled,
+    first_equal,
+    lane_numbers,
+    lanes_of,
+    load_first,
+    max_lanes,
+    on_stack,
+    store_first,
+    sum_lanes,
+)
+from downslope.losses.domains import PROBABILITIES
+from downslope.losses.formulas import Terms, times
+from downslope.losses.loops import add_compensated, compensated, one_hot, weighted
+
+# Rows go through each stage together, so that their long chains of dependent instructions overlap
+# and one vector logarithm serves many of them. A group stays in the first-level cache.
+_GROUP_ROWS = 32
+_GROUP_ELEMENTS = 2048
+
+
+def _shifted(z: Lanes, top: Lanes) -> Lanes:
+    return where(z == top, 0.0, z - top)  # An infinite top would give ∞ − ∞.
+
+
+@lanewise
+def _odds(z: Lanes, top: Lanes, lane: Lanes, pivot: Lanes) -> Lanes:
+    return where(lane == pivot, 0.0, exp(_shifted(z, top)))
+
+
+@lanewise
+def _smoothed(t: Lanes, kept: Lanes, added: Lanes, lane: Lanes, count: Lanes) -> Lanes:
+    return where(PROBABILITIES.holds(t), where(lane < count, t * kept + added, 0.0), math.nan)
+
+
+@lanewise
+def _target_terms(z: Lanes, top: Lanes, t: Lanes, lane: Lanes, pivot: Lanes) -> Terms:
+    return where(lane == pivot, 0.0, t), times(t, -_shifted(z, top))
+
+
+@lanewise
+def _slope(odds: Lanes, t: Lanes, lane: Lanes, pivot: Lanes, row: Terms, scale: Lanes) -> Lanes:
+    rest, mass, other_mass, inverse = row
+    return scale * where(
+        lane == pivot, (other_mass - t * rest) * inverse, odds * mass * inverse - t
+    )
+
+
+_larger = lanewise(maximum)
+_product = lanewise(lambda a, b: a * b)
+_normalisers = lanewise(lambda rest: (log1p(rest), 1 / (1 + rest)))
+_own_surprise = lanewise(lambda t, weighted_t: times(weighted_t, log(t)))
+
+
+@part
+def _find_pivot(predicted: Array, row: int) -> tuple[float, int]:
+    columns, lanes = predicted.shape[1], lanes_of(predicted)
+    largest = filled(predicted, -math.inf)
+    for column in range(0, columns, lanes):
+        largest = _larger(
+            largest, load_first(predicted, (row, column), columns - column, -math.inf)
+        )
+    top = max_lanes(largest)
+    for column in range(0, columns, lanes):
+        found = first_equal(load_first(predicted, (row, column), columns - column, math.nan), top)
+        if found < lanes:
+            return (top if top > -math.inf else math.nan), column + found
+    return math.nan, 0
+
+
+def softmax_loop(given: str, plain: bool, divergence: bool) -> Function:
+    """The kernel, with the arguments described in `loops.py`.
+
+    `plain` promises labels with no smoothing or class weights, which need fewer sums. With no
+    target `given`, the gradient is the softmax itself. A `divergence` adds Σ t log t to the loss.
+    """
+
+    def run(
+        predicted: Array,
+        target: Array,
+        labels: Array,
+        weights: Array,
+        factors: Array,
+        first_option: Array,
+        settings: Array,
+        scale: float,
+        losses: Array,
+        gradient: Array,
+    ) -> float:
+        rows, columns = predicted.shape
+        lane, lanes, kept, added = (
+            lane_numbers(predicted),
+            lanes_of(predicted),
+            settings[0],
+            settings[1],
+        )
+        pivots, tops = on_stack(labels, _GROUP_ROWS), on_stack(settings, _GROUP_ROWS)
+        rests, distances = on_stack(settings, _GROUP_ROWS), on_stack(settings, _GROUP_ROWS)
+        masses, other_masses = on_stack(settings, _GROUP_ROWS), on_stack(settings, _GROUP_ROWS)
+        log_sums, inverses = on_stack(settings, _GROUP_ROWS), on_stack(settings, _GROUP_ROWS)
+
+        def target_at(row: int, column: int) -> Terms:
+            """The smoothed target, without and with the class weights."""
+            at, count = (row, column), columns - column
+            if from_labels:
+                t = one_hot(lane, labels[row] - column)
+            else:
+                t = load_first(target, at, count, 0)
+            t = _smoothed(t, kept, added, lane, count)
+            return t, _product(t, load_first(factors, at, count, 0)) if len(factors) else t
+
+        total = lost = 0.0
+        group = min(_GROUP_ROWS, 1 + _GROUP_ELEMENTS // columns)
+        for first in range(0, rows, group):
+            size = min(group, rows - first)
+            for i in range(size):
+                tops[i], pivots[i] = _find_pivot(predicted, first + i)
+
+            for i in range(size):
+                row, top = first + i, tops[i]
+                rest = mass = other_mass = distance = filled(settings, 0)
+                for column in range(0, columns, lanes):
+                    at, count, pivot = (row, column), columns - column, pivots[i] - column
+                    z = load_first(predicted, at, count, -math.inf)
+                    odds = _odds(z, top, lane, pivot)
+                    rest = add_wide(rest, odds)
+                    if len(gradient):
+                        store_first(gradient, at, odds, count)
+                    if sums_target:
+                        unweighted, t = target_at(row, column)
+                        off_pivot, far = _target_terms(z, top, t, lane, pivot)
+                        mass, other_mass = add_wide(mass, t), add_wide(other_mass, off_pivot)
+                        distance = add_wide(distance, far)
+                        if divergence:
+                            distance = add_wide(distance, _own_surprise(unweighted, t))
+                rests[i] = sum_lanes(rest)
+                if sums_target:
+                    masses[i], other_masses[i] = sum_lanes(mass), sum_lanes(other_mass)
+                    distances[i] = sum_lanes(distance)
+                else:
+                    chosen = predicted[row, labels[row]] if from_labels else top
+                    masses[i], distances[i] = 1, 0 if chosen == top else top - chosen
+
+            for i in range(0, size, lanes_of(settings)):
+                log_sum, inverse = _normalisers(load_first(rests, i, size - i, 0))
+                store_first(log_sums, i, log_sum, size - i)
+                store_first(inverses, i, inverse, size - i)
+
+            for i in range(size):
+                row = first + i
+                weight = weights[row] if len(weights) else 1.0
+                loss = weighted(weight, masses[i] * log_sums[i] + distances[i])
+                total, lost = add_compensated(total, lost, loss)
+                if len(losses):
+                    losses[row, 0] = loss
+                if not len(gradient):
+                    continue
+                share = weight * scale * inverses[i]
+                row_sums = rests[i], masses[i], other_masses[i], inverses[i]
+                for column in range(0, columns, lanes):
+                    at, count = (row, column), columns - column
+                    odds = load_first(gradient, at, count, 0)
+                    if sums_target:
+                        t = target_at(row, column)[1]
+                        slope = _slope(odds, t, lane, pivots[i] - column, row_sums, weight * scale)
+                    else:
+                        slope = _product(odds, share)
+                    store_first(gradient, at, slope, count)
+                if not sums_target:
+                    gradient[row, pivots[i]] = share
+                    if from_labels:
+                        label = labels[row]
+                        missed = gradient[row, label] - weight * scale
+                        gradient[row, label] = -share * rests[i] if label == pivots[i] else missed
+        return compensated(total, lost)
+
+    from_labels, sums_target = given == "labels", given != "none" and not plain
+    return run
