@@ -124,7 +124,7 @@ class _Differ:
         objective, move = self._objective, reach * direction * self._scales
         sides = self._point.x + move, self._point.x - move
         if objective.numerical:
-            ahead, behind = (objective.differences(x, self._steps) for x in sides)
+            ahead, behind = (objective.central_gradient(x, self._steps) for x in sides)
         else:
             ahead, behind = (objective.gradient(x) for x in sides)
         change: Array = (ahead - behind) / (2 * reach) * self._scales
@@ -156,7 +156,8 @@ def _softest_direction(differ: _Differ, size: int, budget: int) -> Array:
     Conjugate gradients cannot solve Hv = b for a random b without meeting any negative curvature
     there is, even in directions that the descent never touched.
     """
-    direction = residual = np.random.default_rng(0).standard_normal(size)
+    residual = np.random.default_rng(0).standard_normal(size)
+    direction: Array = residual
     solution, square, unit = np.zeros(size), float(residual @ residual), 0.0
     for _ in range(budget):
         change = differ(direction)
@@ -175,7 +176,7 @@ def _softest_direction(differ: _Differ, size: int, budget: int) -> Array:
 
 
 def _krylov(differ: _Differ, seeds: list[Array]) -> tuple[Array, Array]:
-    """An orthonormal basis and its products with the Hessian: the seeds, then powers of the last."""
+    """An orthonormal basis from the seeds and powers of the last, and H times each vector."""
     size = len(seeds[0])
     basis, changes = np.empty((2, _SUBSPACE, size))
     random = np.random.default_rng(1)

@@ -75,10 +75,10 @@ def read_validation(train_losses: ArrayLike, validation_losses: ArrayLike) -> li
     if best >= len(validation) - recent:
         return []
     # The lowest point is partly luck, so the rise must also stand clear of the epochs' jitter.
-    jitter = float(np.median(np.abs(np.diff(validation[best:], 2)))) / 1.65
+    jitter = float(np.median(np.abs(np.diff(validation[min(best, len(train) // 2) :], 2)))) / 1.65
     rise = validation[-recent:].min() - validation[best]
     still_learning = train[-recent:].mean() < train[best : best + recent].mean()
-    if not still_learning or rise <= max(0.1 * abs(validation[best]), 3 * jitter):
+    if not still_learning or rise <= max(0.1 * abs(validation[best]), 4 * jitter):
         return []
     message = (
         f"The validation loss was lowest at epoch {best + 1} ({validation[best]:.4g}) and rose to"
@@ -103,8 +103,9 @@ class _Curve:
         self.levels: Array = self.blocks.mean(axis=1)
         self.last = float(self.levels[-1] if noisy else values[-1])
         # Differences of neighbours see the noise and not the trend.
-        jumps = np.diff(values[len(values) // 2 :])
+        jumps = np.diff(values[len(values) // 3 :])
         self.noise = math.sqrt(jumps @ jumps / (2 * len(jumps))) if noisy else 0.0
+        self.noise *= 1 + 30 / len(values)  # a short curve may not have shown its worst yet
 
     def margin(self, steps: float) -> float:
         """How far apart noise alone can put two means of so many steps."""
@@ -132,8 +133,11 @@ def _climb(curve: _Curve) -> _Fault | None:
     if curve.noisy:
         # Ranks, since the spread of a blown-up loss says nothing about that of the first batch.
         recent = np.sort(curve.values[-min(32, 2 * len(curve.values) // 3) :])
-        above = recent[0] - curve.first > recent[5] - recent[0]
+        gap = recent[0] - curve.first
+        above = gap > recent[5] - recent[0]
         above &= recent[len(recent) // 2] > curve.first + 0.5 * abs(curve.first)
+        # On a curve that is falling, a low first loss was more likely a lucky batch.
+        above &= curve.levels[-3:].mean() > curve.levels[:3].mean() or gap > 10 * abs(curve.first)
         if not above and len(curve.values) >= 8 * _BLOCKS:
             above = curve.levels[-3:].min() > curve.levels[0] + max(
                 abs(curve.levels[0]), curve.margin(curve.width)
@@ -159,9 +163,9 @@ def _swings(curve: _Curve) -> _Fault | None:
     floor = max(0.1 * gain, 1e-6 * abs(curve.first))
     if curve.noisy:
         floor = max(0.2 * gain, _BARELY * abs(series[0]), curve.margin(curve.width))
-    setbacks = late - np.minimum.accumulate(late) > floor
-    rises = setbacks[1:] & (np.diff(late) > 0.5 * floor)
-    if rises.sum() < 2 or not setbacks[-max(2, len(late) // 3) :].any():
+    setbacks = late - np.minimum.accumulate(late)
+    repeated = np.maximum(np.diff(late), 0).sum() > 1.5 * setbacks.max()
+    if not repeated or setbacks[-max(2, len(late) // 3) :].max() <= floor:
         return None
     seen = f"The loss swings between {late.min():.4g} and {late.max():.4g} instead of settling."
     return "oscillating", seen, 0.3
@@ -177,7 +181,9 @@ def _collapse(curve: _Curve) -> _Fault | None:
     flat = abs(curve.levels[-1] - curve.levels[-4]) <= _BARELY * abs(curve.last) + curve.margin(
         curve.width
     )
-    if spike <= 5 * ordinary or not flat or curve.last < curve.first - 0.3 * abs(curve.first):
+    # In small batches, a lucky first loss makes an ordinary start look like a spike.
+    factor = 5 if curve.noise < 0.4 * abs(curve.last) else 100
+    if spike <= factor * ordinary or not flat or curve.last < curve.first - 0.3 * abs(curve.first):
         return None
     seen = (
         f"The loss shot up from {curve.first:.4g} to {earlier.max():.4g}, then stuck at"
@@ -195,13 +201,13 @@ def _stall(curve: _Curve) -> _Fault | None:
     openings = np.cumsum(curve.values[: lengths[-1]])[lengths - 1] / lengths
     top = max(start, (openings - 3 * curve.noise / np.sqrt(lengths)).max())
     fall, size, margin = top - end, abs(top), curve.margin(third)
-    if fall + margin >= _SLOWLY * size:
+    if abs(fall) + margin >= _SLOWLY * size:
         return None
     steady = start - end > margin and middle - end > 0.35 * fall
     if steady:
         seen = f"The loss fell only from {top:.6g} to {curve.last:.6g}, and is still creeping down."
         return "too_slow", seen, min(max(0.5 * size / fall, 3.0), 100.0)
-    if fall + margin >= _BARELY * size:
+    if abs(fall) + margin >= _BARELY * size:
         return None
     seen = (
         f"The loss stayed near {end:.4g} from start to end. Either the start was already about as"

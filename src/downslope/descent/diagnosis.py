@@ -9,7 +9,7 @@ from downslope._checks import Array
 from downslope.descent.curves import read_curve
 from downslope.descent.endings import at_rest, counted, ending, escaped, gradient_is_wrong
 from downslope.descent.given_rule import GivenRule, Halt
-from downslope.descent.inspection import Inspection
+from downslope.descent.inspection import DEFAULT_TOL, Inspection
 from downslope.descent.line_search import cautious_step, line_search
 from downslope.descent.objective import largest
 from downslope.descent.result import Ending, Trail
@@ -31,6 +31,9 @@ def diagnose(run: GivenRule, halt: Halt) -> tuple[Ending, bool]:
         return end, False
     found = run.found if halt == "rested" and run.found else run.inspect(_is_still(run))
     thrown = value > objective.start.value + 4 * found.noise
+    if found.kind == "minimum" and not run.tol:
+        message = f"Took all {counted(run.max_steps)}, as tol=0 asks, and ended at a minimum."
+        return Ending("max_steps", message, x, value), False
     if found.kind == "minimum" or (halt == "rested" and not thrown):
         end = at_rest(objective, trail, run.point, found)
         return end, found.kind in ("flat", "shelf") and end.status == "too_slow"
@@ -159,7 +162,7 @@ def _better_rate(run: GivenRule, end: Ending, higher: bool) -> float | None:
     short_steps = min(run.max_steps, _SHORT_TRIAL)
     scores: dict[float, tuple[float, float]] = {}
     for rate in (rate for rate in rates if not higher or rate > 1.5 * current):
-        score = _trial(run, rate, short_steps, short=short_steps < run.max_steps)
+        score = _trial(run, rate, short_steps, run.tol or DEFAULT_TOL)
         if score is not None:
             if scores and score >= min(scores.values()):
                 break
@@ -169,8 +172,7 @@ def _better_rate(run: GivenRule, end: Ending, higher: bool) -> float | None:
     best = min(scores, key=scores.__getitem__)
     # A rate that survives a short trial can still fail later, where f curves more sharply.
     for rate in rates[rates.index(best) :][:5]:
-        settled = rate == best and (scores[best][0] < math.inf or short_steps == run.max_steps)
-        score = scores[best] if settled else _trial(run, rate, run.max_steps, short=False)
+        score = _trial(run, rate, run.max_steps, run.tol)
         if score is not None and (score[0] < math.inf or score[1] < end.value or not higher):
             return rate
     return None
@@ -193,14 +195,11 @@ def _candidates(run: GivenRule, ceiling: float) -> list[float]:
     return [rate for rate in rates if rate <= top][:_TRIALS]
 
 
-def _trial(run: GivenRule, rate: float, steps: int, short: bool) -> tuple[float, float] | None:
-    """The steps to convergence (or infinity) and the final value. None if the rate is too high.
-
-    A `short` trial may swing, since the whole run might still settle.
-    """
+def _trial(run: GivenRule, rate: float, steps: int, tol: float) -> tuple[float, float] | None:
+    """The steps to convergence (or infinity) and the final value. None if the rate fails."""
     objective = run.objective
     optimizer = dataclasses.replace(run.optimizer, learning_rate=rate)  # type: ignore[type-var]
-    trial = GivenRule(objective, Trail(objective), optimizer, steps, run.tol or 1e-8)
+    trial = GivenRule(objective, Trail(objective), optimizer, steps, tol)
     halt = trial.run()
     if halt == "blew_up" or not trial.point.value < objective.start.value + objective.rounding(
         objective.start.value
@@ -209,6 +208,8 @@ def _trial(run: GivenRule, rate: float, steps: int, short: bool) -> tuple[float,
     end, _ = diagnose(trial, halt)
     if end.status == "converged":
         return trial.trail.steps[-1], end.value
-    if end.status == "max_steps" or (short and end.status == "too_slow" and halt != "rested"):
+    if end.status == "max_steps" or (
+        end.status == "too_slow" and halt != "rested" and steps < run.max_steps
+    ):
         return math.inf, end.value
     return None

@@ -22,7 +22,8 @@ _SENTENCES: dict[str, tuple[Status, str]] = {
     "flat": (
         "too_slow",
         "After {steps}, f is flat to within rounding in every direction, so nothing shows the way"
-        " down. Start nearer the minimum, or remove any large constant from f.",
+        " down. Start nearer the minimum, remove any large constant from f, and check that f"
+        " uses its argument.",
     ),
     "blurred": (
         "too_slow",
@@ -82,6 +83,8 @@ def at_rest(objective: Objective, trail: Trail, point: Point, found: Inspection)
         reason = "runaway"
     elif reason in ("slope", "saddle") and gradient_is_wrong(objective, point):
         reason = "wrong"
+    elif reason == "slope" and _is_blocked(objective, point):
+        reason = "edge"
     result = ending(reason, trail.steps[-1], point.x, point.value)
     return result._replace(resolution=found.resolution) if reason == "minimum" else result
 
@@ -109,6 +112,12 @@ def _runs_away(objective: Objective, trail: Trail, noise: float) -> bool:
         return False
     still_falling = trail.values[-2] - value > max(1e-9 * fall, noise)
     return not still_falling and objective.value(x + 4 * stretch) <= value + 4 * noise
+
+
+def _is_blocked(objective: Objective, point: Point) -> bool:
+    """Does the shortest of steps downhill leave f's domain?"""
+    move = 1e-6 * objective.lengths(point.x) * np.sign(point.gradient)
+    return not np.isfinite(objective.value(point.x - move))
 
 
 def gradient_is_wrong(objective: Objective, point: Point) -> bool:

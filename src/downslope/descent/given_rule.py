@@ -11,7 +11,7 @@ import numpy as np
 from downslope._checks import Array
 from downslope.descent.curvature import Hints
 from downslope.descent.curves import blow_up_limit
-from downslope.descent.inspection import Inspection, inspect
+from downslope.descent.inspection import DEFAULT_TOL, Inspection, inspect
 from downslope.descent.objective import Objective, Point, largest
 from downslope.descent.result import Trail
 from downslope.descent.rules import RULES, Optimizer, Terms
@@ -40,6 +40,7 @@ class GivenRule:
 
     def run(self) -> Halt:
         objective, trail, remember = self.objective, self.trail, self.tail.append
+        objective.restart()
         rule, moment_count = RULES[self.optimizer.rule]
         x, value, gradient = self.point
         moments = [np.zeros_like(x)] * moment_count
@@ -69,10 +70,10 @@ class GivenRule:
     def inspect(self, stuck: bool) -> Inspection:
         objective, (x, value, _) = self.objective, self.point
         if objective.numerical:
-            self.point = Point(x, value, objective.differences(x))
+            self.point = Point(x, value, objective.adaptive_gradient(x))
         stuck = stuck or objective.numerical
         hints = Hints(x - self.tail[0], np.ones_like(x))
-        self.found = inspect(objective, self.point, self.tol, hints, stuck)
+        self.found = inspect(objective, self.point, self.tol or DEFAULT_TOL, hints, stuck)
         return self.found
 
     def _coefficients(self) -> Iterator[Terms]:
@@ -82,7 +83,8 @@ class GivenRule:
             if (table == table[0]).all():
                 # NumPy multiplies by an array of no dimensions faster than by a float.
                 return repeat([np.array(term) for term in table[0]], len(steps))
-            return iter(table.tolist())
+            rows: list[Terms] = table.tolist()
+            return iter(rows)
 
         return chain.from_iterable(map(block, range(0, self.max_steps, _BLOCK)))
 
@@ -90,6 +92,7 @@ class GivenRule:
         if not self.tol or step < self._next_inspection:
             return False
         objective, x = self.objective, self.tail[-1]
+        objective.visit(x)
         moved, slope = largest(x - self.tail[-2]), largest(gradient)
         # At this much change in the gradient for each step, how far is it to zero?
         change = largest(gradient - earlier_gradient)

@@ -13,6 +13,7 @@ from downslope.descent.objective import Objective, Point, largest
 Kind = Literal["minimum", "slope", "saddle", "flat", "blurred", "shelf", "edge"]
 
 # These are shares of a variable's typical length.
+DEFAULT_TOL = 1e-8
 _NEAREST_PROBE = 1e-6
 _CLOSE_ENOUGH = 1e-7  # for a run that can get no closer
 _CLOSE_ENOUGH_IF_FLAT = 1e-4  # and whose gradient has all but vanished
@@ -59,8 +60,8 @@ def inspect(
     fall = -float(point.gradient @ step) / 2
     lengths = objective.lengths(point.x)
     allowed = tol
+    flattened = largest(point.gradient) <= 1e-8 * largest(objective.start.gradient)
     if stuck:
-        flattened = largest(point.gradient) <= 1e-8 * largest(objective.start.gradient)
         allowed = max(tol, _CLOSE_ENOUGH_IF_FLAT if flattened else _CLOSE_ENOUGH)
     distance = largest(step / lengths)
     close = distance <= allowed
@@ -77,6 +78,8 @@ def inspect(
     # A constant far larger than the bowl hides it from f, though not from the caller's gradient.
     trusted = close and not objective.numerical and bool(curvature.firm.all())
     conjugate = lines[: len(curvature.bends)]
+    if (objective.numerical or not flattened) and _is_sharp(objective, point, conjugate[-1]):
+        return Inspection("slope", noise, curvature)
     resolution = sum((line.resolution for line in conjugate), np.zeros_like(lengths))
     return Inspection(_kind(conjugate, close, trusted), noise, curvature, None, resolution, 0.0)
 
@@ -117,9 +120,24 @@ class _Line:
         self.walled = near.met == "rise" and near.distance <= _WIDEST_BOWL * self.far
         self.shelf = near.met == "rise" and other.met == "nothing" and near.distance < self.far
         bowl = near.met == other.met == "rise"
+        self.across = direction * other.distance if bowl else None
         self.resolution = np.abs(direction) * (other.distance if bowl else 0.0)
         parabolic = bowl and 0.1 < bend * other.distance**2 / (other.value - point.value) < 20
         self.blurred = parabolic and noise > bend * (_MOST_BLUR * self.far) ** 2
+
+
+def _is_sharp(objective: Objective, point: Point, line: _Line) -> bool:
+    """Does f rise like |t| rather than t²? Such a crease can lead down between the probes.
+
+    With one variable there is no between, so only a pole or a jump counts.
+    """
+    if line.across is None:
+        return False
+    narrow, wide = (
+        objective.value(point.x + move) + objective.value(point.x - move) - 2 * point.value
+        for move in (2 * line.across, 4 * line.across)
+    )
+    return wide < (2.4 if point.x.size > 1 else 1.2) * narrow
 
 
 def _kind(lines: list[_Line], close: bool, trusted: bool) -> Kind:

@@ -15,7 +15,7 @@ _ENOUGH_FLATTENING = 0.9
 def cautious_step(point: Point) -> Array:
     """A short step down the gradient, for when nothing is known about the curvature."""
     size = largest(point.x)
-    length = max(min(1.0, 0.1 * size), 1e-8 * size) or 0.1
+    length = max(0.1 * min(size, 1.0), 1e-8 * size) or 0.1
     return point.gradient / largest(point.gradient) * -length
 
 

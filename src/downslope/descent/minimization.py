@@ -1,7 +1,7 @@
 """`minimize`, and its adapter for SciPy."""
 
 import inspect
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +10,7 @@ from downslope._checks import number, whole_number
 from downslope.derivatives.workers import Workers, mapper
 from downslope.descent.diagnosis import diagnose, with_advice
 from downslope.descent.given_rule import GivenRule
+from downslope.descent.inspection import DEFAULT_TOL
 from downslope.descent.objective import Function, Objective
 from downslope.descent.quasi_newton import QuasiNewton
 from downslope.descent.result import Callback, Progress, Result, Trail
@@ -29,7 +30,7 @@ def minimize(
     grad: Function | None = None,
     optimizer: Optimizer | None = None,
     max_steps: int = 10_000,
-    tol: float = 1e-8,
+    tol: float = DEFAULT_TOL,
     *,
     args: tuple[Any, ...] = (),
     callback: Callback | None = None,
@@ -64,11 +65,9 @@ def minimize(
                 f"minimize() has no argument {min(from_scipy)!r}; its main ones are grad,"
                 " optimizer, max_steps and tol, and a rate goes in optimizer=SGD(rate)"
             )
-        options = {"optimizer": optimizer, "max_steps": max_steps, "tol": tol, "workers": workers}
-        scipy_result: Any = scipy_method(
-            f, x0, args, callback=callback, suggest_rate=suggest_rate, **options, **from_scipy
-        )
-        return scipy_result  # type: ignore[no-any-return]
+        from_scipy.update(optimizer=optimizer, max_steps=max_steps, tol=tol, workers=workers)
+        from_scipy.update(callback=callback, suggest_rate=suggest_rate)
+        return cast(Result, scipy_method(f, x0, args, **from_scipy))
     _check_callables(f, grad, callback)
     if not isinstance(optimizer, Optimizer | None):
         raise TypeError(

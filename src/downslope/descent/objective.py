@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,12 @@ class _Flattened:
     def __call__(self, x: Array) -> Any:
         return value_or_nan(self.strictly, x)
 
+    def nudged(self, x: Array, entry: tuple[int, float]) -> float:
+        """The value with one entry of `x` replaced."""
+        moved = x.copy()
+        moved[entry[0]] = entry[1]
+        return _as_float(self(moved))
+
 
 def value_or_nan(function: Function, x: Any) -> Any:
     """NaN where `function` raises what Python or NumPy raise outside a domain."""
@@ -74,6 +81,7 @@ class Objective:
         self.evaluations, self.gradient_evaluations = 1, 0
         self.precise = False
         self._origin = x = given.astype(np.float64).ravel()
+        self.restart()
 
         value = _single_number(self._f.strictly(x))
         if not np.isfinite(value):
@@ -91,8 +99,7 @@ class Objective:
 
     def value(self, x: Array) -> float:
         self.evaluations += 1
-        value = value_or_nan(self._f.strictly, x)
-        return float(value if isinstance(value, float) else _single_number(value))
+        return _as_float(value_or_nan(self._f.strictly, x))
 
     def gradient(self, x: Array) -> Array:
         """The caller's gradient, or else the cheapest differences that are good enough."""
@@ -101,18 +108,41 @@ class Objective:
             slopes = np.array(value_or_nan(self._grad.strictly, x), float)
             return slopes if slopes.shape == x.shape else _flat_gradient(slopes, x.size)
         if not self.precise:
-            slopes = self.differences(x, _CENTRAL_STEP * self.lengths(x))
+            slopes = self.central_gradient(x, _CENTRAL_STEP * self.lengths(x))
             if np.isfinite(slopes).all():
                 return slopes
-        return self.differences(x)
+        return self.adaptive_gradient(x)
 
-    def differences(self, x: Array, steps: Array | None = None) -> Array:
-        """Central differences with the given steps, or adaptive ones without."""
-        method = "adaptive" if steps is None else "central"
-        estimate = gradient(self._f, x, method=method, step=steps, workers=self._run)
-        self.evaluations += estimate.evaluations
+    def central_gradient(self, x: Array, steps: Array) -> Array:
+        """Two evaluations for each variable: every step needs one, and none needs its error."""
+        ahead, behind = x + steps, x - steps
+        nudges = [*enumerate(ahead.tolist()), *enumerate(behind.tolist())]
+        evaluate = partial(self._f.nudged, x)
+        values = np.array(self._run(evaluate, nudges) if self._run else [*map(evaluate, nudges)])
+        self.evaluations += len(nudges)
         self.gradient_evaluations += 1
-        return np.asarray(estimate, dtype=np.float64).ravel()
+        slopes: Array = (values[: x.size] - values[x.size :]) / (ahead - behind)
+        return slopes
+
+    def adaptive_gradient(self, x: Array) -> Array:
+        """The most accurate differences to be had, probing no further than the typical lengths."""
+        self.gradient_evaluations += 1
+        if not (np.isfinite(x).all() and math.isfinite(self.value(x))):
+            return np.full(x.size, math.nan)
+        lengths = self.lengths(x)
+        near = gradient(self._f, x, step=lengths, workers=self._run)
+        self.evaluations += near.evaluations
+        slopes = np.asarray(near)
+        # A variable that merely starts near zero has a length far too short to show its slope.
+        unclear = (lengths < 1e-3) & ~(near.error < 1e-3 * np.abs(slopes))
+        if unclear.any():
+            wide = gradient(self._f, x, workers=self._run)
+            self.evaluations += wide.evaluations
+            slopes = np.where(unclear & (wide.error < near.error), wide.value, slopes)
+        # At a jump there is no derivative, but a secant across it still shows the way down.
+        if (missing := np.isnan(slopes)).any():
+            slopes = np.where(missing, self.central_gradient(x, _CENTRAL_STEP * lengths), slopes)
+        return slopes
 
     def point(self, x: Array, value: float | None = None) -> Point:
         return Point(x, self.value(x) if value is None else value, self.gradient(x))
@@ -121,13 +151,21 @@ class Objective:
         """The least error that a value of f can be assumed to carry."""
         return 2 * self.epsilon * abs(value) + _TINY
 
+    def restart(self) -> None:
+        """Forget earlier runs, so that a trial repeats exactly what a new call would do."""
+        self._travel = np.zeros_like(self._origin)
+
+    def visit(self, x: Array) -> None:
+        """Note how far the descent has taken each variable."""
+        self._travel = np.maximum(self._travel, np.abs(x - self._origin))
+
     def lengths(self, x: Array) -> Array:
         """A typical distance along each variable near `x`.
 
         Neither size nor travel will do alone: a variable may sit at 1e9 and matter to within 1,
         or come from 1e9 to a minimum at 1.
         """
-        here, travel = np.abs(x), np.abs(x - self._origin)
+        here, travel = np.abs(x), np.maximum(self._travel, np.abs(x - self._origin))
         lengths = np.minimum(
             np.maximum(here, np.abs(self._origin)), np.maximum(1.0, np.minimum(travel, here))
         )
@@ -139,9 +177,14 @@ class Objective:
 
     def _first_gradient(self, x: Array) -> Array:
         if self._grad is None:
-            slopes = self.differences(x)
-            cheap = self.differences(x, _CENTRAL_STEP * self.lengths(x))
-            self.precise = not largest(cheap - slopes) <= 1e-5 * largest(slopes)
+            slopes, lengths = self.adaptive_gradient(x), self.lengths(x)
+            cheap = self.central_gradient(x, _CENTRAL_STEP * lengths)
+            error = largest(cheap - slopes)
+            # Beside the slopes a little way off, since x0 itself may be a stationary point.
+            if not error <= 1e-5 * largest(slopes):
+                nearby = self.central_gradient(x + 0.01 * lengths, _CENTRAL_STEP * lengths)
+                self.precise = not error <= 1e-7 * largest(nearby)
+            slopes = slopes if self.precise else cheap
         else:
             self.gradient_evaluations += 1
             given = real_array(self._grad.strictly(x), "the result of grad")
@@ -171,6 +214,10 @@ def _flat_gradient(slopes: Array, size: int) -> Array:
 def largest(values: Array) -> float:
     """The largest magnitude. Unlike a sum of squares, it neither overflows nor underflows."""
     return float(np.abs(values).max())
+
+
+def _as_float(value: object) -> float:
+    return float(value if isinstance(value, float) else _single_number(value))
 
 
 def _single_number(value: object) -> Array:

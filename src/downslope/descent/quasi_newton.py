@@ -184,6 +184,7 @@ class QuasiNewton:
 
     def _move_to(self, point: Point) -> Ending | None:
         self._point, self._steps = point, self._steps + 1
+        self._objective.visit(point.x)
         self._trail.add(self._steps, point.x, point.value)
         if self._trail.caller_stops(self._steps, point.x, point.value):
             return self._trail.stopped()
