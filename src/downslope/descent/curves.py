@@ -98,6 +98,8 @@ class _Curve:
     def __init__(self, values: Array, noisy: bool) -> None:
         self.values, self.noisy = values, noisy
         self.first = float(values[0])
+        # Sizes are measured from zero, or from the lowest value of a loss that goes below it.
+        self.bottom = min(0.0, float(values.min()))
         self.width = max(1, len(values) // _BLOCKS)
         self.blocks = values[len(values) % self.width :].reshape(-1, self.width)
         self.levels: Array = self.blocks.mean(axis=1)
@@ -175,15 +177,14 @@ def _collapse(curve: _Curve) -> _Fault | None:
     """The loss shot up, and came back only to about where it began."""
     half = len(curve.values) // 2
     earlier = curve.values[:half]
-    ordinary = max(abs(curve.first), float(np.abs(curve.values[half:]).max()))
+    first, last = curve.first - curve.bottom, curve.last - curve.bottom
+    ordinary = max(first, curve.values[half:].max() - curve.bottom)
     # One outlying row can make one spike, but hardly two running.
-    spike = np.minimum(earlier[1:], earlier[:-1]).max()
-    flat = abs(curve.levels[-1] - curve.levels[-4]) <= _BARELY * abs(curve.last) + curve.margin(
-        curve.width
-    )
+    spike = np.minimum(earlier[1:], earlier[:-1]).max() - curve.bottom
     # In small batches, a lucky first loss makes an ordinary start look like a spike.
-    factor = 5 if curve.noise < 0.4 * abs(curve.last) else 100
-    if spike <= factor * ordinary or not flat or curve.last < curve.first - 0.3 * abs(curve.first):
+    factor = 5 if curve.noise < 0.4 * last else 100
+    moving = abs(curve.levels[-1] - curve.levels[-4]) > _BARELY * last + curve.margin(curve.width)
+    if spike <= factor * ordinary or moving or last < 0.7 * first:
         return None
     seen = (
         f"The loss shot up from {curve.first:.4g} to {earlier.max():.4g}, then stuck at"
@@ -200,7 +201,8 @@ def _stall(curve: _Curve) -> _Fault | None:
     lengths = 4 ** np.arange(int(math.log(third, 4)) + 1)
     openings = np.cumsum(curve.values[: lengths[-1]])[lengths - 1] / lengths
     top = max(start, (openings - 3 * curve.noise / np.sqrt(lengths)).max())
-    fall, size, margin = top - end, abs(top), curve.margin(third)
+    fall, margin = top - end, curve.margin(third)
+    size = min(abs(top), top - curve.bottom) if curve.noisy else abs(top)
     if abs(fall) + margin >= _SLOWLY * size:
         return None
     steady = start - end > margin and middle - end > 0.35 * fall

@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
 
 from downslope._checks import number
 from downslope.derivatives import derivative
@@ -70,6 +71,7 @@ def step_error(
     for label, estimate in estimates.items():
         errors = np.maximum(np.abs(estimate - exact), floor)
         handles += ax.loglog(steps, errors, ".-", markersize=3, linewidth=0.8, label=label)
+    ax.xaxis.set_major_locator(LogLocator(numticks=7))
     ax.grid(alpha=0.3)
     legend(ax, handles)
     return ax

@@ -49,6 +49,8 @@ def gradient_field(
     if slopes.shape != points.shape:
         raise ValueError(f"grad must return two numbers, not shape {slopes.shape[1:]}")
     ax = _contours(f, xlim, ylim, ax)
+    if 1 / 3 < np.ptp(xs) / np.ptp(ys) < 3:
+        ax.set_aspect("equal")  # so that arrows cross contours at right angles
     sloped = np.isfinite(slopes).all(axis=1) & slopes.any(axis=1)
     if sloped.any():
         points, slopes = points[sloped], slopes[sloped]
