@@ -21,7 +21,7 @@ from downslope.derivatives.precision import (
     goal,
     looks_single,
 )
-from downslope.derivatives.search import Outcome, Search
+from downslope.derivatives.search import Outcome, search
 
 _SEARCHES_AT_ONCE = 2048
 
@@ -43,11 +43,11 @@ def adaptive(lines: Lines, order: int, tolerance: Array) -> Slopes:
 
 def search_alone(line: Line, evaluate: Callable[[list[float]], list[float]]) -> Outcome:
     """Run one search with none of the bookkeeping that many need."""
-    search = Search(line).run()
+    running = search(line)
     try:
-        points = next(search)
+        points = next(running)
         while True:
-            points = search.send(evaluate(points))
+            points = running.send(evaluate(points))
     except StopIteration as finished:
         if finished.value is None:
             raise
@@ -64,7 +64,7 @@ def _search_together(
         place = (lines.origin, lines.centre[:, output], lines.lower, lines.upper, lines.scale)
         origin, centre, lower, upper, scale = (float(column[index]) for column in place)
         line = Line(origin, centre, lower, upper, scale, lines.precision, lines.storage, order)
-        searches[index, output] = Search(line, float(tolerance[index])).run()
+        searches[index, output] = search(line, float(tolerance[index]))
     outcomes: dict[tuple[int, int], Outcome] = {}
     requests: dict[tuple[int, int], list[float] | None] = dict.fromkeys(searches)
     known: dict[tuple[int, float], Array] = {}
@@ -99,7 +99,7 @@ class _Sweeps:
         """Return the slopes, and a mask of the entries that still need a search."""
         lines = self.lines
         # A sum of many terms has more rounding for each term's slope, so it takes a wider step.
-        noise = lines.precision * (len(lines.origin) if lines.related else 1) ** 0.5
+        noise = lines.precision * (len(lines.origin) if lines.related else 1)
         if self.order == 1:
             shape, share = stencils.quick(), min(3 * noise ** (1 / 5), 0.1)
         else:
@@ -169,7 +169,9 @@ class _Sweeps:
             better = growing[index] & clean & (wider.error < error)
             better &= np.abs(wider.value - best.value[index]) <= wider.error + error
             best.adopt(index, wider, better)
-            done = self._is_accurate(wider, index) | (np.abs(wider.value) <= wider.error)
+            done = self._is_accurate(wider, index)
+            if self.order == 1:
+                done |= np.abs(wider.value) <= wider.error
             settled[index] |= better & done
             growing[index] = better & ~done
         if self.lines.related:
@@ -182,18 +184,18 @@ class _Sweeps:
 
     def _narrow(self, best: Slopes, unresolved: Array, settled: Array, share: float) -> None:
         """Narrow the step, at a higher degree, for entries that change too fast."""
+        size, scale = np.abs(self.lines.origin), self.lines.scale
+        # Close to zero, a function that changes fast most often does so on the scale of x. Much
+        # closer still, it may be a tread of rounding, which only a search can tell.
+        is_small = (size < scale / 8) & (size > 1e-5 * scale)
+        hopeful = unresolved & (is_small[:, None] | (best.error < 1e-2 * best.steepness))
+        scale = np.where(is_small, 4 * size, scale)
         for shrink in (1, 32) if self.order == 1 else (4, 32):
-            index = np.flatnonzero((unresolved & ~settled).any(axis=1))
+            index = np.flatnonzero(hopeful.any(axis=1))
             if not index.size:
                 break
-            # Close to zero, a function that changes fast most often does so on the scale of x.
-            size = np.abs(self.lines.origin[index])
-            scale = self.lines.scale[index]
-            scale = np.where((size > 1e-290) & (size < scale / 8), 4 * size, scale)
-            narrower, _ = self._sweep(index, stencils.watchful(), share / shrink * scale)
-            done = unresolved[index] & ~settled[index] & self._is_accurate(narrower, index)
-            done &= (narrower.steepness > 0) & (
-                narrower.step > 1e-6 * self.lines.scale[index, None]
-            )
+            narrower, _ = self._sweep(index, stencils.watchful(), share / shrink * scale[index])
+            done = hopeful[index] & self._is_accurate(narrower, index) & (narrower.steepness > 0)
             best.adopt(index, narrower, done)
             settled[index] |= done
+            hopeful[index] &= ~done & (narrower.error < 1e-2 * narrower.steepness)

@@ -208,9 +208,9 @@ def _by_pair(layout: Layout, matrix: Array) -> Any:
 def _estimate(
     arrange: Callable[[Array], Any], value: Array, error: Array, status: Array, evaluations: int
 ) -> Estimate:
-    value, error = (
+    values, errors = (
         float(item) if isinstance(item, np.floating) else item
         for item in (arrange(value), arrange(error))
     )
     worst = STATUSES[status.max(initial=0)]
-    return Estimate(value, error, evaluations, worst, arrange(_STATUS_NAMES[status]))
+    return Estimate(values, errors, evaluations, worst, arrange(_STATUS_NAMES[status]))

@@ -41,6 +41,10 @@ def require_finite_centre(values: Array) -> None:
         raise ValueError(f"f is not finite at x (it gives {found}), so it has no derivative there")
 
 
+def _undefined(shape: tuple[int, ...], is_complex: bool) -> Array:
+    return np.full(shape, complex(math.nan, math.nan) if is_complex else math.nan)
+
+
 @dataclass(frozen=True)
 class Caller:
     """Calls `f`, whose values have this `shape`. A point outside its domain gives NaN."""
@@ -55,7 +59,7 @@ class Caller:
             try:
                 value = f(point)
             except DOMAIN_ERRORS:
-                value = np.full(self.shape, complex(math.nan, math.nan) if is_complex else math.nan)
+                value = _undefined(self.shape, is_complex)
             except TypeError as error:
                 if is_complex:
                     raise TypeError(_NOT_COMPLEX.format(f"raised {error!r}")) from error
@@ -72,7 +76,7 @@ class Caller:
             values = self.f(restore(points.copy() if points.ndim == 1 else points))
         except DOMAIN_ERRORS:
             if len(points) == 1:
-                return np.full((1, *self.shape), math.nan) * points.dtype.type(1)
+                return _undefined((1, *self.shape), is_complex)
             halves = np.array_split(points, 2)
             return np.concatenate([self.together(half, restore) for half in halves])
         return self._checked(values, (len(points), *self.shape), is_complex)

@@ -103,8 +103,7 @@ def _flat_gradient(result: Any, layout: Layout) -> tuple[Array, float]:
             )
         arrays.append(array.ravel())
     flat = np.concatenate(arrays, dtype=np.float64)
-    # Short numbers such as 6.0 are float32 numbers by chance.
-    hidden = SINGLE * bool(looks_single(flat) and (np.frexp(flat)[0] * 2**16 % 1).any())
+    hidden = SINGLE * bool(looks_single(flat))
     return flat, max(hidden, *(precision_of(array.dtype) for array in arrays))
 
 
@@ -136,7 +135,7 @@ class _Checker:
         return Comparison(index, given, value, tolerance, verdicts)
 
     def _block_maxima(self) -> Array:
-        sizes = np.nan_to_num(np.abs(self.given) * self.axes.scale, posinf=0)
+        sizes: Array = np.nan_to_num(np.abs(self.given) * self.axes.scale, posinf=0)
         for block in self.layout.blocks:
             sizes[block.start : block.stop] = sizes[block.start : block.stop].max(initial=0)
         return sizes

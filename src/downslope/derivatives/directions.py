@@ -53,7 +53,7 @@ class Directions:
         return verdict, None
 
     def _directions(self) -> Iterator[Array]:
-        """Move entries by their array's typical size, then by their own, then faint arrays alone."""
+        """Move entries by their array's usual size, then by their own; then faint arrays only."""
         own, typical = np.abs(self.axes.origin), np.empty_like(self.given)
         for block in self.blocks:
             part = slice(block.start, block.stop)

@@ -67,7 +67,7 @@ class Estimate(NDArrayOperatorsMixin):
         return len(self.value)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.value)
+        yield from self.value
 
     def __round__(self, digits: int | None = None) -> float:
         return round(float(self), digits)

@@ -60,6 +60,14 @@ class Fit:
         """Whether the spectrum has stopped falling, as it does for noise, kinks and jumps."""
         return self.tail > 0.07 * math.hypot(*self.spectrum[4:6])
 
+    @property
+    def shows_noise(self) -> bool:
+        """Whether the residual is more than the truncation of a smooth function."""
+        return self.is_rough or self.residual > 10 * self.truncation()
+
+    def is_noisier_than(self, other: "Fit", factor: float) -> bool:
+        return self.residual > factor * max(other.noise, self.rounding)
+
     def change_at(self, offset: float) -> float:
         place, total = offset / self.step, 0.0
         for coefficient in reversed(self.taylor):

@@ -31,33 +31,37 @@ _FORMULAS = {
 
 def differences(lines: Lines, order: int, method: str, step: Array | None) -> Slopes:
     """Apply one formula. Where it leaves the domain, shrink a chosen step or change sides."""
-    every = np.arange(len(lines.origin))
     if step is not None and (step < 2 * lines.storage * np.abs(lines.origin)).any():
         raise ValueError("step is so small beside x that x + step rounds to x; take a larger one")
     slopes = Slopes.unknown(lines.centre.shape)
     slopes.value[:], slopes.error[:] = np.nan, np.inf
+    cramped = np.ones(lines.centre.shape, bool)
     for name in dict.fromkeys((method, "forward", "backward")):
-        missing = ~np.isfinite(slopes.error)
-        index = every[missing.any(axis=1)]
+        index = np.flatnonzero(cramped.any(axis=1))
         if index.size:
             chosen, formula = lines.select(index), _FORMULAS[name, order]
             if step is None:
-                found = _with_own_step(chosen, order, formula)
+                found, left_domain = _with_own_step(chosen, order, formula)
             else:
                 found = _apply(chosen, order, formula, step[index])[0]
-            slopes.adopt(index, found, missing[index] & np.isfinite(found.error))
+                left_domain = ~np.isfinite(found.error)
+            slopes.adopt(index, found, cramped[index] & (found.error < slopes.error[index]))
+            cramped[index] &= left_domain & ~(found.error < 1e-4 * np.abs(found.value))
     slopes.status[~np.isfinite(slopes.error)] = UNRELIABLE
     return slopes
 
 
-def _with_own_step(lines: Lines, order: int, formula: _Formula) -> Slopes:
-    """Start where truncation and rounding balance at the line's scale; shrink while it helps."""
+def _with_own_step(lines: Lines, order: int, formula: _Formula) -> tuple[Slopes, Array]:
+    """Start where truncation and rounding balance at the line's scale; shrink while it helps.
+
+    Also returns where the first step left the domain.
+    """
     exponent = 1 / (formula.power + order)
     step = lines.scale * max(lines.precision, lines.storage) ** exponent
     best, excess, precision = _apply(lines, order, formula, step)
     if precision > lines.precision:
         return _with_own_step(replace(lines, precision=precision), order, formula)
-    size = np.abs(lines.origin)
+    size, left_domain = np.abs(lines.origin), ~np.isfinite(best.error)
     index = np.arange(len(step))
     for _ in range(3):
         unsettled = ~(excess <= 1e3).all(axis=1) & (step > 1e3 * lines.storage * size[index])
@@ -72,7 +76,7 @@ def _with_own_step(lines: Lines, order: int, formula: _Formula) -> Slopes:
         better = found.error / np.abs(found.value) < np.fmin(before / 2, 0.1)
         best.adopt(index, found, better | ~np.isfinite(best.error[index]))
         excess[~better & (before < 0.1)] = 0
-    return best
+    return best, left_domain
 
 
 def _apply(lines: Lines, order: int, formula: _Formula, step: Array) -> tuple[Slopes, Array, float]:

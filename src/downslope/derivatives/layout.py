@@ -37,7 +37,7 @@ class Layout:
             arrays.append(array.ravel())
             start += array.size
         self.size = start
-        self.flat: Array = np.concatenate(arrays or [[]], dtype=np.float64)
+        self.flat: Array = np.concatenate(arrays or [np.zeros(0)], dtype=np.float64)
 
     def restore(self, flat: Array) -> Any:
         """Give the last axis the structure of `x`; a single number becomes a scalar."""

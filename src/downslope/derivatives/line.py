@@ -19,7 +19,7 @@ from downslope.derivatives.stencils import SPAN, Stencil, node_spacing, rung, st
 _Result = TypeVar("_Result")
 Sampling: TypeAlias = Generator[list[float], list[float], _Result]
 
-_SMALLEST_STEP = 1e-300
+_SMALLEST_STEP = 1e-310
 
 
 @dataclass
@@ -46,6 +46,10 @@ class Line:
 
     def __post_init__(self) -> None:
         self.known[self.origin] = self.centre
+        self._declared = self.precision
+        self._may_be_single = (
+            self.precision < SINGLE and math.frexp(self.centre)[0] * 2**24 % 1 == 0
+        )
         self.finest = max(10 * self.grid(0.0), _SMALLEST_STEP)
 
     def grid(self, step: float) -> float:
@@ -56,7 +60,7 @@ class Line:
     def place(self, offsets: list[float]) -> list[float]:
         """The points at these offsets, as they will be stored."""
         points = [self.origin + offset for offset in offsets]
-        return points if self.storage == DOUBLE else np.float32(points).tolist()  # type: ignore[arg-type, return-value]
+        return points if self.storage == DOUBLE else [float(np.float32(each)) for each in points]
 
     def changes(self, points: list[float]) -> Sampling[list[float]]:
         """The values less the centre's. Outside the bounds or the domain they are not finite."""
@@ -65,14 +69,15 @@ class Line:
         if wanted:
             values = yield wanted
             known.update(zip(wanted, values, strict=True))
-            # Most values show at a glance that they have more digits than a float32.
-            if math.frexp(values[0])[0] * 2**24 % 1 == 0 and len(values) > 1:
-                self._notice_single(values)
+            if self._may_be_single:
+                self._judge_precision()
         return [known.get(point, math.nan) - self.centre for point in points]
 
-    def _notice_single(self, values: list[float]) -> None:
-        if looks_single(np.array(values)):
-            self.precision = max(self.precision, SINGLE)
+    def _judge_precision(self) -> None:
+        values = [value for value in self.known.values() if math.isfinite(value)]
+        self._may_be_single = all(math.frexp(value)[0] * 2**24 % 1 == 0 for value in values)
+        is_single = self._may_be_single and looks_single(np.array(values))
+        self.precision = SINGLE if is_single else self._declared
 
     def fit(self, shape: Stencil, step: float) -> Sampling[Fit | None]:
         """Fit a polynomial at about this step, or return None if it leaves the domain."""
@@ -100,6 +105,10 @@ class Line:
     def argument_rounding(self, fit: Fit) -> float:
         """The noise that arises if the function rounds its argument, as in sin(1000·x)."""
         return max(self.precision, self.storage) * abs(self.origin) / fit.step * fit.variation / 8
+
+    def is_hairline(self, step: float) -> bool:
+        """Whether structure this fine, on top of a smooth trend, is better called noise."""
+        return step < 1e-11 * (min(abs(self.origin), self.scale) or self.scale)
 
     def narrower(self, step: float) -> float:
         """The next step to try when this one showed nothing of the function's shape."""

@@ -24,9 +24,15 @@ def precision_of(dtype: np.dtype[Any]) -> float:
 
 
 def looks_single(values: Array) -> Array:
-    """Whether each column varies, yet holds only float32 numbers, whatever its type says."""
-    fits = (values.astype(np.float32) == values).all(axis=0)
-    return np.asarray(fits & (values != values[0]).any(axis=0) if fits.any() else fits)
+    """Whether each column was computed in float32, whatever its type says.
+
+    A constant, or short numbers such as −1 and 6, fit a float32 by chance.
+    """
+    fits: Array = (values.astype(np.float32) == values).all(axis=0)
+    if fits.any():
+        is_long = np.frexp(values)[0] * 2**12 % 1 > 0
+        fits &= (is_long & (values != values[0])).any(axis=0)
+    return fits
 
 
 def goal(precision: Any, order: int) -> Any:

@@ -7,7 +7,7 @@ too from afar, but a finer fit then shows less residual than the power predicts.
 """
 
 import math
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 from downslope.derivatives.fits import Fit
 
@@ -20,14 +20,27 @@ def find_singularity(fits: list[Fit], noise: float, resolution: float) -> tuple[
     fits = sorted(
         (fit for fit in fits if fit.variation or fit.step > resolution), key=lambda fit: fit.step
     )
+    found = []
     for index, (fine, coarse) in enumerate(pairwise(fits)):
         power = _shared_power(fine, coarse, noise)
         if power is not None and not any(
             closer.noise < 0.1 * fine.tail * (closer.step / fine.step) ** power
             for closer in fits[:index]
         ):
-            return power, fine
-    return None
+            found.append((power, fine))
+    # At steps of a few units in the last place, rounding of the points blurs the power.
+    return min(found, key=lambda item: item[0] % 1 != 0, default=None)
+
+
+def show_lone_jump(fits: list[Fit], noise: float, scale: float) -> bool:
+    """Whether what looks like this noise is one jump, with no other in a good part of `scale`."""
+    return any(
+        coarse.step > max(1e-3 * scale, 1.5 * fine.step)
+        and fine.tail < 30 * noise
+        and abs(coarse.tail - fine.tail) < 0.05 * fine.tail
+        and _likeness(fine.spectrum[4:], coarse.spectrum[4:]) > 0.999
+        for fine, coarse in combinations(sorted(fits, key=lambda fit: fit.step), 2)
+    )
 
 
 def _shared_power(fine: Fit, coarse: Fit, noise: float) -> float | None:
@@ -41,10 +54,12 @@ def _shared_power(fine: Fit, coarse: Fit, noise: float) -> float | None:
     )
     if abs(power) < 0.02:
         # Noise has this power too, so the likeness must be too close to be chance.
-        return 0.0 if _likeness(fine.spectrum[2:], coarse.spectrum[2:]) > 0.9995 else None
+        first, second = fine.spectrum[2:], coarse.spectrum[2:]
+        is_jump = _likeness(first, second) > 0.9995 and math.hypot(*second) < 10 * coarse.tail
+        return 0.0 if is_jump else None
     if power < 0 or _likeness(fine.spectrum[4:], coarse.spectrum[4:]) < 0.99:
         return None
-    if coarse.tail < 10 * noise and coarse.tail < 10 * fine.tail:
+    if coarse.tail < 10 * min(noise, fine.tail):
         return None
     return round(power) if power > 0.5 and abs(power - round(power)) < 0.08 else power
 
