@@ -86,3 +86,35 @@ def one_of(value: object, name: str, choices: Collection[object]) -> None:
     """Raise a ValueError that lists the choices unless `value` is among them."""
     if value not in list(choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def sparse_parts(matrix: Any, name: str, dtype: type) -> tuple[Array, Array, Array, int]:
+    """The row starts, sorted columns, finite values and width of a SciPy sparse matrix."""
+    rows = matrix.tocsr()
+    if rows.ndim != 2 or rows.dtype.kind not in "biuf" or rows.shape[1] >= 2**31:
+        raise ValueError(f"{name} must be a real matrix with under 2³¹ columns")
+    # SciPy trusts the indices that it is given, and so will compiled code from here on.
+    if len(rows.indices) and (rows.indices.min() < 0 or rows.indices.max() >= rows.shape[1]):
+        raise ValueError(
+            f"{name} is a broken sparse matrix: it has column indices outside its shape"
+        )
+    if (np.diff(rows.indptr, prepend=0, append=min(len(rows.indices), len(rows.data))) < 0).any():
+        raise ValueError(f"{name} is a broken sparse matrix: its row pointers are out of order")
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    with np.errstate(over="ignore"):
+        values: Array = np.ascontiguousarray(rows.data, dtype)
+    if not (finite := np.isfinite(values)).all():
+        entry = np.argmin(finite)
+        found = (
+            "NaN"
+            if np.isnan(values[entry])
+            else f"infinity or a value too large for {values.dtype}"
+        )
+        raise ValueError(
+            f"{name} contains {found} at [{np.searchsorted(rows.indptr, entry, 'right') - 1},"
+            f" {rows.indices[entry]}]; sparse input must be finite"
+        )
+    starts = np.ascontiguousarray(rows.indptr, np.int64)
+    return starts, np.ascontiguousarray(rows.indices, np.int32), values, rows.shape[1]

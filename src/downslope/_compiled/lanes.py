@@ -88,6 +88,14 @@ class Lanes:
             element = ir.FloatType() if self.value.type.element.width == 32 else ir.DoubleType()
         return self.new(self.builder.bitcast(self.value, ir.VectorType(element, self.count)))
 
+    def converted(self, kind: Any, source: Any = None) -> "Lanes":
+        """The same numbers in the float vector type `kind`; integers need their Numba type."""
+        if not self.is_float:
+            emit = self.builder.sitofp if source.signed else self.builder.uitofp
+        else:
+            emit = self.builder.fptrunc if kind.element == ir.FloatType() else self.builder.fpext
+        return self.new(emit(self.value, kind))
+
     def builtin(self, name: str, *others: Any) -> "Lanes":
         """Apply LLVM's operation `name`, which takes and returns vectors of this type."""
         values = [self.value, *(self.like(other).value for other in others)]

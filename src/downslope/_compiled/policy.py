@@ -78,6 +78,16 @@ def address(compiled: Any) -> int:
     return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
 
 
+def unchecked(compiled: Any) -> Function:
+    """A kernel's entry from Python, without Numba's dispatch on the arguments' types.
+
+    Dispatch cannot convert the arrays inside named tuples, and costs microseconds for large ones.
+    """
+    (result,) = compiled.overloads.values()
+    entry: Function = result.entry_point
+    return entry
+
+
 @instruction
 def call(typing: Any, location: Any, arguments: Any) -> Any:
     """Call the kernel at an `address` with a tuple of arguments, and return its float64.

@@ -228,8 +228,7 @@ def add_wide(typing: Any, sums: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         total, lanes = Lanes(builder, values[0]), Lanes(builder, values[1])
         for start in range(0, lanes.count, total.count):
-            piece = lanes.shuffle([*range(start, start + total.count)]).value
-            total += total.new(builder.fpext(piece, total.value.type))
+            total += lanes.shuffle([*range(start, start + total.count)]).converted(total.value.type)
         return total.value
 
     return sums(sums, vector), emit

@@ -1,0 +1,131 @@
+"""One epoch through `ds.train`, beside scikit-learn, PyTorch (eager and compiled) and JAX.
+
+Each time is the best of several epochs, after one that pays for compilation. scikit-learn and
+PyTorch get their better thread count. All must reach a like loss in their second epoch.
+"""
+
+import argparse
+import statistics
+import time
+
+import numpy as np
+import torch
+
+from benchmarks import peers
+from benchmarks.peers import CORES, Case
+from benchmarks.timing import best_seconds, duration, print_table
+from downslope.network.engine.activations import ACTIVATIONS
+
+SHAPES = {
+    Case("textbook", (784, 50, 10), 100, "sgd", 60_000): 1.6,
+    Case("image", (784, 100, 10), 200, "adam", 60_000): 1.4,
+    Case("small table", (16, 64, 64, 8), 32, "adam", 51_200): 2.5,
+    Case("table", (16, 128, 128, 8), 256, "adam", 51_200): 2.0,
+    Case("wide", (784, 512, 256, 10), 250, "adam", 60_000): 1.15,
+}
+PEERS = ["scikit-learn", "PyTorch", "PyTorch compiled", "JAX"]
+
+
+def peak_flops(dtype):
+    """The best rate at which NumPy's or PyTorch's BLAS multiplies two large matrices."""
+    a = np.random.default_rng().random((2048, 2048), np.dtype(dtype))
+    torch.set_num_threads(CORES)
+    return 2 * 2048**3 / min(best_seconds(lambda m=m: m @ m) for m in (a, torch.from_numpy(a)))
+
+
+def timed(epoch, repeats):
+    if epoch is None:
+        return np.inf, np.nan
+    time.sleep(0.2)  # The last library's threads are still spinning.
+    losses = []
+    return best_seconds(lambda: losses.append(epoch()), repeats, at_least=0), losses[1]
+
+
+def measure(case, rng, compiled):
+    """Seconds and loss for Downslope and each peer."""
+    X, y = case.data(rng)
+    results = {"Downslope": timed(peers.with_downslope(case, X, y), 7)}
+    results["JAX"] = timed(peers.with_jax(case, X, y), 7)
+    results["scikit-learn"] = min(
+        timed(peers.with_scikit_learn(case, X, y, n), 2) for n in {1, CORES}
+    )
+    results["PyTorch"], threads = min(
+        (timed(peers.with_pytorch(case, X, y, n), 2), n) for n in {1, CORES}
+    )
+    results["PyTorch compiled"] = timed(
+        peers.with_pytorch(case, X, y, threads, True) if compiled else None, 2
+    )
+    # scikit-learn starts from other weights, and sums a regression's gradient over the outputs.
+    for name, (_, loss) in results.items():
+        if name != "scikit-learn" or not case.regression:
+            ours = results["Downslope"][1]
+            tolerance = 0.5 if name == "scikit-learn" else 0.15
+            if abs(loss - ours) > tolerance * max(loss, ours) + 0.02:
+                print(f"Unlike losses on {case}: {name} {loss:.4f}, Downslope {ours:.4f}")
+                UNLIKE.append(case)
+    return results
+
+
+UNLIKE = []
+
+
+def random_case(rng, index):
+    def spread(low, high):
+        return round(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+    outputs, batch = spread(1, 200), spread(1, 512)
+    hidden = [spread(8, 255) | 1 for _ in range(rng.integers(1, 7))]
+    sizes = (spread(2, 500), *hidden, outputs)
+    return Case(
+        "-".join(map(str, sizes)),
+        sizes,
+        batch,
+        str(rng.choice(["sgd", "adam"])),
+        batch * min(1000, 25_600 // batch),
+        list(ACTIVATIONS)[index % len(ACTIVATIONS)],
+        float(rng.choice([0, 0, 0.2])),
+        str(rng.choice(["float32", "float64"])),
+        bool(outputs == 1 or rng.random() < 0.3),
+    )
+
+
+def rows(cases, rng, compiled, speed_ups):
+    peak = {dtype: peak_flops(dtype) for dtype in {case.dtype for case in cases}}
+    for case in cases:
+        results = measure(case, rng, compiled)
+        seconds = [results[name][0] for name in ("Downslope", *PEERS)]
+        shares = [case.operations() / peak[case.dtype] / s for s in seconds]
+        cells = [
+            f"{duration(s)} ({share:.0%})" if share else ""
+            for s, share in zip(seconds, shares, strict=True)
+        ]
+        speed_ups.append(min(seconds[1:]) / seconds[0])
+        job = [f"batch {case.batch}", case.rule, case.activation, case.dtype]
+        job += ["dropout"] * bool(case.dropout) + ["regression"] * case.regression
+        losses = f"{results['Downslope'][1]:.3f} / {results['JAX'][1]:.3f}"
+        yield (
+            case.name,
+            ", ".join(job),
+            *cells,
+            losses,
+            f"{speed_ups[-1]:.2f}×",
+            f"{SHAPES.get(case, 1)}×",
+        )
+    print(
+        "\nPeak:", ", ".join(f"{rate / 1e9:.0f} GFLOP/s in {dtype}" for dtype, rate in peak.items())
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--random", type=int, metavar="N", help="draw N shapes at random instead")
+    parser.add_argument("--seed", type=int, default=int(time.time()))
+    parser.add_argument("--eager-only", action="store_true", help="leave out torch.compile")
+    arguments = parser.parse_args()
+    rng, speed_ups = np.random.default_rng(arguments.seed), []
+    cases = [random_case(rng, i) for i in range(arguments.random or 0)] or list(SHAPES)
+    header = ["Shape", "Job", "Downslope", *PEERS, "Loss: ours / JAX", "Speed-up", "Target"]
+    print_table(header, rows(cases, rng, not arguments.eager_only, speed_ups))
+    mean = statistics.geometric_mean(speed_ups)
+    print(f"Seed {arguments.seed}: geometric mean {mean:.2f}×, lowest {min(speed_ups):.2f}×")
+    raise SystemExit("The losses were not all alike." if UNLIKE else 0)

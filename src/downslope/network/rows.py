@@ -1,0 +1,135 @@
+"""A network's inputs: dense and sparse rows, and the scaling applied as they are read."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from downslope._checks import Array, real_array, require_finite, sparse_parts
+from downslope._compiled.policy import address
+from downslope.network.engine.layout import line_of
+from downslope.network.engine.reading import Source, read_kernel
+
+ALL_ROWS = np.empty(0, np.int64)
+
+
+class Rows(NamedTuple):
+    """Rows with dense columns, sparse ones or both. The network sees the sparse ones first."""
+
+    numbers: Array
+    sparse: tuple[Array, Array, Array, int] | None = None  # CSR: starts, columns, values, width
+    subset: Array = ALL_ROWS  # which rows to use; targets keep the numbering of the whole
+
+    @property
+    def used(self) -> int:
+        return len(self.subset) or len(self.numbers)
+
+    @property
+    def sparse_width(self) -> int:
+        return 0 if self.sparse is None else self.sparse[3]
+
+    @property
+    def entries_in_a_row(self) -> float:
+        return 0 if self.sparse is None else len(self.sparse[1]) / len(self.numbers)
+
+    def indices(self, start: int = 0, stop: int | None = None, step: int = 1) -> Array:
+        """The row numbers behind a slice of the rows in use."""
+        if len(self.subset):
+            return np.ascontiguousarray(self.subset[start:stop:step], np.int64)
+        return np.arange(*slice(start, stop, step).indices(self.used), dtype=np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """Inputs computed from the dense columns as each row is read, so that the data is not copied.
+
+    The inputs are the columns less their `centres`, and then those numbered in `picks` again. Each
+    becomes u = clip((x − offset) · scale, low, high), then u / √(1 + (softness · u)²); a NaN
+    becomes `fill`. `shaping` has those six rows, in that order. This covers robust scaling, flags
+    for gaps and piecewise-linear embeddings.
+    """
+
+    centres: Array
+    picks: Array
+    shaping: Array
+
+    def __post_init__(self) -> None:
+        columns = len(self.centres)
+        if (
+            self.shaping.shape != (6, columns + len(self.picks))
+            or not ((self.picks >= 0) & (self.picks < columns)).all()
+        ):
+            raise ValueError("the parts of these features do not fit together")
+
+    @functools.cached_property
+    def _by_dtype(self) -> dict[np.dtype[Any], tuple[Array, Array, Array]]:
+        return {}
+
+    def for_kernel(self, dtype: np.dtype[Any]) -> tuple[Array, Array, Array]:
+        if dtype not in self._by_dtype:
+            self._by_dtype[dtype] = (
+                np.array(self.centres, np.float64),
+                np.array(self.picks, np.int64),
+                np.pad(self.shaping, ((0, 0), (0, line_of(dtype)))).astype(dtype, order="C"),
+            )
+        return self._by_dtype[dtype]
+
+
+def as_rows(X: object, inputs: int, features: Features | None, name: str = "X") -> Rows:
+    """Check `X` against a network's number of inputs. Values are checked as they are read."""
+    if isinstance(X, Rows):
+        rows = X
+    elif hasattr(type(X), "tocsr"):
+        sparse = sparse_parts(X, name, np.float64)
+        rows = Rows(np.empty((len(sparse[0]) - 1, 0), np.float32), sparse)
+    else:
+        numbers = real_array(X, name)
+        if numbers.ndim == 1 and len(numbers):
+            numbers = numbers.reshape((-1, 1) if inputs == 1 else (1, -1))
+        if numbers.ndim > 2 and len(numbers):
+            numbers = numbers.reshape(len(numbers), -1)
+        if numbers.ndim != 2 or not len(numbers):
+            raise ValueError(f"{name} is empty or has no rows: its shape is {numbers.shape}")
+        rows = Rows(numbers)
+    if not len(rows.numbers):
+        raise ValueError(f"{name} is empty: it has no rows")
+    found = rows.numbers.shape[1] + rows.sparse_width
+    expected = inputs if features is None else inputs - len(features.picks)
+    if found != expected or (features and rows.numbers.shape[1] != len(features.centres)):
+        raise ValueError(f"{name} has {found} columns, but the network takes {expected}")
+    return rows
+
+
+@functools.cache
+def _unused(dtype: np.dtype[Any]) -> tuple[tuple[Array, Array, Array], tuple[Array, Array, Array]]:
+    no_features = np.empty(0), ALL_ROWS, np.empty((0, 0), dtype)
+    return no_features, (ALL_ROWS, np.empty(0, np.int32), np.empty(0, dtype))
+
+
+@functools.cache
+def _reader(dtype: np.dtype[Any], stored: np.dtype[Any], shaped: bool) -> int:
+    return address(read_kernel(dtype, stored, shaped))
+
+
+def source_of(rows: Rows, features: Features | None, dtype: np.dtype[Any]) -> Source:
+    numbers, stored = rows.numbers, rows.numbers.dtype
+    if stored.kind == "b":
+        numbers = numbers.view(np.uint8)
+    elif not stored.isnative or stored.char in "eg" or not numbers.flags.aligned:
+        numbers = numbers.astype(np.float64 if stored.itemsize > 4 else dtype)
+    shaping, sparse = _unused(dtype)
+    if features is not None:
+        shaping = features.for_kernel(dtype)
+    if rows.sparse is not None:
+        sparse = rows.sparse[0], rows.sparse[1], rows.sparse[2].astype(dtype, copy=False)
+    first_bytes = numbers[:, :, None].view(np.uint8)[:, :, 0]
+    return Source(
+        first_bytes, *shaping, *sparse, _reader(dtype, numbers.dtype, features is not None)
+    )
+
+
+def refuse_values(rows: Rows, dtype: np.dtype[Any], name: str = "X") -> NoReturn:
+    """Raise the error for inputs that a kernel found not to be finite."""
+    require_finite(rows.numbers, name)
+    raise ValueError(f"{name} has values too large for {dtype}; scale them down")

@@ -1,0 +1,245 @@
+"""Whole runs: against the NumPy reference, and how they stop, resume and refuse."""
+
+import copy
+import functools
+
+import numpy as np
+import pytest
+import reference
+from reference import blobs
+from scipy import sparse
+
+import downslope as ds
+from downslope.network.training import Shards
+
+X, y = blobs(230)
+
+
+def fresh(sizes=(12, 20, 3), activation="relu", dtype=np.float32):
+    return ds.Network(sizes, activation, dtype=dtype, random_state=0)
+
+
+def trained(network=None, X=X, y=y, **options):
+    network = network or fresh()
+    options = {
+        "optimizer": ds.Adam(0.01),
+        "batch_size": 32,
+        "epochs": 4,
+        "random_state": 0,
+    } | options
+    return network, ds.train(network, X, y, **options)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-4), (np.float64, 1e-10)])
+@pytest.mark.parametrize(
+    ("optimizer", "rate_at"),
+    [
+        (ds.SGD(0.1), lambda step: 0.1),
+        (ds.SGD(0.05, momentum=0.9, weight_decay=0.1), lambda step: 0.05),
+        (ds.SGD(lambda step: 1 / (20 + step), 0.8, nesterov=True), lambda step: 1 / (20 + step)),
+        (ds.Adam(0.01, beta_2=0.95, weight_decay=0.1), lambda step: 0.01),
+        (ds.Adam(ds.CosineDecay(0.01)), lambda step: 0.005 + 0.005 * np.cos(np.pi * step / 12)),
+    ],
+)
+def test_a_run_matches_the_reference(optimizer, rate_at, dtype, tolerance):
+    network = fresh([12, 70, 33, 3], "tanh", dtype)
+    expected = network.copy(np.float64)
+    losses = reference.train(expected, X, y, optimizer, 64, 3, 0, rate_at)
+    _, history = trained(network, optimizer=optimizer, batch_size=64, epochs=3)
+    assert history.status == "finished"
+    np.testing.assert_allclose(history.loss, losses, atol=tolerance)
+    np.testing.assert_allclose(network.parameters, expected.parameters, atol=tolerance)
+    assert history.epoch_loss[0] == pytest.approx(
+        np.average(losses[:4], weights=[64, 64, 64, 38]), 1e-5
+    )
+
+
+def test_a_batch_of_every_row():
+    X, y = blobs(1300)
+    network = fresh(dtype=np.float64)
+    expected = network.parameters - 0.1 * reference.value_and_grad(network, X, y)[1]
+    trained(network, X, y, optimizer=ds.SGD(0.1), batch_size=10**9, epochs=1)
+    np.testing.assert_allclose(network.parameters, expected, atol=1e-13)
+
+
+def test_sparse_rows_train_like_dense_ones():
+    thinned = X * (X > 1)
+    dense, _ = trained(X=thinned)
+    np.testing.assert_allclose(
+        trained(X=sparse.csr_array(thinned))[0].parameters, dense.parameters, atol=1e-4
+    )
+
+
+def test_very_wide_sparse_rows_move_only_the_inputs_that_they_use():
+    wide = sparse.hstack([sparse.csr_array((230, 20_000)), sparse.csr_array(X)])
+    network, narrow = fresh([20_012, 70, 3]), fresh([12, 70, 3])
+    unused = network.weights[0][:20_000].copy()
+    narrow.parameters = network.parameters[unused.size :]
+    optimizer = ds.Adam(0.01, weight_decay=0.1)
+    trained(network, wide, optimizer=optimizer)
+    trained(narrow, optimizer=optimizer)
+    assert (network.weights[0][:20_000] == unused).all()
+    np.testing.assert_allclose(network.parameters[unused.size :], narrow.parameters, atol=1e-3)
+
+
+def test_a_memory_map_is_read_in_place(tmp_path):
+    np.save(tmp_path / "X.npy", X)
+    mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
+    assert (trained(X=mapped)[0].parameters == trained()[0].parameters).all()
+
+
+def test_shards_are_all_visited():
+    edges = [0, 100, 190, 230]
+    shards = Shards(
+        np.diff(edges).tolist(),
+        lambda i: (X[edges[i] : edges[i + 1]], y[edges[i] : edges[i + 1]], None),
+    )
+    network, history = trained(X=shards, y=None, optimizer=ds.SGD(1e-12))
+    assert history.steps_per_epoch == 4 + 3 + 2
+    assert history.epoch_loss[-1] == pytest.approx(ds.softmax_cross_entropy(network(X), target=y))
+
+
+def test_weights_apply_even_to_a_batch_of_one():
+    loss = functools.partial(ds.softmax_cross_entropy, class_weight=[0, 1, 1])
+    by_class, _ = trained(loss=loss, batch_size=1, optimizer=ds.SGD(0.01))
+    by_row, _ = trained(sample_weight=y > 0, batch_size=1, optimizer=ds.SGD(0.01 * np.mean(y > 0)))
+    np.testing.assert_allclose(by_class.parameters, by_row.parameters, atol=1e-5)
+    assert (by_row(X).argmax(1) > 0).all()
+
+
+def test_dropout_has_the_expected_mean_and_variance():
+    network = fresh([1, 50, 1], "identity")
+    network.parameters[:] = 0
+    network.weights[0][:], network.weights[1][:] = 1, 1 / 50
+    ones = np.ones(20_000)
+    options = {"loss": ds.mean_squared_error, "optimizer": ds.SGD(1e-20), "epochs": 1}
+    _, history = trained(network, ones, ones, dropout=0.2, **options)
+    assert history.epoch_loss[0] == pytest.approx(0.2 / 0.8 / 50, rel=0.15)
+    assert len(set(history.loss)) > 500
+    assert network([1.0]) == pytest.approx(1)
+
+
+def test_dropped_units_get_no_gradient():
+    network = fresh([12, 400, 3], "tanh")
+    before = network.weights[1].copy()
+    trained(network, X[:1], y[:1], dropout=0.5, epochs=1)
+    dropped = (network.weights[1] == before).all(1)
+    assert 150 < dropped.sum() < 250
+    assert ((network.biases[0] == 0) == dropped).all()
+
+
+def test_validation_and_stopping():
+    network, history = trained(validation=(X[:50], y[:50]), callback=lambda h: h.epochs == 2)
+    assert (history.status, len(history.loss), len(history.validation_loss)) == ("stopped", 16, 2)
+    expected = ds.softmax_cross_entropy(network(X[:50]), target=y[:50])
+    assert history.validation_loss[-1] == pytest.approx(expected)
+
+
+def test_a_resumed_run_ends_on_the_same_bits():
+    options = {"optimizer": ds.Adam(ds.OneCycle(0.01)), "dropout": 0.1}
+    whole, expected = trained(**options)
+    network, history = trained(callback=lambda h: h.epochs == 2, **options)
+    _, history = trained(network, resume=copy.deepcopy(history), random_state=9, **options)
+    assert (network.parameters == whole.parameters).all()
+    assert (history.loss == expected.loss).all()
+
+
+def test_state_carries_the_moments_into_another_run():
+    network, history = trained(epochs=1)
+    trained(network, epochs=3, state=history.state)
+    assert (network.parameters == trained()[0].parameters).all()
+    with pytest.raises(ValueError, match="another kind of optimiser"):
+        trained(network, optimizer=ds.SGD(0.1), state=history.state)
+
+
+def test_numerical_training_follows_backpropagation():
+    options = {"optimizer": ds.SGD(0.1), "epochs": 2}
+    numerical, _ = trained(fresh(activation="sigmoid"), gradient="numerical", **options)
+    expected, _ = trained(fresh(activation="sigmoid"), **options)
+    np.testing.assert_allclose(numerical.parameters, expected.parameters, atol=1e-5)
+
+
+@pytest.mark.parametrize("gradient", ["backprop", "numerical"])
+def test_a_blow_up_says_so_and_keeps_good_weights(gradient):
+    optimizer = ds.SGD(lambda step: 0.02 if step < 20 else 50.0)
+    network, history = trained(loss=ds.mean_squared_error, optimizer=optimizer, gradient=gradient)
+    assert history.status == "diverged"
+    assert "diverged" in history.message
+    assert "NaN" not in history.message
+    assert ds.mean_squared_error(network(X), target=np.eye(3)[y]) < history.loss[0] / 2
+
+
+def test_a_blow_up_in_the_very_last_step_is_noticed():
+    options = {"loss": ds.mean_squared_error, "batch_size": 230, "epochs": 1}
+    network, history = trained(optimizer=ds.SGD(1e30), **options)
+    assert history.status == "diverged"
+    assert (network.parameters == fresh().parameters).all()
+
+
+def test_findings():
+    def kinds(**options):
+        return [finding.kind for finding in trained(**options)[1].findings]
+
+    assert kinds(epochs=30) == kinds(epochs=10, batch_size=1, optimizer=ds.SGD(0.01)) == []
+    assert kinds(epochs=60, batch_size=230, optimizer=ds.SGD(1e-5)) == ["too_slow"]
+    noise = np.random.default_rng(1).integers(3, size=230)
+    assert "overfitting" in kinds(
+        X=X[:99], y=noise[:99], validation=(X[99:], noise[99:]), epochs=80
+    )
+    network = fresh()
+    network.biases[0][:15] = -100
+    assert kinds(network=network) == ["dead_units"]
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+@pytest.mark.parametrize("rule", [ds.SGD, ds.Adam])
+def test_the_rate_search_finds_a_rate_that_trains(rule, scale):
+    network, options = fresh(), {"loss": ds.mean_squared_error, "batch_size": 32}
+    rate = ds.find_learning_rate(network, scale * X, y, optimizer=rule(1.0), **options)
+    assert (network.parameters == fresh().parameters).all()
+    _, history = trained(network, scale * X, optimizer=rule(rate), epochs=20, **options)
+    assert history.status == "finished"
+    assert history.epoch_loss[-1] < history.loss[0] / 10
+
+
+def spoiled(array, value):
+    array = array.astype(float)
+    array.flat[-2] = value
+    return array
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"X": spoiled(X, np.nan)}, r"X contains NaN at \[229, 10\]"),
+        ({"X": spoiled(X, -np.inf)}, "X contains an infinite"),
+        ({"X": spoiled(X, 1e300)}, "too large for float32"),
+        ({"X": sparse.csr_array(spoiled(X, np.nan))}, "X contains NaN"),
+        ({"X": X[:, :5]}, "5 columns, but the network takes 12"),
+        ({"X": X[:0], "y": y[:0]}, "empty"),
+        ({"y": y[1:]}, "230 rows, but y has 229"),
+        ({"y": y + 1}, "label 3"),
+        ({"y": y - 1}, "label -1"),
+        ({"y": spoiled(y, np.nan)}, "y contains NaN"),
+        ({"y": spoiled(np.eye(3)[y], np.nan)}, "y contains NaN"),
+        ({"y": np.eye(4)[y]}, "3 outputs"),
+        ({"validation": (spoiled(X, np.nan), y)}, "validation X contains NaN"),
+        ({"sample_weight": -np.ones(230)}, "negative"),
+        ({"batch_size": 0}, "batch_size"),
+        ({"dropout": 1}, "dropout"),
+        ({"gradient": "exact"}, "gradient"),
+        ({"loss": ds.entropy}, "no target"),
+        ({"optimizer": ds.SGD(lambda step: 1 - step / 2)}, "learning rate at step 3"),
+    ],
+)
+def test_bad_input_is_named_and_changes_nothing(options, cause):
+    network = fresh()
+    with pytest.raises(ValueError, match=cause):
+        trained(network, **options)
+    assert (network.parameters == fresh().parameters).all()
+
+
+@pytest.mark.parametrize("sizes", [[3], [3, 0], [10**5, 10**5]])
+def test_bad_sizes(sizes):
+    with pytest.raises(ValueError, match=r"size|limit"):
+        ds.Network(sizes)
