@@ -108,7 +108,8 @@ def main():
         ends = [(problem, solve(problem)) for problem in problems]
         right = [problem.solved_by(end.value) for problem, end in ends]
         claims = [end.converged and not ok for (_, end), ok in zip(ends, right, strict=True)]
-        return f"{sum(right)} of {len(problems)}", sum(claims)
+        solved = sum(end.converged for _, end in ends) - sum(claims)
+        return f"{solved} of {len(problems)}", sum(claims)
 
     # A method that fails is charged only the grid's budget, which flatters it.
     def ratios(counts, others):
@@ -119,6 +120,7 @@ def main():
 
     solved, false = summary(lambda problem: ds.minimize(problem.f, problem.x0, problem.grad))
     solved_alone, false_alone = summary(lambda problem: ds.minimize(problem.f, problem.x0))
+    both = [pair for pair in zip(ours, lbfgs, strict=True) if pair[1] < math.inf]
     halved = sum(ratio <= 0.5 for ratio in ratios(ours, fixed))
     print_table(
         ["Measure", "Figure", "Target"],
@@ -129,7 +131,8 @@ def main():
             ["Gradients ÷ best fixed rate's, geometric mean", mean(ours, fixed), "≤ 0.50"],
             ["The same for the whole run", mean(whole, fixed), "≤ 0.50"],
             ["Problems solved in at most half", f"{halved} of {len(problems)}", "≥ 90%"],
-            ["Gradients ÷ L-BFGS-B's, geometric mean", mean(ours, lbfgs), ""],
+            ["Solved by L-BFGS-B", f"{len(both)} of {len(problems)}", ""],
+            ["Gradients ÷ L-BFGS-B's on those", mean(*zip(*both, strict=True)), ""],
         ],
     )
 

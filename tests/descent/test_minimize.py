@@ -147,6 +147,23 @@ def test_flats_and_edges_are_not_minima(run, f, x0, grad, words):
     assert words in result.message
 
 
+@pytest.mark.parametrize("size", [6, 30, 60, 90])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_level_valley_floor_is_a_minimum(size, seed):
+    A = np.random.default_rng(seed).standard_normal((size // 3, size))
+    result = ds.minimize(
+        lambda x: squares(A @ x - 1), np.zeros(size), lambda x: 2 * (A @ x - 1) @ A
+    )
+    assert result.converged
+    np.testing.assert_allclose(A @ result.x, 1, rtol=1e-7)
+
+
+def test_the_tip_of_a_cone_is_found_and_called_a_kink():
+    result = ds.minimize(lambda x: np.linalg.norm(x - [1, 2]), [0.3, 0.1])
+    np.testing.assert_allclose(result.x, [1, 2], atol=1e-6)
+    assert "kink" in result.message
+
+
 def test_a_crease_is_not_a_minimum():
     result = ds.minimize(
         lambda x: 1e4 * abs(x[1] - x[0] ** 2) + (1 - x[0]) ** 2, START, max_steps=200

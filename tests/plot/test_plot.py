@@ -148,6 +148,17 @@ def test_loss_and_accuracy_leave_the_network_alone(ax, task):
     assert len(set(accuracies)) <= 41 < len(set(losses))
 
 
+@pytest.mark.parametrize(("width", "output"), [(1, None), (1, "sigmoid"), (2, "softmax")])
+def test_loss_and_accuracy_suit_the_outputs(ax, task, width, output):
+    X, y = task[1], (task[2] == 0).astype(int)
+    network = ds.Network([3, width], output=output, random_state=0)
+    ds.plot.loss_and_accuracy(network, X, y, ax=ax)
+    logits = X @ network.weights[0] + network.biases[0]
+    margins = (logits[:, -1] - (width - 1) * logits[:, 0]) * (2 * y - 1)
+    assert ax.lines[0].get_ydata()[150] == pytest.approx(np.logaddexp(0, -margins).mean(), rel=1e-5)
+    assert ax.figure.axes[1].lines[0].get_ydata()[150] == np.mean(margins > 0)
+
+
 @pytest.mark.parametrize(
     ("draw", "words"),
     [

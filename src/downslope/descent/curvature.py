@@ -11,6 +11,7 @@ from downslope.descent.objective import Objective, Point, largest
 # Up to this many variables, every direction is measured; beyond, a Krylov subspace.
 DIRECTIONS = 40
 _SUBSPACE = 16
+_SUBSPACE_NUMBERS = 1 << 22
 
 
 class Hints(NamedTuple):
@@ -89,6 +90,9 @@ def measure_curvature(
     bends, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
     errors = np.abs((matrix - matrix.T) @ vectors).max(axis=0) + 1e-14 * largest(bends)
     weights = vectors.T * units
+    if not small:
+        # A basis vector may itself be a level direction, whose rounding the units have magnified.
+        errors += 1e-10 * diagonal.max() * (weights * weights).sum(axis=1)
     directions = weights @ basis * scales
     sizes = np.abs(directions / lengths).max(axis=1)
     return Curvature(
@@ -132,7 +136,7 @@ class _Differ:
 
     def _steps_above(self, noise: float) -> Array:
         """For each variable, a step over which f bends by far more than its noise."""
-        steps = self._steps.copy()
+        steps: Array = self._steps.copy()
         for index, length in enumerate(self._objective.lengths(self._point.x)):
             while not math.isfinite(bend := self._bend(index, 3 * steps[index])):
                 if steps[index] < 1e-15 * length:
@@ -156,8 +160,7 @@ def _softest_direction(differ: _Differ, size: int, budget: int) -> Array:
     Conjugate gradients cannot solve Hv = b for a random b without meeting any negative curvature
     there is, even in directions that the descent never touched.
     """
-    residual = np.random.default_rng(0).standard_normal(size)
-    direction: Array = residual
+    direction = residual = np.asarray(np.random.default_rng(0).standard_normal(size))
     solution, square, unit = np.zeros(size), float(residual @ residual), 0.0
     for _ in range(budget):
         change = differ(direction)
@@ -178,9 +181,10 @@ def _softest_direction(differ: _Differ, size: int, budget: int) -> Array:
 def _krylov(differ: _Differ, seeds: list[Array]) -> tuple[Array, Array]:
     """An orthonormal basis from the seeds and powers of the last, and H times each vector."""
     size = len(seeds[0])
-    basis, changes = np.empty((2, _SUBSPACE, size))
+    count = min(_SUBSPACE, max(5, _SUBSPACE_NUMBERS // size))
+    basis, changes = np.empty((2, count, size))
     random = np.random.default_rng(1)
-    for index in range(_SUBSPACE):
+    for index in range(count):
         vector = _orthogonal(
             seeds[index] if index < len(seeds) else changes[index - 1], basis[:index]
         )

@@ -140,6 +140,7 @@ def _climb(curve: _Curve) -> _Fault | None:
         above &= recent[len(recent) // 2] > curve.first + 0.5 * abs(curve.first)
         # On a curve that is falling, a low first loss was more likely a lucky batch.
         above &= curve.levels[-3:].mean() > curve.levels[:3].mean() or gap > 10 * abs(curve.first)
+        above |= curve.values[len(curve.values) // 2 :].min() > 10 * max(abs(curve.first), 1.0)
         if not above and len(curve.values) >= 8 * _BLOCKS:
             above = curve.levels[-3:].min() > curve.levels[0] + max(
                 abs(curve.levels[0]), curve.margin(curve.width)
@@ -174,7 +175,7 @@ def _swings(curve: _Curve) -> _Fault | None:
 
 
 def _collapse(curve: _Curve) -> _Fault | None:
-    """The loss shot up, and came back only to about where it began."""
+    """The loss shot up, and came back at best to about where it began."""
     half = len(curve.values) // 2
     earlier = curve.values[:half]
     first, last = curve.first - curve.bottom, curve.last - curve.bottom
@@ -184,13 +185,15 @@ def _collapse(curve: _Curve) -> _Fault | None:
     # In small batches, a lucky first loss makes an ordinary start look like a spike.
     factor = 5 if curve.noise < 0.4 * last else 100
     moving = abs(curve.levels[-1] - curve.levels[-4]) > _BARELY * last + curve.margin(curve.width)
-    if spike <= factor * ordinary or moving or last < 0.7 * first:
+    if curve.noise < 0.15 * last and last > 0.9 * first:
+        factor = 1
+    if spike <= 1.2 * factor * ordinary or moving or last < 0.7 * first:
         return None
     seen = (
         f"The loss shot up from {curve.first:.4g} to {earlier.max():.4g}, then stuck at"
         f" {curve.last:.4g}."
     )
-    return "plateau", seen, 0.1
+    return "diverged" if last > 2 * first > 0 and curve.noise < last / 2 else "plateau", seen, 0.1
 
 
 def _stall(curve: _Curve) -> _Fault | None:

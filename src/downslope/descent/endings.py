@@ -45,6 +45,11 @@ _SENTENCES: dict[str, tuple[Status, str]] = {
         "After {steps}, no step lowers f although the gradient is not small. f has a kink or noise"
         " here, or is too ill-conditioned for its precision; x may still be near a minimum.",
     ),
+    "kink": (
+        "too_slow",
+        "After {steps}, x rests on a kink, where f has no gradient. f rises in every direction that"
+        " was tried, so this may well be a minimum, but that cannot be verified.",
+    ),
     "wrong": (
         "too_slow",
         "Stuck after {steps}, because grad disagrees with the slope of f. Find the wrong entries"
@@ -85,6 +90,8 @@ def at_rest(objective: Objective, trail: Trail, point: Point, found: Inspection)
         reason = "wrong"
     elif reason == "slope" and _is_blocked(objective, point):
         reason = "edge"
+    elif found.sharp:
+        reason = "kink"
     result = ending(reason, trail.steps[-1], point.x, point.value)
     return result._replace(resolution=found.resolution) if reason == "minimum" else result
 
@@ -111,7 +118,9 @@ def _runs_away(objective: Objective, trail: Trail, noise: float) -> bool:
     ):
         return False
     still_falling = trail.values[-2] - value > max(1e-9 * fall, noise)
-    return not still_falling and objective.value(x + 4 * stretch) <= value + 4 * noise
+    ahead, behind = (objective.value(x + way * stretch) - value for way in (4, -4))
+    # A valley floor is level behind as well.
+    return not still_falling and ahead <= 4 * noise and not abs(behind) <= 100 * noise
 
 
 def _is_blocked(objective: Objective, point: Point) -> bool:

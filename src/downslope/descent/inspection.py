@@ -37,6 +37,7 @@ class Inspection(NamedTuple):
     lower: tuple[Array, float] | None = None  # a point found by probing, and f there
     resolution: Array | None = None
     remaining_fall: float = math.nan
+    sharp: bool = False  # f rose along every probe, but from a kink
 
 
 class _Side(NamedTuple):
@@ -63,9 +64,10 @@ def inspect(
     flattened = largest(point.gradient) <= 1e-8 * largest(objective.start.gradient)
     if stuck:
         allowed = max(tol, _CLOSE_ENOUGH_IF_FLAT if flattened else _CLOSE_ENOUGH)
+        allowed = max(allowed, 100 * objective.epsilon)
     distance = largest(step / lengths)
     close = distance <= allowed
-    if not (close or (stuck and fall <= noise)):
+    if not (close or ((stuck or flattened) and fall <= noise)):
         return Inspection("slope", noise, curvature, remaining_fall=fall)
     # Probes start beyond the Newton step, so as not to find the rest of this same bowl.
     nearest = max(_NEAREST_PROBE, min(4 * distance, 0.1) if close else 0.0, min(10 * tol, 0.1))
@@ -79,7 +81,7 @@ def inspect(
     trusted = close and not objective.numerical and bool(curvature.firm.all())
     conjugate = lines[: len(curvature.bends)]
     if (objective.numerical or not flattened) and _is_sharp(objective, point, conjugate[-1]):
-        return Inspection("slope", noise, curvature)
+        return Inspection("slope", noise, curvature, sharp=True)
     resolution = sum((line.resolution for line in conjugate), np.zeros_like(lengths))
     return Inspection(_kind(conjugate, close, trusted), noise, curvature, None, resolution, 0.0)
 

@@ -41,11 +41,11 @@ def axes(ax: Axes | None, xlabel: str, ylabel: str, projection: str | None = Non
     return ax
 
 
-def legend(ax: Axes, handles: Sequence[Artist], location: Any = "best") -> None:
+def legend(ax: Axes, handles: Sequence[Artist], **placing: Any) -> None:
     """A legend whose labels stay plain text, whatever dollar signs or underscores they hold."""
     installed = set(get_font_names())
     fonts = [*rcParams["font.family"], *(name for name in _EAST_ASIAN_FONTS if name in installed)]
-    box = ax.legend(handles, ["label"] * len(handles), loc=location, fontsize="small")
+    box = ax.legend(handles, ["label"] * len(handles), fontsize="small", **placing)
     for text, handle in zip(box.get_texts(), handles, strict=True):
         text.set(text=handle.get_label(), parse_math=False, fontfamily=fonts)
 

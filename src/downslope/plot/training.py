@@ -58,7 +58,7 @@ def loss_curve(runs: Any, *, log: bool | None = None, ax: Axes | None = None) ->
     if log:
         ax.set_yscale("log", nonpositive="mask")
     if isinstance(runs, Mapping) or len(handles) > 1:
-        legend(ax, handles, "upper right")
+        legend(ax, handles, loc="upper right")
     ax.grid(alpha=0.3)
     return ax
 
@@ -94,11 +94,18 @@ def loss_and_accuracy(
 
     `index` counts into `network.parameters`; by default it is the one with the steepest gradient.
     The weight moves by `span` each way, in a copy of the network. Few rows show the stairs best.
+    The default `loss` is the cross-entropy that suits the network's outputs.
     """
-    from downslope.losses import softmax_cross_entropy
+    from downslope import losses as catalogue
 
     span, moved = number(span, "span", above=0), network.copy()
-    loss = softmax_cross_entropy if loss is None else loss
+    if loss is None and moved.output == "softmax":
+        loss = catalogue.cross_entropy
+    elif loss is None and moved.output == "sigmoid":
+        loss = catalogue.binary_cross_entropy
+    elif loss is None:
+        single = moved.sizes[-1] == 1
+        loss = catalogue.sigmoid_cross_entropy if single else catalogue.softmax_cross_entropy
     _, gradient = moved.value_and_grad(X, y, loss=loss)
     index = int(np.abs(gradient).argmax()) if index is None else whole_number(index, "index", 0)
     if index >= len(gradient):
@@ -116,12 +123,13 @@ def loss_and_accuracy(
         accuracies.append(np.mean(predicted == labels))
 
     ax = axes(ax, f"parameter {index}", "loss")
-    handles = ax.plot(weights, losses, color="C0", label="loss (left)")
+    handles = ax.plot(weights, losses, color="C0", label="loss")
     right = ax.twinx()
     right.set_ylabel("accuracy")
-    handles += right.step(weights, accuracies, where="mid", color="C1", label="accuracy (right)")
+    handles += right.step(weights, accuracies, where="mid", color="C1", label="accuracy")
     handles.append(ax.axvline(present, color="0.6", linestyle=":", label="present value"))
-    legend(right, handles)
+    # Above the frame, since Matplotlib cannot steer a legend clear of lines on two Axes.
+    legend(ax, handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
     return ax
 
 
