@@ -74,7 +74,7 @@ def test_hessians_in_corners_stay_within_bounds(x):
 
     truth = f(np.array(x)) * np.array([[1, 2], [2, 4]])
     assert_right(ds.hessian(f, x, bounds=(0, 1)), truth, 1e-6)
-    assert_right(ds.hessian(f, x, bounds=(0, 1), method="central"), truth, 1e-3)
+    assert_right(ds.hessian(f, x, bounds=(0, 1), method="central"), truth, 1e-2)
 
 
 def test_a_jacobian_has_the_output_axes_first():

@@ -4,8 +4,6 @@ A few sweeps with array arithmetic settle every entry that is plainly smooth at 
 scale. Each of the others gets a search of its own.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from downslope._checks import Array
@@ -28,7 +26,8 @@ _SEARCHES_AT_ONCE = 2048
 
 def adaptive(lines: Lines, order: int, tolerance: Array) -> Slopes:
     """Differentiate every output along every line; `tolerance` is an error that will do."""
-    if lines.centre.size == 1:
+    # For a single entry a search costs about as much as a sweep, and gives more digits.
+    if lines.centre.size == 1 and not tolerance[0]:
         slopes, unsettled = Slopes.unknown((1, 1)), np.ones((1, 1), bool)
     else:
         slopes, unsettled = _Sweeps(lines, order, tolerance[:, None]).run()
@@ -39,20 +38,6 @@ def adaptive(lines: Lines, order: int, tolerance: Array) -> Slopes:
         for column, found in zip(slopes, zip(*outcomes, strict=True), strict=True):
             column[tuple(chosen.T)] = found
     return slopes
-
-
-def search_alone(line: Line, evaluate: Callable[[list[float]], list[float]]) -> Outcome:
-    """Run one search with none of the bookkeeping that many need."""
-    running = search(line)
-    try:
-        points = next(running)
-        while True:
-            points = running.send(evaluate(points))
-    except StopIteration as finished:
-        if finished.value is None:
-            raise
-        outcome: Outcome = finished.value
-        return outcome
 
 
 def _search_together(

@@ -7,15 +7,15 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 import numpy as np
 
 from downslope._checks import Array, one_of
-from downslope.derivatives.adaptive import search_alone
 from downslope.derivatives.calls import Caller, require_finite_centre, value_at_centre
 from downslope.derivatives.curvature import second_derivatives
 from downslope.derivatives.estimate import STATUSES, Estimate
 from downslope.derivatives.layout import Layout
-from downslope.derivatives.line import Line
+from downslope.derivatives.line import Line, drive
 from downslope.derivatives.methods import Method, check_method, differentiate
 from downslope.derivatives.precision import DOUBLE
 from downslope.derivatives.problem import Problem, posed, require_room
+from downslope.derivatives.search import search
 from downslope.derivatives.workers import Workers
 
 Function: TypeAlias = Callable[[Any], Any]
@@ -80,7 +80,7 @@ def _at_one_number(f: Function, x: float, order: int) -> Estimate | None:
             require_finite_centre(centre)
         line = Line(x, float(centre), -math.inf, math.inf, max(abs(x), 1), precision, DOUBLE, order)
         each = Caller(f, ()).each
-        found = search_alone(line, lambda points: list(map(float, each(map(np.float64, points)))))
+        found = drive(search(line), lambda points: list(map(float, each(map(np.float64, points)))))
     status = STATUSES[found.status]
     return Estimate(found.value, found.error, len(line.known), status, status)
 

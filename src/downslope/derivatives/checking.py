@@ -1,13 +1,14 @@
 """Checking a gradient derived by hand against differences of the function."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from downslope._checks import Array, number, real_array
 from downslope.derivatives.directions import Directions
-from downslope.derivatives.estimate import JUMP, KINK, UNRELIABLE
+from downslope.derivatives.estimate import JUMP, KINK, OK, UNRELIABLE
 from downslope.derivatives.layout import Layout
 from downslope.derivatives.lines import Lines
 from downslope.derivatives.methods import differentiate
@@ -18,7 +19,7 @@ from downslope.derivatives.workers import Workers
 
 _MOST_ENTRYWISE = 500
 # Once a fault is found, no further entry is measured after this many evaluations.
-_BUDGET = 150
+_BUDGET = 140
 
 _KINK = (
     "f has a kink or a jump at x{}, so it has no gradient there. Nothing else was found wrong;"
@@ -116,17 +117,27 @@ class _Checker:
 
     def compare(self, index: Array) -> Comparison:
         given, axes = self.given[index], self.axes.select(index)
-        enough = np.nan_to_num(1e-7 * np.abs(given), posinf=0)
-        value, error, status, _, steepness = (
-            column[:, 0] for column in differentiate(axes, 1, tolerance=enough)
+        enough = np.nan_to_num(3e-5 * np.abs(given), posinf=0)
+        # Short steps cross few kinks, and a check needs fewer digits than long ones would give.
+        short = replace(axes, scale=axes.scale * max(axes.precision, axes.storage) ** 0.125)
+        value, error, status, step, steepness = (
+            column[:, 0] for column in differentiate(short, 1, tolerance=enough)
         )
+        # Noise that most entries show is there for all, even those that sit on a tread of rounding.
+        noises = (error * step)[(steepness > 0) & (status == OK)]
+        if noises.size > 1:
+            error = np.maximum(error, np.median(noises) / step)
         # An entry that is a small difference of large terms carries their rounding.
         cancellation = self.rtol**1.6 * self._block_maxima()[index] / axes.scale
         tolerance = 3 * error + self.rtol * np.abs(value) + cancellation
         visible = max(self.largest, np.nan_to_num(steepness * axes.scale).max())
         verdicts = np.full(len(index), "ok", dtype=object)
         verdicts[(error * axes.scale > 3e-4 * visible) & (visible > 0)] = "inconclusive"
-        verdicts[~(np.abs(given - value) <= tolerance)] = "wrong"
+        gap = np.abs(given - value)
+        verdicts[~(gap <= tolerance)] = "wrong"
+        # A blurred measurement may have kinks hidden in its noise, so it needs a wider margin.
+        blurred = (error > 1e-3 * np.abs(value)) & (gap > tolerance) & (gap < 3 * tolerance)
+        verdicts[blurred] = "inconclusive"
         verdicts[status == UNRELIABLE] = "inconclusive"
         verdicts[np.isin(status, (KINK, JUMP))] = "kink"
         idle = {self.layout.block_of(entry).key for entry in index[(value == 0) & (given != 0)]}
@@ -168,18 +179,17 @@ class _Checker:
             count = directions.count
             agreed = f"the gradient agrees with f along {count} random directions."
             return self._check(verdict, agreed if verdict == "ok" else _INCONCLUSIVE)
-        parts = [self.compare(np.array([suspect]))]
-        for entry in self._companions(suspect):
+        parts = []
+        for entry in dict.fromkeys(self._telling_entries(suspect)):
+            parts.append(self.compare(np.array([entry])))
             if self.problem.evaluations > _BUDGET:
                 break
-            parts.append(self.compare(np.array([entry])))
         return self.report(Comparison(*map(np.concatenate, zip(*parts, strict=True))), verdict)
 
-    def _companions(self, suspect: int) -> list[int]:
-        """Large entries that show how far a fault extends: in its own block, then in the others."""
+    def _telling_entries(self, suspect: int) -> Iterator[int]:
+        """The suspect, then large entries that show how far its fault extends."""
         own = self.layout.block_of(suspect)
-        entries = []
+        yield suspect
         for block in sorted(self.layout.blocks, key=lambda block: block is not own):
-            sizes = np.abs(self.given[block.start : block.stop])
-            entries += (block.start + np.argsort(-sizes)[: 3 if block is own else 1]).tolist()
-        return [entry for entry in entries if entry != suspect]
+            ranked = np.argsort(-np.abs(self.given[block.start : block.stop]))
+            yield from (block.start + ranked[: 3 if block is own else 2]).tolist()

@@ -1,15 +1,16 @@
 """Checking a large gradient along random directions, and bisecting to a faulty entry."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from downslope._checks import Array
-from downslope.derivatives.estimate import JUMP, KINK, UNRELIABLE
+from downslope.derivatives.estimate import JUMP, KINK
+from downslope.derivatives.line import Line, drive
 from downslope.derivatives.lines import Lines
-from downslope.derivatives.methods import differentiate
+from downslope.derivatives.precision import goal
 from downslope.derivatives.problem import Problem
+from downslope.derivatives.search import Outcome, glance, search
 from downslope.derivatives.verdict import Verdict
 
 # No further direction is tried after this many evaluations.
@@ -34,43 +35,67 @@ class Directions:
         verdict: Verdict = "ok"
         for direction in self._directions():
             terms = self.given * direction
-            size = _norm(terms)
-            line = self._line(direction)
-            found = differentiate(line, 1, tolerance=np.array([1e-8 * size]))
-            value, error, status, step, steepness = (column.item() for column in found)
-            tolerance = 3 * error + self.rtol * size
+            expected, size = terms.sum(), _norm(terms)
+            found = self._slope(direction, expected, size)
+            tolerance, gap = 3 * found.error + self.rtol * size, abs(found.value - expected)
             self.tolerances.append(tolerance)
-            gap = abs(value - terms.sum())
-            if status in (KINK, JUMP):
-                return "kink", self._bisect(direction, step, is_kink=True)
-            if status != UNRELIABLE and gap > tolerance:
-                suspect = self._bisect(direction, min(step, 1e-4 * (1 + 1e2 * error / gap)))
-                return "wrong" if gap > 10 * tolerance else "inconclusive", suspect
-            if self.count == 1 and (
-                status == UNRELIABLE or error > 3e-4 * max(size, steepness) > 0
-            ):
+            if found.status in (KINK, JUMP):
+                return "kink", self._bisect(direction, found.step, is_kink=True)
+            if gap > tolerance:
+                # The shortest step at which the gap stands clear of the noise crosses fewest kinks.
+                step = max(300 * found.error / gap * found.step, self.axes.storage**0.6)
+                suspect = self._bisect(direction, min(step, found.step))
+                return "wrong" if gap > 4 * tolerance else "inconclusive", suspect
+            if self.count == 1 and found.error > 3e-4 * max(size, found.steepness) > 0:
                 verdict = "inconclusive"
         return verdict, None
 
+    def _slope(self, direction: Array, expected: float, size: float) -> Outcome:
+        # Directions are about as long as x, so around 1 the line's numbers are as coarse as x's.
+        lowest, highest = self._room(direction)
+        centre, axes = self.problem.centre.item(), self.axes
+        line = Line(1.0, centre, 1 + lowest, 1 + highest, 1.0, axes.precision, axes.storage, 1)
+
+        def evaluate(points: list[float]) -> list[float]:
+            return list(self._values(direction, np.array(points) - 1).ravel().tolist())
+
+        enough = 10 * goal(axes.precision, 1) * size
+        found = drive(glance(line, 5 * enough), evaluate)
+        # A tread of hidden rounding loses much of the slope; a near miss is a real difference.
+        if found is None or not abs(found.value - expected) < 0.01 * size:
+            return drive(search(line, 50 * enough), evaluate)
+        return found
+
     def _directions(self) -> Iterator[Array]:
-        """Move entries by their array's usual size, then by their own; then faint arrays only."""
-        own, typical = np.abs(self.axes.origin), np.empty_like(self.given)
+        """Directions that between them give weight to every entry and every array."""
+        own, usual = np.abs(self.axes.origin), np.empty_like(self.given)
         for block in self.blocks:
             part = slice(block.start, block.stop)
-            typical[part] = own[part].mean() or 1.0
-        broad = self._randomised(np.maximum(own, typical))
-        yield broad
-        yield self._randomised(np.where(own > 0, own, typical))
-        if len(self.blocks) == 1:
-            return
-        terms = self.given * broad
-        shares = [_norm(terms[block.start : block.stop]) for block in self.blocks]
-        direction = np.zeros_like(broad)
-        for block, share in zip(self.blocks, shares, strict=True):
-            if 1e-5 * share < self.tolerances[0]:
-                direction[block.start : block.stop] = broad[block.start : block.stop]
-        if direction.any() and not direction.all() and self.problem.evaluations < _BUDGET:
+            usual[part] = own[part].mean() or 1.0
+        direction = self._randomised(np.maximum(own, usual))
+        yield direction
+        tolerance = self.tolerances[-1]
+        yield self._randomised(np.where(own > 0, own, usual))
+        yield self._steepest_entries(direction)
+        while self.problem.evaluations < _BUDGET:  # Arrays too faint to have been seen so far.
+            faint = direction.copy()
+            for block in self.blocks:
+                part = slice(block.start, block.stop)
+                if 1e-6 * _norm(self.given[part] * faint[part]) > tolerance:
+                    faint[part] = 0
+            if not faint.any() or np.array_equal(faint, direction):
+                return
+            direction = faint
             yield direction
+            tolerance = self.tolerances[-1]
+
+    def _steepest_entries(self, direction: Array) -> Array:
+        """One entry of each array: so few cross few kinks, which allows a long, sharp step."""
+        terms, sparse = np.abs(self.given * direction), np.zeros_like(direction)
+        for block in self.blocks:
+            entry = block.start + np.argmax(terms[block.start : block.stop])
+            sparse[entry] = direction[entry]
+        return sparse
 
     def _randomised(self, sizes: Array) -> Array:
         """Random signs and sizes, except that an entry close to a bound moves away from it."""
@@ -100,16 +125,7 @@ class Directions:
         """The least and greatest multiples of the direction that stay within the bounds."""
         axes, moving = self.axes, direction != 0
         ends = (np.array([axes.lower, axes.upper]) - axes.origin)[:, moving] / direction[moving]
-        return ends.min(axis=0).max(), ends.max(axis=0).min()
-
-    def _line(self, direction: Array) -> Lines:
-        # Directions are about as long as x, so around 1 the line's numbers are as coarse as x's.
-        lower, upper = 1 + np.array(self._room(direction))[:, None]
-        line = self.problem.lines(
-            lambda _, points: self._values(direction, points - 1), np.ones(1), lower, upper
-        )
-        # A short reach crosses few of a network's kinks.
-        return replace(line, scale=np.array([line.precision**0.1]))
+        return float(ends.min(axis=0).max()), float(ends.max(axis=0).min())
 
     def _bisect(self, direction: Array, step: float, is_kink: bool = False) -> int:
         """Halve the entries, whole arrays first, keeping the half with more of the discrepancy."""
@@ -120,6 +136,8 @@ class Directions:
         def discrepancy(start: int, stop: int) -> float:
             part = np.zeros_like(direction)
             part[start:stop] = direction[start:stop]
+            if not part.any():
+                return 0.0
             behind, ahead = self._values(part, distances).ravel() - centre
             if is_kink:
                 return float(ahead + behind)

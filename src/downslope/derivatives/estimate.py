@@ -67,7 +67,8 @@ class Estimate(NDArrayOperatorsMixin):
         return len(self.value)
 
     def __iter__(self) -> Iterator[Any]:
-        yield from self.value
+        entries: Iterator[Any] = iter(self.value)
+        return entries
 
     def __round__(self, digits: int | None = None) -> float:
         return round(float(self), digits)

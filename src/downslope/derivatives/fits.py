@@ -65,6 +65,17 @@ class Fit:
         """Whether the residual is more than the truncation of a smooth function."""
         return self.is_rough or self.residual > 10 * self.truncation()
 
+    @property
+    def misses_centre(self) -> bool:
+        """Whether the centre stands off from the rest, as on the far tail of a narrow peak."""
+        odd, even = self.spectrum[-2:]
+        return abs(even) > 8 * max(abs(odd), self.rounding) and self.shows_noise
+
+    def drift(self, distance: float) -> float:
+        """How much the derivative changes over a short distance."""
+        change = (self.order + 1) * abs(self.taylor[self.order + 1]) * (distance / self.step)
+        return self._as_derivative(change)
+
     def is_noisier_than(self, other: "Fit", factor: float) -> bool:
         return self.residual > factor * max(other.noise, self.rounding)
 

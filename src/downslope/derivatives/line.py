@@ -6,7 +6,7 @@ into one vectorised or parallel call.
 """
 
 import math
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar
 
@@ -20,6 +20,18 @@ _Result = TypeVar("_Result")
 Sampling: TypeAlias = Generator[list[float], list[float], _Result]
 
 _SMALLEST_STEP = 1e-310
+
+
+def drive(sampling: Sampling[_Result], evaluate: Callable[[list[float]], list[float]]) -> _Result:
+    """Answer one generator's requests until it returns."""
+    values = None
+    while True:
+        try:
+            points = sampling.send(values)  # type: ignore[arg-type]
+        except StopIteration as finished:
+            result: _Result = finished.value
+            return result
+        values = evaluate(points)
 
 
 @dataclass
@@ -51,6 +63,16 @@ class Line:
             self.precision < SINGLE and math.frexp(self.centre)[0] * 2**24 % 1 == 0
         )
         self.finest = max(10 * self.grid(0.0), _SMALLEST_STEP)
+
+    @property
+    def room(self) -> float:
+        """The distance to the nearer bound."""
+        return min(self.origin - self.lower, self.upper - self.origin)
+
+    @property
+    def scout_step(self) -> float:
+        """About the shortest step at which an ordinary function shows its curvature."""
+        return max(rung(self.scale * self.precision**0.38), 8 * self.finest)
 
     def grid(self, step: float) -> float:
         """The spacing of the numbers within `step` of the origin."""

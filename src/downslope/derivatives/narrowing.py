@@ -10,7 +10,7 @@ def narrow(survey: Survey, step: float) -> Sampling[Fit | None]:
     line, last = survey.line, None
     for _ in range(MOST_TURNS):
         fit = yield from survey.fit(survey.shape, step)
-        if fit and (survey.is_accurate(fit) or survey.is_clean(fit)):
+        if fit and (survey.is_clean(fit) or (survey.is_accurate(fit) and not fit.misses_centre)):
             return fit
         last = fit or last
         if step <= line.finest:

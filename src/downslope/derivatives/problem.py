@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -221,6 +222,9 @@ def _storage_of(layout: Layout) -> float:
                 f"in_place=True writes into {block.name}, so it must be a writable NumPy array"
                 " of float64 or float32"
             )
+    for first, second in combinations(layout.blocks, 2):
+        if np.shares_memory(first.given, second.given):
+            raise ValueError(f"{first.name} and {second.name} are the same weights; pass only one")
     return min(SINGLE, max(precision_of(block.given.dtype) for block in layout.blocks))
 
 

@@ -12,7 +12,7 @@ def scout(line: Line) -> Sampling[tuple[float, int]]:
     Pairs of points move in until one lies on a nearly straight piece of the function. Slope over
     curvature is then the distance to the nearest pole, peak or turn. A bad guess costs only time.
     """
-    step = max(rung(line.scale * line.precision**0.38), 8 * line.finest)
+    step = line.scout_step
     bends: list[float] = []
     while True:
         points = line.place([step, -step])
@@ -28,16 +28,15 @@ def scout(line: Line) -> Sampling[tuple[float, int]]:
                 return _step_for(line, line.scale, math.inf), 0  # The tip of a parabola.
             if len(bends) == 3 or step <= line.finest:
                 return 1e3 * step, 0
-        elif step <= line.finest or line.origin in (line.lower, line.upper):
+        elif step <= line.finest or line.room == 0:
             side = 1 if math.isfinite(above) or line.origin == line.lower else -1
             return _step_for(line, line.scale, math.inf), side
         step = rung(_closer(line, step)) if step > 1e3 * line.finest else line.finest
 
 
 def _closer(line: Line, step: float) -> float:
-    room = min(line.origin - line.lower, line.upper - line.origin)
-    if room < step:
-        return max(room * 1e-3, line.finest)
+    if line.room < step:
+        return max(line.room * 1e-3, line.finest)
     # A huge argument says little about the scale, which is often still near 1.
     return max(min(line.narrower(step), 1e-4), min(line.narrower(step), 8 * line.finest))
 
