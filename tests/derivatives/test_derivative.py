@@ -244,3 +244,15 @@ def test_an_estimate_stands_for_its_value():
 def test_bad_input_is_explained(f, x, options, error, words):
     with pytest.raises(error, match=words):
         ds.derivative(f, x, **options)
+
+
+@pytest.mark.parametrize("x", [1e4, 1e7, 1e10])
+def test_the_error_allows_for_a_rounded_argument(x):
+    with mpmath.workdps(40):
+        truth = float(mpmath.cos(mpmath.mpf(x) + 0.3))
+    assert_right(ds.derivative(lambda x: sin(x + 0.3), x), truth, 1e-15 * x)
+
+
+def test_the_faint_tail_of_a_narrow_peak_is_noticed():
+    estimate = ds.derivative(lambda x: 1 + x + exp(-((x / 1e-8) ** 2)), 5.4e-8)
+    assert_right(estimate, 1 - 10.8e8 * exp(-(5.4**2)), 1e-4)

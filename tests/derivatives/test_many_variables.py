@@ -225,3 +225,9 @@ def test_a_dask_cluster_gives_the_same_bits():
 def test_bad_input_is_explained(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_tied_weights_are_refused_in_place():
+    weights = POINT.copy()
+    with pytest.raises(ValueError, match="same weights"):
+        ds.gradient(lambda _: weights.sum(), {"a": weights, "b": weights[::-1]}, in_place=True)

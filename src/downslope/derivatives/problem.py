@@ -39,7 +39,7 @@ class _Evaluator:
     def __call__(self, request: tuple[Array | None, Array]) -> Array:
         entries, values = request
         width = 1 if self.elementwise else self.layout.size
-        rows = max(8 if self.vectorized and width <= 1 << 18 else 1, _BLOCK // width)
+        rows = max(8 if width <= 1 << 18 else 1, _BLOCK // width)
         results = np.empty((len(values), *self.caller.shape), values.dtype)
         with np.errstate(all="ignore"):
             for start in range(0, len(values), rows):
