@@ -31,14 +31,15 @@ def real_array(values: object, name: str) -> Array:
     return array
 
 
-def require_finite(array: Array, name: str) -> None:
+def require_finite(array: Array, name: str, *, allow_nan: bool = False) -> None:
     """Raise a ValueError that points at the first NaN or infinity, scanning in small blocks."""
     if array.dtype.kind != "f" or array.size == 0:
         return
     rows = np.atleast_1d(array)
     block = max(1, _BLOCK_ELEMENTS * len(rows) // rows.size)
     for start in range(0, len(rows), block):
-        finite = np.isfinite(rows[start : start + block])
+        part = rows[start : start + block]
+        finite = ~np.isinf(part) if allow_nan else np.isfinite(part)
         if not finite.all():
             first, *rest = (int(i) for i in np.argwhere(~finite)[0])
             index = (start + first, *rest)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, sparse_parts
 from downslope.data.cells import Columns, array_columns, frame_columns
 from downslope.data.features import Column, learn_column
 from downslope.data.limits import MAX_ARRAY_COLUMNS, MAX_INDICATORS, require_few_columns
@@ -257,36 +257,11 @@ def _row_starts(filled: Array) -> Array:
 
 
 def _from_sparse(matrix: Any) -> Encoded:
-    rows = matrix.tocsr()
-    # SciPy trusts the indices that it is given, and so will compiled code from here on.
-    if rows.nnz and (rows.indices.min() < 0 or rows.indices.max() >= rows.shape[1]):
-        raise ValueError("X is a broken sparse matrix: it has column indices outside its shape")
-    if (np.diff(rows.indptr) < 0).any() or rows.indptr[-1] > len(rows.indices):
-        raise ValueError("X is a broken sparse matrix: its row pointers are out of order")
-    if not rows.has_canonical_format:
-        rows = rows.copy()
-        rows.sum_duplicates()
-    return _sparse(rows.indptr, rows.indices, rows.data, rows.shape[1])
+    no_numbers = np.empty((matrix.shape[0], 0), np.float32)
+    return Encoded(no_numbers, Indicators(*sparse_parts(matrix, "X", np.float32)))
 
 
 def _sparse_from_dense(numbers: Array) -> Encoded:
-    filled = numbers != 0
-    return _sparse(_row_starts(filled), filled.nonzero()[1], numbers[filled], numbers.shape[1])
+    from scipy.sparse import csr_array
 
-
-def _sparse(indptr: Array, indices: Array, values: Array, width: int) -> Encoded:
-    with np.errstate(over="ignore"):
-        values = np.ascontiguousarray(values, np.float32)
-    if not (finite := np.isfinite(values)).all():
-        entry = np.argmin(finite)
-        found = "NaN" if np.isnan(values[entry]) else "infinity or a value too large for float32"
-        raise ValueError(
-            f"X contains {found} at [{np.searchsorted(indptr, entry, 'right') - 1},"
-            f" {indices[entry]}]; sparse input must be finite"
-        )
-    indptr, indices = (
-        np.ascontiguousarray(indptr, np.int64),
-        np.ascontiguousarray(indices, np.int32),
-    )
-    no_numbers = np.empty((len(indptr) - 1, 0), np.float32)
-    return Encoded(no_numbers, Indicators(indptr, indices, values, width))
+    return _from_sparse(csr_array(numbers))

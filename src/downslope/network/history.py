@@ -1,7 +1,7 @@
 """The record of a training run."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -66,7 +66,34 @@ class History:
         self._state = state
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_state": self.state}
+        """A snapshot as plain data, for pickles and model files alike."""
+        state = self.state
+        return {
+            "steps_per_epoch": self.steps_per_epoch,
+            "epoch_loss": np.array(self.epoch_loss),
+            "validation_loss": np.array(self.validation_loss),
+            "status": self.status,
+            "message": self.message,
+            "findings": [asdict(finding) for finding in self.findings],
+            "loss": self.loss,
+            "learning_rate": self.learning_rate,
+            "state": state and state._asdict(),
+        }
+
+    def __setstate__(self, tree: Mapping[str, Any]) -> None:
+        self.steps_per_epoch = tree["steps_per_epoch"]
+        self.epoch_loss = tree["epoch_loss"].tolist()
+        self.validation_loss = tree["validation_loss"].tolist()
+        self.status, self.message = tree["status"], tree["message"]
+        self.findings = [Finding(**finding) for finding in tree["findings"]]
+        self._steps = [np.array((tree["loss"], tree["learning_rate"]))]
+        self._state = tree["state"] and TrainingState(**tree["state"])
+
+    @classmethod
+    def from_tree(cls, tree: Mapping[str, Any]) -> "History":
+        history = cls(0)
+        history.__setstate__(tree)
+        return history
 
     def __repr__(self) -> str:
         return f"History({self.status}, {len(self.loss)} steps: {self.message})"

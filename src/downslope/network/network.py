@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
@@ -161,7 +162,7 @@ class Network:
             threads,
         )
         if not finite:
-            refuse_values(rows, dtype, name)
+            refuse_values(rows, self.features, dtype, name)
         return logits
 
     def mean_loss(
@@ -246,38 +247,37 @@ class Network:
 
     def copy(self, dtype: DTypeLike | None = None) -> Self:
         """An independent network with the same parameters, in another precision if asked."""
-        arrays, settings = self.__getstate__()
-        arrays["parameters"] = self._parameters.astype(dtype or self.dtype, copy=False)
-        return self.from_state(arrays, settings)
+        parameters = self._parameters.astype(dtype or self.dtype, copy=False)
+        twin = self.from_tree(self.__getstate__() | {"parameters": parameters})
+        twin.features = self.features
+        return twin
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the network to one file, atomically. `downslope.load` reads it back."""
-        from downslope import storage
+        from downslope.storage import write_tree
 
-        arrays, settings = self.__getstate__()
-        storage.write(path, arrays, {"kind": "network", "network": settings})
+        write_tree(path, {"kind": "network", "network": self.__getstate__()})
 
-    def __getstate__(self) -> tuple[dict[str, Array], dict[str, Any]]:
-        arrays = {"parameters": self._parameters}
-        if self.features:
-            arrays |= {
-                name: getattr(self.features, name) for name in ("centres", "picks", "shaping")
-            }
-        return arrays, {"sizes": self._sizes, "activation": self.activation, "output": self.output}
+    def __getstate__(self) -> dict[str, Any]:
+        features = self.features
+        return {
+            "sizes": self._sizes,
+            "activation": self.activation,
+            "output": self.output,
+            "parameters": self._parameters,
+            "features": features and {f.name: getattr(features, f.name) for f in fields(features)},
+        }
 
-    def __setstate__(self, state: tuple[Mapping[str, Array], Mapping[str, Any]]) -> None:
-        arrays, settings = state
-        features = None
-        if "centres" in arrays:
-            features = Features(arrays["centres"], arrays["picks"], arrays["shaping"])
-        dtype = arrays["parameters"].dtype
-        self._allocate(
-            settings["sizes"], settings["activation"], settings["output"], dtype, features
+    def __setstate__(self, tree: Mapping[str, Any]) -> None:
+        features, dtype = (
+            tree["features"] and Features(**tree["features"]),
+            tree["parameters"].dtype,
         )
-        self.parameters = arrays["parameters"]
+        self._allocate(tree["sizes"], tree["activation"], tree["output"], dtype, features)
+        self.parameters = tree["parameters"]
 
     @classmethod
-    def from_state(cls, arrays: Mapping[str, Array], settings: Mapping[str, Any]) -> Self:
+    def from_tree(cls, tree: Mapping[str, Any]) -> Self:
         network = cls.__new__(cls)
-        network.__setstate__((arrays, settings))
+        network.__setstate__(tree)
         return network

@@ -101,6 +101,23 @@ def as_rows(X: object, inputs: int, features: Features | None, name: str = "X") 
     return rows
 
 
+def row_major(rows: Rows) -> Rows:
+    """Shuffled rows of a column-major array would miss the cache on every element, so copy it.
+
+    A memory map may be too large for that.
+    """
+    owner = numbers = rows.numbers
+    if numbers.shape[1] < 2 or numbers.strides[1] == numbers.itemsize:
+        return rows
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    return (
+        rows
+        if isinstance(owner, np.memmap)
+        else rows._replace(numbers=np.ascontiguousarray(numbers))
+    )
+
+
 @functools.cache
 def _unused(dtype: np.dtype[Any]) -> tuple[tuple[Array, Array, Array], tuple[Array, Array, Array]]:
     no_features = np.empty(0), ALL_ROWS, np.empty((0, 0), dtype)
@@ -129,7 +146,9 @@ def source_of(rows: Rows, features: Features | None, dtype: np.dtype[Any]) -> So
     )
 
 
-def refuse_values(rows: Rows, dtype: np.dtype[Any], name: str = "X") -> NoReturn:
+def refuse_values(
+    rows: Rows, features: Features | None, dtype: np.dtype[Any], name: str = "X"
+) -> NoReturn:
     """Raise the error for inputs that a kernel found not to be finite."""
-    require_finite(rows.numbers, name)
+    require_finite(rows.numbers, name, allow_nan=features is not None)
     raise ValueError(f"{name} has values too large for {dtype}; scale them down")

@@ -121,7 +121,7 @@ class Stepper:
             self._fill_in if self._in_python else None,
         )
         if halt == steps.BAD_INPUT:
-            refuse_values(self.rows, self.dtype)
+            refuse_values(self.rows, self.network.features, self.dtype)
         return done, bool(halt)
 
     def _fill_in(self, batch: Array) -> None:

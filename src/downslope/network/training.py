@@ -15,10 +15,10 @@ from downslope.losses import softmax_cross_entropy
 from downslope.network.findings import dead_units
 from downslope.network.history import History, TrainingState
 from downslope.network.network import Network, Seed, generator
-from downslope.network.rows import Rows
+from downslope.network.rows import row_major
 from downslope.network.stepper import AnyLoss, Stepper, objective_for
 
-_TESTED_ROWS = 16
+_TESTED_ROWS, _ROWS_IF_SUSPECTED = 16, 1024
 _OPENING_STEPS = 10  # whose mean loss judges the weights that an epoch began with
 
 
@@ -79,7 +79,7 @@ def train(
     if isinstance(X, Shards):
         shards, rows = X, network.rows(X.load(0)[0])
     else:
-        rows = _row_major(network.rows(X), X)
+        rows = row_major(network.rows(X))
         shards = Shards([rows.used], lambda _: (rows, y, sample_weight))
     batch_size = min(batch_size, max(shards.sizes))
     stepper = Stepper(network, rows, loss, batch_size, optimizer.rule, gradient, dropout, threads)
@@ -102,18 +102,6 @@ def train(
         history.status = "interrupted"
     run.conclude()
     return history
-
-
-def _row_major(rows: Rows, given: object) -> Rows:
-    """Shuffled rows of a column-major array would miss the cache on every element."""
-    numbers = rows.numbers
-    if (
-        numbers.shape[1] < 2
-        or numbers.strides[1] == numbers.itemsize
-        or isinstance(given, np.memmap | Rows)
-    ):
-        return rows
-    return rows._replace(numbers=np.ascontiguousarray(numbers))
 
 
 def _validator(
@@ -281,13 +269,12 @@ class _Run:
         rate = float(history.learning_rate.max(initial=0))
         noisy = history.steps_per_epoch > 1 or len(self.stepper.session.masks) > 0
         findings = read_curve(history.loss, rate=rate, noisy=noisy)
-        if history.status != "diverged" and self._last_step_blew_up():
-            history.status = "diverged"
         blow_up = next((finding for finding in findings if finding.kind == "diverged"), None)
-        if history.status == "diverged" or (blow_up and history.status == "running"):
+        if history.status == "diverged" or self._ended_badly(suspected=blow_up is not None):
             overflow = f"The last step blew the weights up. Try a learning rate of {rate / 10:.1g}."
             self._conclude_diverged(blow_up or Finding("diverged", overflow, rate / 10))
             return
+        findings = [finding for finding in findings if finding is not blow_up]
         history.status = "finished" if history.status == "running" else history.status
         history.state = self._capture()
         history.findings = findings + read_validation(history.epoch_loss, history.validation_loss)
@@ -297,15 +284,22 @@ class _Run:
             outcome += f", at a training loss of {history.epoch_loss[-1]:.4g}"
         history.message = " ".join([f"{outcome}.", *map(str, history.findings)])
 
-    def _last_step_blew_up(self) -> bool:
-        """Each step's loss tests the step before it, which leaves the last one untested."""
-        stepper = self.stepper
-        if self.limit is None:
+    def _ended_badly(self, suspected: bool) -> bool:
+        """Test the final weights on fixed rows.
+
+        No step's loss has seen the last update, and a noisy curve alone must not undo a run.
+        """
+        stepper, rows = self.stepper, self.stepper.rows
+        if self.limit is None or self.best is None:
             return False
-        sample = stepper.rows._replace(subset=stepper.rows.indices(0, _TESTED_ROWS))
-        return (
-            not self.network.mean_loss(sample, stepper.objective, stepper.targets, 1) <= self.limit
-        )
+        count = _ROWS_IF_SUSPECTED if suspected else _TESTED_ROWS
+        sample = rows._replace(subset=rows.indices(step=max(1, rows.used // count)))
+        limit = self.limit
+        if suspected:
+            fallback = self.network.copy()
+            fallback.parameters = self.best[2]
+            limit = fallback.mean_loss(sample, stepper.objective, stepper.targets, 1)
+        return not self.network.mean_loss(sample, stepper.objective, stepper.targets, 1) <= limit
 
     def _conclude_diverged(self, finding: Finding) -> None:
         history, epoch = self.history, self.history.epochs

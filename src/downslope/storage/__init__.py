@@ -2,5 +2,6 @@
 
 from downslope.storage.atomic import replacing
 from downslope.storage.container import FORMAT_VERSION, read, write
+from downslope.storage.trees import read_tree, write_tree
 
-__all__ = ["FORMAT_VERSION", "read", "replacing", "write"]
+__all__ = ["FORMAT_VERSION", "read", "read_tree", "replacing", "write", "write_tree"]

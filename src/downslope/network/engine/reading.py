@@ -93,12 +93,13 @@ def _shaped(x: Lanes, shaping: tuple[Lanes, ...]) -> Lanes:
 
 
 _softened = lanewise(lambda u, softness: u / (1 + (u * softness) * (u * softness)) ** 0.5)
+_spoiled_by_infinity = lanewise(lambda flag, x: where(abs(x) == np.inf, np.nan, flag))
 _spoiled = lanewise(lambda flag, x: flag + x * 0)
 
 
 @functools.cache
 def read_kernel(dtype: np.dtype[Any], stored: np.dtype[Any], shaped: bool) -> Any:
-    """Reads the rows `chosen` into the signals; returns NaN if an input is not finite."""
+    """Reads the rows `chosen` into the signals; returns NaN on infinity, or on NaN unless `shaped`."""
     itemsize = stored.itemsize
 
     def read(source: Source, chosen: Array, layers: Array, signals: Array, first: int) -> float:
@@ -149,7 +150,8 @@ def read_kernel(dtype: np.dtype[Any], stored: np.dtype[Any], shaped: bool) -> An
                 )
                 soft = sum_lanes(terms[SOFTNESS]) > 0
                 for at in range(start + column, start + len(chosen) * stride, stride):
-                    x = _shaped(load(signals, at), terms)
+                    x = load(signals, at)
+                    flag, x = _spoiled_by_infinity(flag, x), _shaped(x, terms)
                     x = _softened(x, terms[SOFTNESS]) if soft else x
                     store_first(signals, at, x, width - column)
         return float(sum_lanes(flag) + scalar_flag)

@@ -39,7 +39,6 @@ _WORK_FOR_A_THREAD = 200_000
 _ROWS_FOR_A_THREAD = 8
 _WORK_IN_A_CALL = 7e8  # a few hundredths of a second, so that Ctrl-C is answered soon
 _UPDATE_IN_ROWS = 6  # updating a weight costs about as much as this many more rows
-_LONGEST_REST = 0.4  # seconds
 
 
 @functools.lru_cache(16)
@@ -106,7 +105,6 @@ class Session:
             batch_size // _ROWS_FOR_A_THREAD,
         )
         self._threads = min(useful, thread_count(threads)) if useful > 1 else 1
-        self._alone_until = self._rest = 0.0
         line = layout.line_of(dtype)
         tallest = max([BLOCK_ROWS + line, *(size + line for size in sizes[2:])])
         self._scratch_size = tallest * layout.panel_width(dtype)
@@ -145,13 +143,13 @@ class Session:
         which may be fewer than asked for, and a reason to halt or 0.
         """
         started = time.perf_counter()
-        shares = self._threads if started >= self._alone_until else 1
+        shares = self._threads if teamwork.CORES.seem_free() else 1
         counters = teamwork.new_counters(shares)
         job = Job(
             *(self.model, source, scorer, self.updater, self.kernels, self.signals),
             self._scratch[: shares * self._scratch_size],
             *(self.masks, self.row_losses, self.phases, order, coefficients, losses, counters),
-            *(limit, self.batch_size, first_key, shares, 30_000 + self._step_work // 100),
+            *(limit, self.batch_size, first_key, shares, 30_000 + self._step_work // 200),
         )
         loop, do_share = (
             unchecked(steps.loop_kernel(self.dtype)),
@@ -177,27 +175,26 @@ class Session:
                     break
             advance((step + 1) * length)
 
-        def work(member: int) -> bool:
+        busy = [0.0] * shares
+
+        def work(member: int) -> None:
+            before = time.thread_time()
             try:
                 if member:
                     loop(job, do_share, member, len(coefficients) * length)
                 else:
                     lead()
-                return bool(counters[teamwork.RELEASED] == teamwork.DISMISSED)
             except BaseException:
                 counters[teamwork.HALT] = steps.BLEW_UP  # Nobody may wait for this thread now.
                 raise
             finally:
+                busy[member] = time.thread_time() - before
                 if not member:
                     counters[teamwork.RELEASED] = teamwork.DISMISSED
 
         if shares == 1:
             lead()
         else:
-            self._note_teamwork(with_helpers(work, shares))
+            with_helpers(work, shares)
+            teamwork.CORES.report(time.perf_counter() - started, min(busy))
         return int(counters[teamwork.FINISHED]) // (shares * length), int(counters[teamwork.HALT])
-
-    def _note_teamwork(self, stalled: bool) -> None:
-        """Work alone for longer and longer while other programs keep taking the helpers' cores."""
-        self._rest = min(4 * self._rest + 0.001, _LONGEST_REST) if stalled else self._rest / 4
-        self._alone_until = time.perf_counter() + self._rest if stalled else 0.0

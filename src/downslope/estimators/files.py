@@ -1,0 +1,39 @@
+"""Open saved models and networks."""
+
+import os
+from typing import TYPE_CHECKING
+
+from downslope.estimators.model import Model
+from downslope.network.network import Network
+from downslope.storage import read_tree
+
+if TYPE_CHECKING:
+    from downslope.estimators.mlp import MLPClassifier, MLPRegressor
+
+
+def open_model(path: str | os.PathLike[str]) -> Model | Network:
+    """What a file holds, without the scikit-learn estimator around a model."""
+    try:
+        tree = read_tree(path)
+        if tree["kind"] == "checkpoint":
+            raise ValueError(f"{path} is a checkpoint, not a model; resume training from it")
+        try:
+            kind = {"model": Model, "network": Network}[tree["kind"]]
+            opened: Model | Network = kind.from_tree(tree[tree["kind"]])  # type: ignore[attr-defined]
+        except ValueError as error:
+            raise ValueError(f"{path} is damaged: {error}") from None
+    except (KeyError, TypeError, AttributeError, IndexError) as error:
+        raise ValueError(f"{path} is damaged: part of the model is missing ({error!r})") from None
+    return opened
+
+
+def load(path: str | os.PathLike[str]) -> "MLPClassifier | MLPRegressor | Network":
+    """Read what `save` wrote. Nothing in the file is run as code."""
+    opened = open_model(path)
+    if isinstance(opened, Network):
+        return opened
+    from downslope.estimators.mlp import MLPClassifier, MLPRegressor
+
+    if opened.coding.task == "regression":
+        return MLPRegressor.from_model(opened)
+    return MLPClassifier.from_model(opened)

@@ -1,0 +1,106 @@
+"""A fitted model: all that is needed to predict, and to train on."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.data.encoding import Encoded, Encoder
+from downslope.estimators.coding import Coding
+from downslope.estimators.member import Member
+from downslope.network.rows import Rows
+from downslope.storage import write_tree
+
+_BLOCK_OUTPUTS = 1 << 20
+
+
+@dataclass(eq=False)
+class Model:
+    """It needs no scikit-learn, so a program that only predicts starts quickly."""
+
+    encoder: Encoder
+    coding: Coding
+    members: list[Member]
+    sparse_scale: Array | None  # for each column of a sparse X
+    split_seed: int  # a warm start must hold out the same rows
+    loss_curve: list[float] = field(default_factory=list)  # the first network's, over all fits
+    validation_curve: list[float] = field(default_factory=list)
+    parameters: dict[str, Any] = field(default_factory=dict)  # of the estimator that saved it
+    notes: dict[str, Any] = field(default_factory=dict)  # the caller's own JSON data
+
+    def rows(self, X: object) -> Rows:
+        return self.scaled(self.encoder.transform(X))
+
+    def scaled(self, encoded: Encoded) -> Rows:
+        numbers, sparse = encoded
+        if not len(numbers):
+            raise ValueError("X is empty: it has 0 sample(s) while a minimum of 1 is required")
+        if sparse is not None and self.sparse_scale is not None:
+            sparse = sparse._replace(values=sparse.values * self.sparse_scale[sparse.indices])
+        return Rows(numbers, sparse)
+
+    def outputs(self, X: object, threads: int | None = None) -> Array:
+        """The mean of the networks' outputs."""
+        rows, step = self.rows(X), max(1, _BLOCK_OUTPUTS // self.coding.outputs)
+        if rows.used <= step:
+            return self._mean_outputs(rows, threads)
+        outputs = np.empty((rows.used, self.coding.outputs), np.float32)
+        for start in range(0, rows.used, step):
+            block = rows._replace(subset=rows.indices(start, start + step))
+            outputs[start : start + step] = self._mean_outputs(block, threads)
+        return outputs
+
+    def _mean_outputs(self, rows: Rows, threads: int | None) -> Array:
+        total = self.members[0].network.logits(rows, threads)
+        for member in self.members[1:]:
+            total += member.network.logits(rows, threads)
+        if len(self.members) > 1:
+            total /= len(self.members)
+        return total
+
+    def predict(self, X: object, threads: int | None = None) -> Array:
+        return self.coding.predictions(self.outputs(X, threads))
+
+    def predict_proba(self, X: object, threads: int | None = None) -> Array:
+        return self.coding.values(self.outputs(X, threads))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_tree(path, {"kind": "model", "model": self.to_tree()})
+
+    def to_tree(self) -> dict[str, Any]:
+        return vars(self) | {
+            "encoder": self.encoder.to_dict(),
+            "coding": self.coding.to_tree(),
+            "members": [member.to_tree() for member in self.members],
+            "loss_curve": np.array(self.loss_curve),
+            "validation_curve": np.array(self.validation_curve),
+        }
+
+    @classmethod
+    def from_tree(cls, tree: Mapping[str, Any]) -> "Model":
+        rebuilt = {
+            "encoder": Encoder.from_dict(tree["encoder"]),
+            "coding": Coding.from_tree(tree["coding"]),
+            "members": [Member.from_tree(member) for member in tree["members"]],
+            "loss_curve": tree["loss_curve"].tolist(),
+            "validation_curve": tree["validation_curve"].tolist(),
+        }
+        model = cls(**{**tree, **rebuilt})
+        # Compiled code trusts these sizes, and a checksum does not prove that a file is ours.
+        encoder = model.encoder
+        for member in model.members:
+            sizes, features = member.network.sizes, member.network.features
+            if features is None or (
+                len(features.centres),
+                sizes[0] - len(features.picks),
+                sizes[-1],
+            ) != (
+                encoder.number_width,
+                encoder.number_width + encoder.indicator_width,
+                model.coding.outputs,
+            ):
+                raise ValueError("its networks do not fit its columns")
+        return model

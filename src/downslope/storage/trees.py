@@ -1,0 +1,44 @@
+"""Nested dicts and lists with arrays at their leaves, stored as arrays plus JSON."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.storage.container import read, write
+
+_REFERENCE = "$array"
+
+
+def write_tree(path: str | os.PathLike[str], tree: Mapping[str, Any]) -> None:
+    """Each array is named by its path in the tree, and {"$array": name} takes its place."""
+    arrays: dict[str, Array] = {}
+
+    def detach(node: Any, name: str) -> Any:
+        if isinstance(node, np.ndarray):
+            arrays[name] = node
+            return {_REFERENCE: name}
+        if isinstance(node, Mapping):
+            return {key: detach(value, f"{name}/{key}") for key, value in node.items()}
+        if isinstance(node, list | tuple):
+            return [detach(value, f"{name}/{index}") for index, value in enumerate(node)]
+        return node
+
+    metadata = detach(tree, "")
+    write(path, arrays, metadata)
+
+
+def read_tree(path: str | os.PathLike[str]) -> dict[str, Any]:
+    arrays, metadata = read(path)
+
+    def attach(node: Any) -> Any:
+        if isinstance(node, dict):
+            if node.keys() == {_REFERENCE}:
+                return arrays[node[_REFERENCE]]
+            return {key: attach(value) for key, value in node.items()}
+        return [attach(value) for value in node] if isinstance(node, list) else node
+
+    tree: dict[str, Any] = attach(metadata)
+    return tree

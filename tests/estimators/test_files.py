@@ -1,0 +1,88 @@
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from reference import blobs
+from scipy import sparse
+
+import downslope as ds
+from downslope import storage
+
+QUICK = {"hidden_layer_sizes": (8,), "n_networks": 2, "max_iter": 5, "random_state": 0}
+X, y = blobs(120, 4)
+FRAME = pd.DataFrame(X, columns=list("abcd")).assign(색=np.where(X[:, 0] > 0, "빨강", None))
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "모델.downslope"
+
+
+@pytest.mark.parametrize("table", [X, FRAME, sparse.csr_array(X)])
+@pytest.mark.parametrize("labels", [y, y > 0, np.array(["가", "b", "c"], dtype=object)[y], X > 0])
+def test_a_loaded_classifier_predicts_and_trains_on_alike(table, labels, path):
+    model = ds.MLPClassifier(**QUICK).fit(table, labels)
+    model.save(path)
+    twins = ds.load(path), pickle.loads(pickle.dumps(model))
+    expected = model.predict(table), model.partial_fit(table, labels).predict_proba(table)
+    for twin in twins:
+        assert twin.get_params() == model.get_params()
+        np.testing.assert_array_equal(twin.predict(table), expected[0], strict=True)
+        assert (twin.partial_fit(table, labels).predict_proba(table) == expected[1]).all()
+
+
+def test_options_that_are_not_plain_numbers_survive(path):
+    loss = ds.softmax_cross_entropy.with_options(label_smoothing=0.2)
+    ds.MLPClassifier(loss=loss, class_weight={1: 2.0}, **QUICK).fit(X, y).save(path)
+    loaded = ds.load(path)
+    assert (repr(loaded.loss), loaded.class_weight) == (repr(loss), {1: 2.0})
+
+
+def test_an_own_loss_must_be_passed_again_to_train_on(path):
+    def quartic(outputs, target):
+        return (outputs - target) ** 4
+
+    model = ds.MLPRegressor(loss=quartic, **QUICK).fit(X, X[:, 0])
+    model.save(path)
+    loaded = ds.load(path)
+    with pytest.raises(ValueError, match=r"set_params\(loss="):
+        loaded.partial_fit(X, X[:, 0])
+    loaded.set_params(loss=quartic).partial_fit(X, X[:, 0])
+    assert (loaded.predict(X) == model.partial_fit(X, X[:, 0]).predict(X)).all()
+
+
+def test_a_bare_network(path):
+    network = ds.Network([4, 5, 3], "gelu", output="softmax", dtype=np.float64)
+    network.save(path)
+    assert repr(ds.load(path)) == repr(network)
+    assert (ds.load(path)(X) == network(X)).all()
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda model: model.pop("coding"),
+        lambda model: model["encoder"].update(n_features=400),
+        lambda model: model["members"][0]["network"].update(sizes=[4, 800, 3]),
+        lambda model: model["members"][0]["network"]["features"]["picks"].fill(99),
+    ],
+)
+def test_a_file_whose_parts_do_not_fit_is_refused(spoil, path):
+    ds.MLPClassifier(embedding_bins=4, **QUICK).fit(X, y).save(path)
+    tree = storage.read_tree(path)
+    spoil(tree["model"])
+    storage.write_tree(path, tree)
+    with pytest.raises(ValueError, match="damaged"):
+        ds.load(path)
+
+
+def test_files_of_format_1_still_open_whole():
+    folder = Path(__file__).parent / "format_1"
+    model, frame = ds.load(folder / "classifier.downslope"), pd.read_csv(folder / "rows.csv")
+    np.testing.assert_allclose(model.predict_proba(frame)[:, 0], frame.before, atol=1e-5)
+    model.partial_fit(frame, frame.label)
+    np.testing.assert_allclose(model.predict_proba(frame)[:, 0], frame.after, atol=1e-4)
+    network = ds.load(folder / "network.downslope")
+    np.testing.assert_allclose(network(frame[["a", "b"]])[:, 0], frame.network, atol=1e-5)
