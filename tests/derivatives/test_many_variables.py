@@ -231,3 +231,13 @@ def test_tied_weights_are_refused_in_place():
     weights = POINT.copy()
     with pytest.raises(ValueError, match="same weights"):
         ds.gradient(lambda _: weights.sum(), {"a": weights, "b": weights[::-1]}, in_place=True)
+
+
+def test_a_faint_variable_is_not_lost_in_hidden_float32_rounding():
+    sizes = np.array([1, 0.5, 2, 3e-5, 1e-5])
+
+    def f(x):
+        return float(np.exp(np.float32(sizes @ x))) / 3 + 0.01 * x @ x
+
+    truth = np.exp(sizes @ POINT) * sizes / 3 + 0.02 * POINT
+    assert_right(ds.gradient(f, POINT), truth, 1e-5)

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from downslope._checks import Array
+from downslope.derivatives.estimate import OK, UNRELIABLE
 from downslope.derivatives.lines import Lines, Slopes
 from downslope.derivatives.methods import Method, differentiate
 from downslope.derivatives.problem import Problem
@@ -45,6 +46,7 @@ def second_derivatives(
         )
         for matrix, entries in zip((value, error, status), mixed, strict=True):
             matrix[first, second] = matrix[second, first] = entries
+    status[(status == OK) & ~np.isfinite(value + error)] = UNRELIABLE
     return value, error, status
 
 

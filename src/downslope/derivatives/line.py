@@ -13,7 +13,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from downslope.derivatives.fits import Fit
-from downslope.derivatives.precision import DOUBLE, SINGLE, looks_single
+from downslope.derivatives.precision import DOUBLE, ROUNDING, SINGLE, looks_single
 from downslope.derivatives.stencils import SPAN, Stencil, node_spacing, rung, stencil
 
 _Result = TypeVar("_Result")
@@ -42,6 +42,7 @@ class Line:
         scale: The first guess at the distance over which the function changes character.
         precision: The relative spacing of the function's values.
         storage: The relative spacing of the points at which it can be evaluated.
+        noise: Noise that the function is known to have, beyond its rounding.
         witnesses: (offset, change) close to the origin, which every wider fit must explain.
     """
 
@@ -53,6 +54,7 @@ class Line:
     precision: float
     storage: float
     order: int
+    noise: float = 0.0
     witnesses: list[tuple[float, float]] = field(default_factory=list)
     known: dict[float, float] = field(default_factory=dict)
 
@@ -121,7 +123,7 @@ class Line:
             if len(set(taken)) < len(taken):
                 return None
             shape = stencil(tuple(offset / spacing for offset in taken), shape.degree, shape.tail)
-        unit = self.precision * (abs(self.centre) + max(map(abs, changes)))
+        unit = self.precision * (abs(self.centre) + max(map(abs, changes))) + self.noise / ROUNDING
         return Fit(shape, step, changes, self.witnesses, unit, self.order)
 
     def argument_rounding(self, fit: Fit) -> float:

@@ -20,11 +20,14 @@ from downslope.derivatives.widening import average_more, step_aside, widen
 
 
 class Outcome(NamedTuple):
+    """An entry of `Slopes`, and the noise that rounding of the value or argument cannot explain."""
+
     value: float
     error: float
     status: int
     step: float
     steepness: float
+    hidden_noise: float = 0.0
 
 
 def _outcome(line: Line, fit: Fit) -> Outcome:
@@ -32,7 +35,10 @@ def _outcome(line: Line, fit: Fit) -> Outcome:
     # and the fit describes a point next to x. Narrow features come from x − c, which is exact.
     error = fit.error + (fit.drift(line.grid(0.0) / 2) if fit.step > 1e-4 else 0.0)
     if math.isfinite(fit.value + error):
-        return Outcome(fit.value, error, OK, fit.step, fit.steepness)
+        is_hidden = fit.noise > EXPLAINED * max(fit.rounding, line.argument_rounding(fit))
+        # A smaller residual may be truncation that was accepted as harmless.
+        hidden_noise = fit.noise if is_hidden and fit.noise > 1e-10 * fit.variation else 0.0
+        return Outcome(fit.value, error, OK, fit.step, fit.steepness, hidden_noise)
     return Outcome(fit.value, math.inf, UNRELIABLE, fit.step, fit.steepness)
 
 
@@ -101,6 +107,8 @@ def _singular_outcome(survey: Survey, best: Fit) -> Outcome | None:
         return _outcome(line, min(best, fit, key=lambda fit: fit.error))
     if power == 0:
         return _outcome(line, fit)._replace(value=math.nan, error=math.inf, status=JUMP)
-    status = KINK if power in (1, 2) and not survey.shape.side else UNRELIABLE
-    is_bounded = status == KINK and power == line.order
-    return _outcome(line, fit)._replace(error=fit.error if is_bounded else math.inf, status=status)
+    if power not in (1, 2) or survey.shape.side:
+        return _outcome(line, fit)._replace(error=math.inf, status=UNRELIABLE)
+    if power < line.order:
+        return _outcome(line, fit)._replace(value=math.nan, error=math.inf, status=KINK)
+    return _outcome(line, fit)._replace(status=KINK)
