@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,8 @@ def kernel(function: Function, signature: Any, variant: str) -> Any:
     options = {"nogil": True, "no_cfunc_wrapper": True, **_OPTIONS}
     try:
         return numba.njit(signature, cache=True, **options)(own)
-    except (RuntimeError, OSError):  # No cache folder can be written, or the disk is full.
+    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
+        # No cache folder can be written, the disk is full, or a crash cut a cache file short.
         return numba.njit(signature, **options)(own)
 
 

@@ -15,9 +15,8 @@ from numba import types
 from downslope._checks import Array
 from downslope._compiled.policy import array_type, kernel
 from downslope._compiled.vectors import VECTOR_BYTES
+from downslope.network.engine.prefetch import CACHE_LINE
 from downslope.network.engine.tiles import PANEL_VECTORS
-
-_CACHE_LINE = 64
 
 LAYER = np.dtype(
     [
@@ -47,10 +46,13 @@ class Model(NamedTuple):
     weights: Array
     multiply: int  # addresses of kernels
     activate: int
+    shared: bool = False  # whether other threads read the weights and signals
 
 
 def model_type(dtype: Any) -> Any:
-    return types.NamedTuple([array_type(LAYER), array_type(dtype), types.int64, types.int64], Model)
+    return types.NamedTuple(
+        [array_type(LAYER), array_type(dtype), types.int64, types.int64, types.boolean], Model
+    )
 
 
 class Architecture(NamedTuple):
@@ -72,7 +74,7 @@ def _rounded(count: int, unit: int) -> int:
 
 def line_of(dtype: np.dtype[Any]) -> int:
     """The elements in a cache line, which is at least one vector."""
-    return _CACHE_LINE // dtype.itemsize
+    return CACHE_LINE // dtype.itemsize
 
 
 def stride_for(width: int, dtype: np.dtype[Any]) -> int:
@@ -111,7 +113,7 @@ def zeros(count: int, dtype: np.dtype[Any]) -> Array:
     """Zeros that start on a cache line. Whole vectors may be read past `count`, so there is more."""
     spare = line_of(dtype) * panel_width(dtype)
     memory = np.zeros(count + spare + line_of(dtype), dtype)
-    start = -memory.ctypes.data % _CACHE_LINE // dtype.itemsize
+    start = -memory.ctypes.data % CACHE_LINE // dtype.itemsize
     return memory[start : start + count + spare]
 
 

@@ -23,7 +23,7 @@ def forward_kernel(dtype: np.dtype[Any]) -> Any:
 
     It returns NaN if an input is not finite.
     """
-    panel = panel_width(dtype)
+    panel, itemsize = panel_width(dtype), dtype.itemsize
 
     def forward(
         model: Model,
@@ -41,6 +41,7 @@ def forward_kernel(dtype: np.dtype[Any]) -> Any:
             stride, fan_out = layer.output_stride, layer.fan_out
             inputs = layer.inputs + first * layer.input_stride, layer.input_stride, 1
             outputs = layer.outputs + first * stride
+            twin, nothing = (layer.deltas - layer.outputs) * itemsize * model.shared, chosen[:0]
             for column in range(0, fan_out, panel):
                 start = layer.weights + column // panel * layer.panel_step
                 dense = start + layer.sparse_rows * layer.row_step, layer.row_step
@@ -48,7 +49,19 @@ def forward_kernel(dtype: np.dtype[Any]) -> Any:
                 shape, result = (rows, layer.fan_in + 1, width), (outputs + column, stride)
                 call(
                     model.multiply,
-                    (signals, inputs, weights, dense, signals, result, shape, OVERWRITE),
+                    (
+                        signals,
+                        inputs,
+                        weights,
+                        dense,
+                        signals,
+                        result,
+                        shape,
+                        OVERWRITE,
+                        twin,
+                        nothing,
+                        0,
+                    ),
                 )
                 for i in range(rows if layer.sparse_rows else 0):
                     at = outputs + i * stride + column
@@ -75,7 +88,9 @@ def backward_kernel(dtype: np.dtype[Any]) -> Any:
     """Takes the last layer's deltas back to the first. Until then a layer's deltas hold its slopes."""
     panel = panel_width(dtype)
 
-    def backward(model: Model, signals: Array, first: int, rows: int, scratch: Array) -> float:
+    def backward(
+        model: Model, signals: Array, first: int, rows: int, scratch: Array, nothing: Array
+    ) -> float:
         weights, lanes = model.weights, lanes_of(signals)
         for index in range(len(model.layers) - 1, 0, -1):
             layer, earlier = model.layers[index], model.layers[index - 1]
@@ -97,12 +112,26 @@ def backward_kernel(dtype: np.dtype[Any]) -> Any:
                 shape = rows, layer.fan_out, width
                 call(
                     model.multiply,
-                    (signals, deltas, scratch, (0, panel), signals, result, shape, MULTIPLY),
+                    (
+                        signals,
+                        deltas,
+                        scratch,
+                        (0, panel),
+                        signals,
+                        result,
+                        shape,
+                        MULTIPLY,
+                        0,
+                        nothing,
+                        0,
+                    ),
                 )
         return 0.0
 
     flat = array_type(dtype)
-    signature = types.float64(model_type(dtype), flat, types.int64, types.int64, flat)
+    signature = types.float64(
+        model_type(dtype), flat, types.int64, types.int64, flat, array_type(np.int64)
+    )
     return kernel(backward, signature, str(dtype))
 
 

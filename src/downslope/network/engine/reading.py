@@ -4,12 +4,11 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from downslope._checks import Array
-from downslope._compiled.lanes import Lanes, call_llvm, maximum, minimum, where
+from downslope._compiled.lanes import Lanes, maximum, minimum, where
 from downslope._compiled.policy import array_type, instruction, kernel
 from downslope._compiled.tracing import lanewise
 from downslope._compiled.vectors import (
@@ -23,9 +22,10 @@ from downslope._compiled.vectors import (
     sum_lanes,
 )
 from downslope.network.engine.layout import LAYER
+from downslope.network.engine.prefetch import prefetch, start_of
 
 OFFSET, SCALE, LOW, HIGH, SOFTNESS, FILL = range(6)  # the rows of `Source.shaping`
-_PREFETCH_BYTES = 1024
+_PREFETCH_BYTES = 2048
 
 
 class Source(NamedTuple):
@@ -52,20 +52,6 @@ def source_type(dtype: Any, stored: Any = np.uint8) -> Any:
     dense = given(stored, 2), given(np.float64), given(np.int64), given(dtype, 2)
     sparse = given(np.int64), given(np.int32), given(dtype)
     return types.NamedTuple([*dense, *sparse, types.int64], Source)
-
-
-@instruction
-def prefetch(typing: Any, array: Any, index: Any) -> Any:
-    """Ask for the cache line that holds an element of a matrix."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        memory = Memory(context, builder, array, values[0])
-        pointer = memory.pointer(cgutils.unpack_tuple(builder, values[1]), cgutils.intp_t(1))
-        for_reading_data = [cgutils.int32_t(flag) for flag in (0, 3, 1)]
-        operands = [builder.bitcast(pointer, cgutils.voidptr_t), *for_reading_data]
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), operands)
-
-    return types.void(array, types.UniTuple(types.intp, 2)), emit
 
 
 @instruction
@@ -115,19 +101,19 @@ def read_kernel(dtype: np.dtype[Any], stored: np.dtype[Any], shaped: bool) -> An
         ahead = 1 + _PREFETCH_BYTES // max(64, columns * itemsize)
         flag, scalar_flag = filled(signals, 0), 0.0
         for i in range(len(chosen)):
-            row, coming = chosen[i], chosen[min(i + ahead, len(chosen) - 1)]
+            row, later = chosen[i], chosen[min(i + ahead, len(chosen) - 1)]
+            coming = start_of(numbers) + later * numbers.strides[0]
             at = start + i * stride
             for column in range(0, whole, lanes):
-                prefetch(numbers, (coming, column))
+                prefetch(coming + column * itemsize)
                 if shaped:
                     x = _load_converted(numbers, (row, column), centres, signals)
                 else:
                     x = _load_converted(numbers, (row, column), None, signals)
                     flag = _spoiled(flag, x)
                 store(signals, at + column, x)
-            if columns and numbers.strides[1] == itemsize:
-                prefetch(numbers, (coming, 0))
-                prefetch(numbers, (coming, columns - 1))
+            prefetch(coming + whole * itemsize)
+            prefetch(coming + columns * itemsize - 1)
             for column in range(whole, columns):
                 if shaped:
                     signals[at + column] = numbers[row, column] - centres[column]

@@ -146,7 +146,14 @@ class Session:
         shares = self._threads if teamwork.CORES.seem_free() else 1
         counters = teamwork.new_counters(shares)
         job = Job(
-            *(self.model, source, scorer, self.updater, self.kernels, self.signals),
+            *(
+                self.model._replace(shared=shares > 1),
+                source,
+                scorer,
+                self.updater,
+                self.kernels,
+                self.signals,
+            ),
             self._scratch[: shares * self._scratch_size],
             *(self.masks, self.row_losses, self.phases, order, coefficients, losses, counters),
             *(limit, self.batch_size, first_key, shares, 30_000 + self._step_work // 200),

@@ -82,7 +82,22 @@ def share_kernel(dtype: np.dtype[Any]) -> Any:
             if not abs(loss) <= job.limit:
                 return BLEW_UP
             factors, part = job.coefficients[step], (share, job.shares)
-            given = model, job.source, job.updater, batch, signals, scratch, factors, part, stages
+            following = job.order[(step + 1) * job.batch_size : (step + 2) * job.batch_size]
+            mine = following[
+                len(following) * share // job.shares : len(following) * (share + 1) // job.shares
+            ]
+            given = (
+                model,
+                job.source,
+                job.updater,
+                batch,
+                mine,
+                signals,
+                scratch,
+                factors,
+                part,
+                stages,
+            )
             call(kernels.update_dense, given)
             if kernels.update_sparse:
                 call(kernels.update_sparse, given)
@@ -98,7 +113,7 @@ def share_kernel(dtype: np.dtype[Any]) -> Any:
             if stages & LOSS:
                 call(kernels.score, (job.scorer, batch, first, stop, job.row_losses.T))
             if stages & BACKWARD:
-                call(kernels.backward, (model, signals, first, stop - first, scratch))
+                call(kernels.backward, (model, signals, first, stop - first, scratch, batch[:0]))
         return 0
 
     return kernel(do_share, types.float64(_job_type(dtype), types.int64, types.int64), str(dtype))

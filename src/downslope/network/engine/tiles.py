@@ -7,6 +7,7 @@ weights already lie in panels, strips as wide as a tile, and nothing is copied.
 import functools
 from typing import Any
 
+import numpy as np
 from numba import types
 from numba.core import cgutils
 
@@ -14,6 +15,7 @@ from downslope._checks import Array
 from downslope._compiled.lanes import Lanes
 from downslope._compiled.policy import array_type, instruction, kernel
 from downslope._compiled.vectors import VECTOR_BYTES, VECTOR_REGISTERS, Memory, Vector, lanes_of
+from downslope.network.engine.prefetch import CACHE_LINE, emit_prefetch, prefetch_to_write, start_of
 
 # The sums, one row of the panel and one broadcast number must all fit in the registers.
 PANEL_VECTORS, TALLEST = (4, 6) if VECTOR_REGISTERS == 32 else (3, 4)
@@ -34,7 +36,8 @@ class _Tile:
         self.left_at, self.right_at, self.result_at = (
             cgutils.unpack_tuple(builder, values[i]) for i in (2, 4, 6)
         )
-        self.depth, self.pieces, self.mode = values[7:]
+        self.depth, self.pieces, self.mode = values[7:10]
+        self.ahead = cgutils.unpack_tuple(builder, values[10])
         self.lanes = Vector(signature.args[1].dtype).count
 
     def _index(self, start: Any, *products: tuple[Any, Any]) -> list[Any]:
@@ -73,6 +76,7 @@ class _Tile:
         right_start, right_step = self.right_at
         with cgutils.for_range(builder, self.depth) as loop:
             k = loop.index
+            emit_prefetch(builder, *self._index(self.ahead[0], (k, self.ahead[1])))
             panel_row = [
                 self.right.load(self._index(right_start, (k, right_step), (j, lanes)), width)
                 for j, width in enumerate(widths)
@@ -109,11 +113,14 @@ def _tile(
     depth: Any,
     pieces: Any,
     mode: Any,
+    ahead: Any,
 ) -> Any:
     if not isinstance(height, types.IntegerLiteral):
         return None
     arguments = height, left, left_at, right, right_at, result, result_at, depth, pieces, mode
-    return types.void(*arguments), lambda *context: _Tile(*context).emit()
+    return types.void(*arguments, types.UniTuple(types.intp, 2)), lambda *context: _Tile(
+        *context
+    ).emit()
 
 
 def _multiply_panel(
@@ -125,39 +132,52 @@ def _multiply_panel(
     result_at: tuple[int, int],
     shape: tuple[int, int, int],
     mode: int,
+    twin: int,
+    coming: Array,
+    coming_step: int,
 ) -> float:
-    """Multiply a rows × depth matrix by a depth × width panel.
+    """Multiply a rows × depth matrix by a depth × width panel, and return the number of tiles.
 
     Each `_at` is a start and a row stride, and `left_at` ends with a column stride, so that `left`
     may be read transposed. Rows of `right` and `result` are used up to the next whole vector.
+
+    The arithmetic hides waits for memory. Unless `twin` is 0, each tile takes its result back from
+    other cores, and the place that many bytes further on, which the caller writes next. And each
+    tile fetches from one address in `coming`, moving by `coming_step` bytes for each unit of depth.
     """
     (rows, depth, width), (left_start, left_row, left_step) = shape, left_at
-    piece = lanes_of(left) // _PIECES
-    pieces, row = (width + piece - 1) // piece, 0
+    piece, size = lanes_of(left) // _PIECES, VECTOR_BYTES // lanes_of(left)
+    pieces, row, tiles = (width + piece - 1) // piece, 0, 0
     while row < rows:
+        # Eight rows go as four and four, not as six and a slow two.
+        remaining = rows - row
+        height = 4 if remaining >= 4 else min(remaining, 2)
+        height = TALLEST if remaining >= TALLEST and remaining >> 1 != 4 else height
         a = left_start + row * left_row, left_row, left_step
         c = result_at[0] + row * result_at[1], result_at[1]
-        remaining = rows - row
-        # Eight rows go as four and four, not as six and a slow two.
-        if TALLEST > 4 and remaining >= TALLEST and remaining not in (8, 9):
-            _tile(TALLEST, left, a, right, right_at, result, c, depth, pieces, mode)
-            row += TALLEST
-        elif remaining >= 4:
-            _tile(4, left, a, right, right_at, result, c, depth, pieces, mode)
-            row += 4
-        elif remaining >= 2:
-            _tile(2, left, a, right, right_at, result, c, depth, pieces, mode)
-            row += 2
+        for i in range(height if twin else 0):
+            start = start_of(result) + (c[0] + i * c[1]) * size
+            for line in range(start, start + width * size, CACHE_LINE):
+                prefetch_to_write(line)
+                prefetch_to_write(line + twin)
+        ahead = (coming[tiles], coming_step) if tiles < len(coming) else (start_of(left), 0)
+        if height > 4:
+            _tile(TALLEST, left, a, right, right_at, result, c, depth, pieces, mode, ahead)
+        elif height == 4:
+            _tile(4, left, a, right, right_at, result, c, depth, pieces, mode, ahead)
+        elif height == 2:
+            _tile(2, left, a, right, right_at, result, c, depth, pieces, mode, ahead)
         else:
-            _tile(1, left, a, right, right_at, result, c, depth, pieces, mode)
-            row += 1
-    return 0.0
+            _tile(1, left, a, right, right_at, result, c, depth, pieces, mode, ahead)
+        row, tiles = row + height, tiles + 1
+    return tiles
 
 
 @functools.cache
 def product_kernel(dtype: Any) -> Any:
     flat, two, three = array_type(dtype), *(types.UniTuple(types.int64, n) for n in (2, 3))
-    signature = types.float64(flat, three, flat, two, flat, two, three, types.int64)
+    hints = types.int64, array_type(np.int64), types.int64
+    signature = types.float64(flat, three, flat, two, flat, two, three, types.int64, *hints)
     return kernel(_multiply_panel, signature, str(dtype))
 
 

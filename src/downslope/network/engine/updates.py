@@ -14,15 +14,17 @@ from downslope._checks import Array
 from downslope._compiled.lanes import Lanes, where
 from downslope._compiled.policy import array_type, call, kernel
 from downslope._compiled.tracing import lanewise_from
-from downslope._compiled.vectors import filled, lanes_of, load, store
+from downslope._compiled.vectors import filled, lanes_of, load, on_stack, store
 from downslope.descent.rules import RULES, Rule, Terms
 from downslope.network.engine.layout import Model, model_type, panel_width
 from downslope.network.engine.passes import add_scaled
+from downslope.network.engine.prefetch import CACHE_LINE, start_of
 from downslope.network.engine.reading import Source, source_type
 from downslope.network.engine.tiles import ADD, OVERWRITE
 
 BLOCK_ROWS = 48
 _DEPTH = 512  # batch rows in one product
+_MOST_PREFETCHED = 256
 GRADIENT, UPDATE = 8, 16  # stages; `steps.py` has the others
 
 
@@ -91,7 +93,9 @@ def rule_kernel(name: str, dtype: np.dtype[Any]) -> Any:
 def _signature(dtype: np.dtype[Any]) -> Any:
     flat, pair = array_type(dtype), types.UniTuple(types.int64, 2)
     given = model_type(dtype), source_type(dtype), updater_type(dtype), array_type(np.int64)
-    return types.float64(*given, flat, flat, array_type(np.float64), pair, types.int64)
+    return types.float64(
+        *given, array_type(np.int64), flat, flat, array_type(np.float64), pair, types.int64
+    )
 
 
 @functools.cache
@@ -104,6 +108,7 @@ def dense_update_kernel(dtype: np.dtype[Any]) -> Any:
         source: Source,
         updater: Updater,
         batch: Array,
+        next_rows: Array,
         signals: Array,
         scratch: Array,
         coefficients: Array,
@@ -113,6 +118,13 @@ def dense_update_kernel(dtype: np.dtype[Any]) -> Any:
         (share, shares), fused = part, bool(stages & GRADIENT) and bool(stages & UPDATE)
         weights, moments = model.weights, updater.moments
         gradient = scratch if fused else updater.gradients
+        # The rows of the next step arrive from memory during these products, one in each tile.
+        numbers, coming, fetched = source.numbers, on_stack(batch, _MOST_PREFETCHED), 0
+        row_bytes = numbers.shape[1] * numbers.strides[1]
+        coming = coming[: min(len(next_rows), _MOST_PREFETCHED)]
+        for i in range(len(coming)):
+            coming[i] = start_of(numbers) + next_rows[i] * numbers.strides[0]
+        pace = min(CACHE_LINE, 1 + (row_bytes + CACHE_LINE) // min(_DEPTH, len(batch)))
         for layer in model.layers:
             height, step = layer.fan_in + 1, layer.row_step
             top = (height * share // shares) & ~1
@@ -138,9 +150,26 @@ def dense_update_kernel(dtype: np.dtype[Any]) -> Any:
                         )
                         shape = rows, min(_DEPTH, len(batch) - first), width
                         mode = ADD if first else OVERWRITE
-                        call(
-                            model.multiply,
-                            (signals, inputs, signals, deltas, gradient, result, shape, mode),
+                        twin = (start_of(weights[at:]) - start_of(gradient)) * (
+                            model.shared and fused
+                        )
+                        fetched += int(
+                            call(
+                                model.multiply,
+                                (
+                                    signals,
+                                    inputs,
+                                    signals,
+                                    deltas,
+                                    gradient,
+                                    result,
+                                    shape,
+                                    mode,
+                                    twin,
+                                    coming[fetched:],
+                                    pace,
+                                ),
+                            )
                         )
                     if stages & UPDATE:
                         block = rows, width, step
@@ -164,6 +193,7 @@ def sparse_update_kernel(dtype: np.dtype[Any]) -> Any:
         source: Source,
         updater: Updater,
         batch: Array,
+        next_rows: Array,
         signals: Array,
         scratch: Array,
         coefficients: Array,
