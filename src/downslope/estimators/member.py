@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from downslope._checks import Array
+from downslope.descent.schedules import rates_at
 from downslope.estimators.recipe import Recipe
 from downslope.network.history import History, TrainingState
 from downslope.network.network import Network
@@ -112,6 +113,8 @@ class Member:
         judge = _Judge(lesson, self.network.copy(), threads) if lesson.validation else None
 
         def callback(history: History) -> bool:
+            if recipe.sparsity:
+                _shrink_inputs(working, recipe.sparsity * self._rates_in_epoch(history))
             self.history, self.current = history, working.parameters
             candidate = self._averaged(working.parameters, history.epochs)
             if judge:
@@ -153,6 +156,12 @@ class Member:
             if 0 < self.best_epoch <= len(self.scores)
             else -math.inf
         )
+
+    def _rates_in_epoch(self, history: History) -> float:
+        """The sum of the learning rates in the epoch that has just ended."""
+        steps, rate = history.steps_per_epoch, self.recipe.optimizer(self.slowdown).learning_rate
+        latest = np.arange((history.epochs - 1) * steps, history.epochs * steps)
+        return float(rates_at(rate, latest, self.recipe.max_iter * steps).sum())
 
     def _averaged(self, parameters: Array, epochs: int) -> Array:
         """A mean over the last `weight_averaging` share of the epochs so far, weighted to the latest."""
@@ -219,6 +228,13 @@ class Member:
             "scores": tree["scores"].tolist(),
         }
         return cls(**{**tree, **rebuilt})
+
+
+def _shrink_inputs(network: Network, amount: float) -> None:
+    """The group lasso's step: shorten each input's weights, so that useless inputs drop out."""
+    weights = network.weights[0]
+    sizes = np.sqrt(np.einsum("ij,ij->i", weights, weights) / weights.shape[1])
+    weights *= (np.maximum(sizes - amount, 0) / (sizes + 1e-30))[:, None]
 
 
 class _Judge:

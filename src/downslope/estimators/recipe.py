@@ -34,6 +34,7 @@ class Recipe:
     dropout: float
     label_smoothing: float
     weight_averaging: float
+    sparsity: float = 0.0
     n_iter_no_change: int | None = None
     solver: str = "adam"
     learning_rate: str = "cycle"

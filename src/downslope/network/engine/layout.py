@@ -46,13 +46,10 @@ class Model(NamedTuple):
     weights: Array
     multiply: int  # addresses of kernels
     activate: int
-    shared: bool = False  # whether other threads read the weights and signals
 
 
 def model_type(dtype: Any) -> Any:
-    return types.NamedTuple(
-        [array_type(LAYER), array_type(dtype), types.int64, types.int64, types.boolean], Model
-    )
+    return types.NamedTuple([array_type(LAYER), array_type(dtype), types.int64, types.int64], Model)
 
 
 class Architecture(NamedTuple):
@@ -109,12 +106,16 @@ def lay_out(architecture: Architecture, rows: int, packed: bool) -> Layout:
     return Layout(layers, weights, end)
 
 
+def spare(dtype: np.dtype[Any]) -> int:
+    """How far past the last weight the transposition of a whole square may read."""
+    return line_of(dtype) * panel_width(dtype)
+
+
 def zeros(count: int, dtype: np.dtype[Any]) -> Array:
     """Zeros that start on a cache line. Whole vectors may be read past `count`, so there is more."""
-    spare = line_of(dtype) * panel_width(dtype)
-    memory = np.zeros(count + spare + line_of(dtype), dtype)
+    memory = np.zeros(count + spare(dtype) + line_of(dtype), dtype)
     start = -memory.ctypes.data % CACHE_LINE // dtype.itemsize
-    return memory[start : start + count + spare]
+    return memory[start : start + count + spare(dtype)]
 
 
 @functools.cache

@@ -23,7 +23,7 @@ def forward_kernel(dtype: np.dtype[Any]) -> Any:
 
     It returns NaN if an input is not finite.
     """
-    panel, itemsize = panel_width(dtype), dtype.itemsize
+    panel = panel_width(dtype)
 
     def forward(
         model: Model,
@@ -41,7 +41,7 @@ def forward_kernel(dtype: np.dtype[Any]) -> Any:
             stride, fan_out = layer.output_stride, layer.fan_out
             inputs = layer.inputs + first * layer.input_stride, layer.input_stride, 1
             outputs = layer.outputs + first * stride
-            twin, nothing = (layer.deltas - layer.outputs) * itemsize * model.shared, chosen[:0]
+
             for column in range(0, fan_out, panel):
                 start = layer.weights + column // panel * layer.panel_step
                 dense = start + layer.sparse_rows * layer.row_step, layer.row_step
@@ -58,8 +58,7 @@ def forward_kernel(dtype: np.dtype[Any]) -> Any:
                         result,
                         shape,
                         OVERWRITE,
-                        twin,
-                        nothing,
+                        chosen[:0],
                         0,
                     ),
                 )
@@ -121,7 +120,6 @@ def backward_kernel(dtype: np.dtype[Any]) -> Any:
                         result,
                         shape,
                         MULTIPLY,
-                        0,
                         nothing,
                         0,
                     ),

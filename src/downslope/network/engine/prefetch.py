@@ -7,28 +7,20 @@ from numba import types
 from numba.core import cgutils
 
 from downslope._compiled.lanes import call_llvm
-from downslope._compiled.policy import Function, instruction
+from downslope._compiled.policy import instruction
 
 CACHE_LINE = 64
 
 
-def emit_prefetch(builder: Any, address: Any, *, writing: bool = False) -> None:
-    flags = [cgutils.int32_t(flag) for flag in (int(writing), 3 if writing else 2, 1)]
-    pointer = builder.inttoptr(address, cgutils.voidptr_t)
-    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, *flags])
+def emit_prefetch(builder: Any, address: Any) -> None:
+    to_read, into_second_level, as_data = map(cgutils.int32_t, (0, 2, 1))
+    operands = [builder.inttoptr(address, cgutils.voidptr_t), to_read, into_second_level, as_data]
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), operands)
 
 
-def _prefetcher(writing: bool) -> Function:
-    def define(typing: Any, address: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            emit_prefetch(builder, values[0], writing=writing)
-
-        return types.void(types.intp), emit
-
-    return instruction(define)
-
-
-prefetch, prefetch_to_write = _prefetcher(False), _prefetcher(True)
+@instruction
+def prefetch(typing: Any, address: Any) -> Any:
+    return types.void(types.intp), lambda _, builder, __, values: emit_prefetch(builder, values[0])
 
 
 @instruction

@@ -21,6 +21,7 @@ from downslope.network.engine.steps import BACKWARD, FORWARD, LOSS, Job, Kernels
 from downslope.network.engine.tiles import product_kernel
 from downslope.network.engine.updates import (
     BLOCK_ROWS,
+    DEPTH,
     GRADIENT,
     UPDATE,
     Updater,
@@ -35,8 +36,9 @@ PYTHON_LOSS_STEP = (FORWARD, BACKWARD, GRADIENT | UPDATE)
 PYTHON_DELTAS_STEP = (FORWARD, GRADIENT | UPDATE)
 
 # Work is counted in multiplications of the forward pass.
-_WORK_FOR_A_THREAD = 200_000
+_WORK_FOR_A_THREAD = 100_000
 _ROWS_FOR_A_THREAD = 8
+_MIRRORED_BYTES = 400 << 10
 _WORK_IN_A_CALL = 7e8  # a few hundredths of a second, so that Ctrl-C is answered soon
 _UPDATE_IN_ROWS = 6  # updating a weight costs about as much as this many more rows
 
@@ -65,10 +67,29 @@ class Session:
         sizes, activation, dtype, sparse_rows = architecture
         self.dtype, self.batch_size, self.phases = dtype, batch_size, np.array(phases)
         self.layers, weights, signals = layout.lay_out(architecture, batch_size, True)
+        used = weights + (entries_in_a_row - sparse_rows) * sizes[1]
+        self._step_work = int((batch_size + _UPDATE_IN_ROWS) * (used + 200))
+        self.steps_in_a_call = max(1, int(_WORK_IN_A_CALL / (self._step_work + 20_000)))
+        useful = min(
+            self._step_work * dtype.itemsize // (4 * _WORK_FOR_A_THREAD),
+            batch_size // _ROWS_FOR_A_THREAD,
+        )
+        self._threads = min(useful, thread_count(threads)) if useful > 1 else 1
+
+        # If the weights fit in a core's cache, two threads do better to keep a copy each, and
+        # exchange only the gradients of their halves of the batch. Any other number of threads
+        # then sums the halves apart too, to get the same bits.
+        halved = useful > 1 and weights * dtype.itemsize < _MIRRORED_BYTES
+        halved = halved and batch_size <= 2 * DEPTH and not sparse_rows
+        halved = halved and phases in (COMPILED_STEP, PYTHON_LOSS_STEP)
+        self._room = weights + layout.spare(dtype)
+        self._mirrored = halved and self._threads == 2
+        size, moments = self._room * (1 + self._mirrored), RULES[rule].moments
+
         keeps = "slopes" if any(phase & BACKWARD for phase in phases) else "inputs"
         self.model = Model(
             self.layers,
-            layout.zeros(weights, dtype),
+            layout.zeros(size, dtype),
             address(product_kernel(dtype)),
             address(activation_kernel(activation, dtype, keeps)),
         )
@@ -78,16 +99,14 @@ class Session:
 
         # Moving every sparse input in every step, as for dense ones, could cost far more than the
         # non-zeros do. Only then do inputs that a batch does not use stand still.
-        batch_entries = batch_size * entries_in_a_row
-        resting = sparse_rows > max(8 * batch_entries, 2**17 / sizes[1])
-        room = len(self.model.weights)
+        resting = sparse_rows > max(8 * batch_size * entries_in_a_row, 2**17 / sizes[1])
+        keeps_gradients = sparse_rows or self._mirrored or GRADIENT | UPDATE not in phases
         self.updater = Updater(
-            layout.zeros(RULES[rule].moments * room, dtype)[: RULES[rule].moments * room].reshape(
-                -1, room
-            ),
-            layout.zeros(weights if sparse_rows or GRADIENT | UPDATE not in phases else 0, dtype),
+            layout.zeros(moments * size, dtype)[: moments * size].reshape(moments, size),
+            layout.zeros(size if keeps_gradients else 0, dtype),
             np.zeros(sparse_rows if resting else 0, np.uint8),
             address(rule_kernel(rule, dtype)),
+            halved,
         )
         self.kernels = Kernels(
             address(forward_kernel(dtype)),
@@ -96,15 +115,6 @@ class Session:
             address(dense_update_kernel(dtype)),
             address(sparse_update_kernel(dtype)) if sparse_rows else 0,
         )
-
-        used = weights + (entries_in_a_row - sparse_rows) * sizes[1]
-        self._step_work = int((batch_size + _UPDATE_IN_ROWS) * (used + 200))
-        self.steps_in_a_call = max(1, int(_WORK_IN_A_CALL / (self._step_work + 20_000)))
-        useful = min(
-            self._step_work * dtype.itemsize // (4 * _WORK_FOR_A_THREAD),
-            batch_size // _ROWS_FOR_A_THREAD,
-        )
-        self._threads = min(useful, thread_count(threads)) if useful > 1 else 1
         line = layout.line_of(dtype)
         tallest = max([BLOCK_ROWS + line, *(size + line for size in sizes[2:])])
         self._scratch_size = tallest * layout.panel_width(dtype)
@@ -145,9 +155,12 @@ class Session:
         started = time.perf_counter()
         shares = self._threads if teamwork.CORES.seem_free() else 1
         counters = teamwork.new_counters(shares)
+        mirror = self._room if self._mirrored and shares == 2 else 0
+        for packed in (self.model.weights, *self.updater.moments) if mirror else ():
+            packed[mirror : 2 * mirror] = packed[:mirror]
         job = Job(
             *(
-                self.model._replace(shared=shares > 1),
+                self.model,
                 source,
                 scorer,
                 self.updater,
@@ -156,7 +169,7 @@ class Session:
             ),
             self._scratch[: shares * self._scratch_size],
             *(self.masks, self.row_losses, self.phases, order, coefficients, losses, counters),
-            *(limit, self.batch_size, first_key, shares, 30_000 + self._step_work // 200),
+            *(limit, self.batch_size, first_key, shares, mirror, 30_000 + self._step_work // 200),
         )
         loop, do_share = (
             unchecked(steps.loop_kernel(self.dtype)),

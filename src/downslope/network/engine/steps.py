@@ -50,6 +50,7 @@ class Job(NamedTuple):
     batch_size: int
     first_key: int  # of the dropout masks
     shares: int
+    mirror: int  # if not 0, each of two shares has its own weights and moments, this far apart
     patience: int  # spins after which another thread is taken to have lost its core
 
 
@@ -59,7 +60,7 @@ def _job_type(dtype: np.dtype[Any]) -> Any:
     kernels = types.NamedUniTuple(types.int64, len(Kernels._fields), Kernels)
     table = types.Array(types.float64, 2, "C")
     arrays = flat, flat, flat, matrix, whole, whole, table, array_type(np.float64), whole
-    return types.NamedTuple([*parts, kernels, *arrays, types.float64, *[types.int64] * 4], Job)
+    return types.NamedTuple([*parts, kernels, *arrays, types.float64, *[types.int64] * 5], Job)
 
 
 @functools.cache
@@ -69,9 +70,23 @@ def share_kernel(dtype: np.dtype[Any]) -> Any:
     def do_share(job: Job, phase: int, share: int) -> float:
         step, stages = phase // len(job.phases), job.phases[phase % len(job.phases)]
         batch = job.order[step * job.batch_size : (step + 1) * job.batch_size]
-        model, kernels, signals = job.model, job.kernels, job.signals
+        following = job.order[(step + 1) * job.batch_size : (step + 2) * job.batch_size]
+        model, updater, kernels, signals = job.model, job.updater, job.kernels, job.signals
         room = len(job.scratch) // job.shares
-        scratch = job.scratch[share * room : (share + 1) * room]
+        scratch, factors = job.scratch[share * room : (share + 1) * room], job.coefficients[step]
+        top, bottom = len(batch) * share // job.shares, len(batch) * (share + 1) // job.shares
+        next_rows, part, span = following[top:bottom], (share, job.shares), (0, len(batch))
+        weight_stages = stages & (GRADIENT | UPDATE)
+
+        if job.mirror:
+            own = share * job.mirror
+            model = Model(model.layers, model.weights[own:], model.multiply, model.activate)
+            weight_stages = GRADIENT if stages & BACKWARD else stages & UPDATE
+            gradients = updater.gradients[own if stages & BACKWARD else 0 :]
+            moments = updater.moments[:, own:]
+            updater = Updater(moments, gradients, updater.touched, updater.apply, True, job.mirror)
+            part, span = (0, 1), (top, bottom)
+
         if stages & (GRADIENT | UPDATE):
             sums, row_losses = filled(job.losses, 0), job.row_losses
             for i in range(0, len(batch), lanes_of(signals)):
@@ -81,29 +96,7 @@ def share_kernel(dtype: np.dtype[Any]) -> Any:
                 job.losses[step] = loss
             if not abs(loss) <= job.limit:
                 return BLEW_UP
-            factors, part = job.coefficients[step], (share, job.shares)
-            following = job.order[(step + 1) * job.batch_size : (step + 2) * job.batch_size]
-            mine = following[
-                len(following) * share // job.shares : len(following) * (share + 1) // job.shares
-            ]
-            given = (
-                model,
-                job.source,
-                job.updater,
-                batch,
-                mine,
-                signals,
-                scratch,
-                factors,
-                part,
-                stages,
-            )
-            call(kernels.update_dense, given)
-            if kernels.update_sparse:
-                call(kernels.update_sparse, given)
-            return 0
 
-        top, bottom = len(batch) * share // job.shares, len(batch) * (share + 1) // job.shares
         for first in range(top, bottom, _ROWS_AT_ONCE):
             stop, key = min(first + _ROWS_AT_ONCE, bottom), job.first_key + step
             if stages & FORWARD:
@@ -114,6 +107,24 @@ def share_kernel(dtype: np.dtype[Any]) -> Any:
                 call(kernels.score, (job.scorer, batch, first, stop, job.row_losses.T))
             if stages & BACKWARD:
                 call(kernels.backward, (model, signals, first, stop - first, scratch, batch[:0]))
+
+        if weight_stages:
+            given = (
+                model,
+                job.source,
+                updater,
+                batch,
+                next_rows,
+                signals,
+                scratch,
+                factors,
+                part,
+                span,
+                weight_stages,
+            )
+            call(kernels.update_dense, given)
+            if kernels.update_sparse:
+                call(kernels.update_sparse, given)
         return 0
 
     return kernel(do_share, types.float64(_job_type(dtype), types.int64, types.int64), str(dtype))

@@ -15,7 +15,7 @@ from downslope._checks import Array
 from downslope._compiled.lanes import Lanes
 from downslope._compiled.policy import array_type, instruction, kernel
 from downslope._compiled.vectors import VECTOR_BYTES, VECTOR_REGISTERS, Memory, Vector, lanes_of
-from downslope.network.engine.prefetch import CACHE_LINE, emit_prefetch, prefetch_to_write, start_of
+from downslope.network.engine.prefetch import emit_prefetch, start_of
 
 # The sums, one row of the panel and one broadcast number must all fit in the registers.
 PANEL_VECTORS, TALLEST = (4, 6) if VECTOR_REGISTERS == 32 else (3, 4)
@@ -132,7 +132,6 @@ def _multiply_panel(
     result_at: tuple[int, int],
     shape: tuple[int, int, int],
     mode: int,
-    twin: int,
     coming: Array,
     coming_step: int,
 ) -> float:
@@ -141,12 +140,11 @@ def _multiply_panel(
     Each `_at` is a start and a row stride, and `left_at` ends with a column stride, so that `left`
     may be read transposed. Rows of `right` and `result` are used up to the next whole vector.
 
-    The arithmetic hides waits for memory. Unless `twin` is 0, each tile takes its result back from
-    other cores, and the place that many bytes further on, which the caller writes next. And each
-    tile fetches from one address in `coming`, moving by `coming_step` bytes for each unit of depth.
+    The arithmetic hides waits for memory: each tile prefetches from one address in `coming`, moving
+    on by `coming_step` bytes for each unit of depth.
     """
     (rows, depth, width), (left_start, left_row, left_step) = shape, left_at
-    piece, size = lanes_of(left) // _PIECES, VECTOR_BYTES // lanes_of(left)
+    piece = lanes_of(left) // _PIECES
     pieces, row, tiles = (width + piece - 1) // piece, 0, 0
     while row < rows:
         # Eight rows go as four and four, not as six and a slow two.
@@ -155,11 +153,6 @@ def _multiply_panel(
         height = TALLEST if remaining >= TALLEST and remaining >> 1 != 4 else height
         a = left_start + row * left_row, left_row, left_step
         c = result_at[0] + row * result_at[1], result_at[1]
-        for i in range(height if twin else 0):
-            start = start_of(result) + (c[0] + i * c[1]) * size
-            for line in range(start, start + width * size, CACHE_LINE):
-                prefetch_to_write(line)
-                prefetch_to_write(line + twin)
         ahead = (coming[tiles], coming_step) if tiles < len(coming) else (start_of(left), 0)
         if height > 4:
             _tile(TALLEST, left, a, right, right_at, result, c, depth, pieces, mode, ahead)
@@ -176,7 +169,7 @@ def _multiply_panel(
 @functools.cache
 def product_kernel(dtype: Any) -> Any:
     flat, two, three = array_type(dtype), *(types.UniTuple(types.int64, n) for n in (2, 3))
-    hints = types.int64, array_type(np.int64), types.int64
+    hints = array_type(np.int64), types.int64
     signature = types.float64(flat, three, flat, two, flat, two, three, types.int64, *hints)
     return kernel(_multiply_panel, signature, str(dtype))
 

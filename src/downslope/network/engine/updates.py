@@ -23,7 +23,7 @@ from downslope.network.engine.reading import Source, source_type
 from downslope.network.engine.tiles import ADD, OVERWRITE
 
 BLOCK_ROWS = 48
-_DEPTH = 512  # batch rows in one product
+DEPTH = 512  # batch rows in one product
 _MOST_PREFETCHED = 256
 GRADIENT, UPDATE = 8, 16  # stages; `steps.py` has the others
 
@@ -33,11 +33,15 @@ class Updater(NamedTuple):
     gradients: Array  # laid out like the weights; zero between steps where inputs are sparse
     touched: Array  # a flag for each sparse input; empty if all of them move in every step
     apply: int
+    halved: bool  # whether the halves of a batch are summed apart
+    other_half: int = (
+        0  # how far on in `gradients` the second half's sums lie, if they are kept apart
+    )
 
 
 def updater_type(dtype: Any) -> Any:
     fields = array_type(dtype, 2), array_type(dtype), array_type(np.uint8), types.int64
-    return types.NamedTuple(fields, Updater)
+    return types.NamedTuple([*fields, types.boolean, types.int64], Updater)
 
 
 def _stepped(rule: Rule, weight: Lanes, gradient: Lanes, moments: Terms, factors: Terms) -> Terms:
@@ -60,7 +64,7 @@ def rule_kernel(name: str, dtype: np.dtype[Any]) -> Any:
         moments: Array,
         start: int,
         gradient: Array,
-        gradient_start: int,
+        gradient_at: tuple[int, int],
         shape: tuple[int, int, int],
         coefficients: Array,
     ) -> float:
@@ -76,7 +80,9 @@ def rule_kernel(name: str, dtype: np.dtype[Any]) -> Any:
                     first = load(moments, (0, at))
                 if count > 1:
                     second = load(moments, (1, at))
-                g = load(gradient, gradient_start + offset)
+                g = load(gradient, gradient_at[0] + offset)
+                if gradient_at[1]:
+                    g = add_scaled(g, 1, load(gradient, gradient_at[0] + gradient_at[1] + offset))
                 weight, first, second = _step(name, load(weights, at), g, (first, second), factors)
                 store(weights, at, weight)
                 if count > 0:
@@ -86,7 +92,15 @@ def rule_kernel(name: str, dtype: np.dtype[Any]) -> Any:
         return 0.0
 
     flat, index, three = array_type(dtype), types.int64, types.UniTuple(types.int64, 3)
-    arguments = flat, array_type(dtype, 2), index, flat, index, three, array_type(np.float64)
+    arguments = (
+        flat,
+        array_type(dtype, 2),
+        index,
+        flat,
+        types.UniTuple(index, 2),
+        three,
+        array_type(np.float64),
+    )
     return kernel(apply_rule, types.float64(*arguments), f"{name}_{dtype}")
 
 
@@ -94,7 +108,7 @@ def _signature(dtype: np.dtype[Any]) -> Any:
     flat, pair = array_type(dtype), types.UniTuple(types.int64, 2)
     given = model_type(dtype), source_type(dtype), updater_type(dtype), array_type(np.int64)
     return types.float64(
-        *given, array_type(np.int64), flat, flat, array_type(np.float64), pair, types.int64
+        *given, array_type(np.int64), flat, flat, array_type(np.float64), pair, pair, types.int64
     )
 
 
@@ -113,6 +127,7 @@ def dense_update_kernel(dtype: np.dtype[Any]) -> Any:
         scratch: Array,
         coefficients: Array,
         part: tuple[int, int],
+        span: tuple[int, int],
         stages: int,
     ) -> float:
         (share, shares), fused = part, bool(stages & GRADIENT) and bool(stages & UPDATE)
@@ -124,7 +139,8 @@ def dense_update_kernel(dtype: np.dtype[Any]) -> Any:
         coming = coming[: min(len(next_rows), _MOST_PREFETCHED)]
         for i in range(len(coming)):
             coming[i] = start_of(numbers) + next_rows[i] * numbers.strides[0]
-        pace = min(CACHE_LINE, 1 + (row_bytes + CACHE_LINE) // min(_DEPTH, len(batch)))
+        middle = len(batch) // 2 if updater.halved else 0
+        pace = min(CACHE_LINE, 1 + (row_bytes + CACHE_LINE) // (middle or min(DEPTH, len(batch))))
         for layer in model.layers:
             height, step = layer.fan_in + 1, layer.row_step
             top = (height * share // shares) & ~1
@@ -138,7 +154,9 @@ def dense_update_kernel(dtype: np.dtype[Any]) -> Any:
                     rows = BLOCK_ROWS if bottom - unit >= BLOCK_ROWS + 4 else bottom - unit
                     at = start + unit * step
                     result = 0 if fused else at, step
-                    for first in range(0, len(batch) if stages & GRADIENT else 0, _DEPTH):
+                    first, last = span[0], span[0] - 1
+                    while stages & GRADIENT and last < span[1]:
+                        last = min(middle if first < middle else first + DEPTH, span[1])
                         inputs = (
                             layer.inputs + first * layer.input_stride + unit,
                             1,
@@ -148,11 +166,9 @@ def dense_update_kernel(dtype: np.dtype[Any]) -> Any:
                             layer.deltas + first * layer.output_stride + column,
                             layer.output_stride,
                         )
-                        shape = rows, min(_DEPTH, len(batch) - first), width
-                        mode = ADD if first else OVERWRITE
-                        twin = (start_of(weights[at:]) - start_of(gradient)) * (
-                            model.shared and fused
-                        )
+                        shape = rows, last - first, width
+                        mode = ADD if first > span[0] else OVERWRITE
+
                         fetched += int(
                             call(
                                 model.multiply,
@@ -165,17 +181,25 @@ def dense_update_kernel(dtype: np.dtype[Any]) -> Any:
                                     result,
                                     shape,
                                     mode,
-                                    twin,
                                     coming[fetched:],
                                     pace,
                                 ),
                             )
                         )
+                        first = last
                     if stages & UPDATE:
                         block = rows, width, step
                         call(
                             updater.apply,
-                            (weights, moments, at, gradient, result[0], block, coefficients),
+                            (
+                                weights,
+                                moments,
+                                at,
+                                gradient,
+                                (result[0], updater.other_half),
+                                block,
+                                coefficients,
+                            ),
                         )
                     unit += rows
         return 0.0
@@ -198,6 +222,7 @@ def sparse_update_kernel(dtype: np.dtype[Any]) -> Any:
         scratch: Array,
         coefficients: Array,
         part: tuple[int, int],
+        span: tuple[int, int],
         stages: int,
     ) -> float:
         layer, gradients, touched = model.layers[0], updater.gradients, updater.touched
@@ -206,7 +231,9 @@ def sparse_update_kernel(dtype: np.dtype[Any]) -> Any:
 
         def apply(start: int, rows: int, width: int) -> None:
             weights, moments, block = model.weights, updater.moments, (rows, width, step)
-            call(updater.apply, (weights, moments, start, gradients, start, block, coefficients))
+            call(
+                updater.apply, (weights, moments, start, gradients, (start, 0), block, coefficients)
+            )
             for at in range(start, start + rows * step, lanes):
                 store(gradients, at, filled(gradients, 0))
 
