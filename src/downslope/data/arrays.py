@@ -51,7 +51,7 @@ def read_arrays(path: PathLike, target: str | None = None) -> Arrays:
     with about(path):
         given = Path(path)
         if given.is_dir():
-            found = {role: _read_idx(file) for role, file in _idx_files(given).items()}
+            found = {role: _read_idx(file) for role, file in idx_files(given).items()}
         elif given.suffix.lower() == ".npz":
             found = _read_npz(given, target)
         else:
@@ -91,7 +91,7 @@ def _pair(X: Array, y: Array | None, split: str) -> tuple[Array, Array | None]:
     return X.reshape(len(X), -1), y
 
 
-def _idx_files(folder: Path) -> dict[tuple[str, str], Path]:
+def idx_files(folder: Path) -> dict[tuple[str, str], Path]:
     """The files of a set, here or where torchvision and Kaggle put them, up to two folders down."""
     for pattern in ("*", "*/*", "*/*/*"):
         found: dict[tuple[str, str], Path] = {}

@@ -32,7 +32,7 @@ _STORED_KINDS: dict[object, str] = {
     pl.Categorical: "category",
     pl.Enum: "category",
 }
-_TRUTH = {
+TRUTH = {
     text: text == pair[0] for pair in (*TRUTH_PAIRS, ("1", "0"), ("1.0", "0.0")) for text in pair
 }
 NO_POSITIONS = pl.Series(dtype=pl.get_index_type())
@@ -168,7 +168,7 @@ class Converter:
             marked = distinct.str.to_lowercase().is_in(sorted(gaps))
             distinct = distinct.filter(_untidy(distinct) | distinct.str.ends_with(".0") | marked)
         cells = distinct.to_list()
-        clean = [None if name.lower() in gaps else name for name in map(_category, cells)]
+        clean = [None if name.lower() in gaps else name for name in map(category_name, cells)]
         return text if clean == cells else text.replace(distinct, pl.Series(clean, dtype=pl.String))
 
     def _numbers(self, text: pl.Series, field: Field) -> Converted:
@@ -266,14 +266,15 @@ def _untidy(text: pl.Series) -> pl.Series:
     return ~text.str.contains("^[!-~]+(?: [!-~]+)*$")
 
 
-def _category(cell: str) -> str:
+def category_name(cell: str) -> str:
+    """Return the one spelling that a category has, however it was padded or typed."""
     name = tidy(cell, "NFKC")
     # A spreadsheet, or pandas, writes the code 1 as 1.0 whenever it likes.
     return name[:-2] if name.endswith(".0") and name[:-2].lstrip("-").isdigit() else name
 
 
 def _booleans(words: pl.Series) -> pl.Series:
-    return pl.Series([_TRUTH.get(cell) for cell in words], dtype=pl.Boolean)
+    return pl.Series([TRUTH.get(cell) for cell in words], dtype=pl.Boolean)
 
 
 def _times(words: pl.Series) -> pl.Series:

@@ -1,0 +1,264 @@
+"""The commands and their options. Nothing heavy loads until one of them runs."""
+
+import csv
+import sys
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from downslope import __version__
+
+if TYPE_CHECKING:
+    from downslope.data.schema import ReadOptions
+
+# Options that go to the estimator, which alone has their defaults and checks.
+ESTIMATOR_NAMES = {
+    "layers": "hidden_layer_sizes",
+    "optimizer": "solver",
+    "rate": "learning_rate_init",
+    "schedule": "learning_rate",
+    "epochs": "max_iter",
+    "networks": "n_networks",
+    "seed": "random_state",
+    **{name: name for name in ("activation", "loss", "batch_size", "momentum", "gradient")},
+    **{name: name for name in ("dropout", "weight_decay", "early_stopping", "threads")},
+}
+
+
+def _text(given: str) -> str:
+    """Under an ASCII locale, Python leaves the bytes of other letters undecoded."""
+    if sys.getfilesystemencoding() == "ascii":
+        return given.encode(errors="surrogateescape").decode(errors="replace")
+    return given
+
+
+def names(given: list[str] | None) -> list[str]:
+    """The names in a repeated option with commas. Quotes protect a name that has one."""
+    return [name for row in csv.reader(given or [], skipinitialspace=True) for name in row if name]
+
+
+def _option(text: str, *flags: str, panel: str | None = None, **more: Any) -> Any:
+    if more.get("metavar") in ("COLUMN", "A,B", "TEXT", "NAME"):
+        more["parser"] = _text
+    return typer.Option(*flags, help=text, rich_help_panel=panel, show_default=False, **more)
+
+
+def _reading(text: str, metavar: str | None = None) -> Any:
+    return _option(text, panel="Reading (detected unless set)", metavar=metavar)
+
+
+def _network(text: str, *flags: str, **more: Any) -> Any:
+    return _option(text, *flags, panel="Network (chosen from the data unless set)", **more)
+
+
+def _argument(text: str, metavar: str) -> Any:
+    return typer.Argument(help=text, metavar=metavar, show_default=False)
+
+
+_DATA = "CSV, TSV, Parquet, xlsx, .npz, an MNIST folder, or - for standard input."
+Json = Annotated[bool, _option("Print one JSON object and nothing else.", "--json")]
+Threads = Annotated[int | None, _option("Threads to use.", min=1, max=256, metavar="N")]
+Task = Annotated[
+    Literal["classification", "regression"] | None, _option("Override the task that was detected.")
+]
+
+
+class Command:
+    def run(self, arguments: list[str]) -> None:
+        raise NotImplementedError
+
+
+@dataclass(kw_only=True)
+class Reading(Command):
+    encoding: Annotated[str | None, _reading("Such as utf-8, cp949 or cp1252.", "NAME")] = None
+    separator: Annotated[str | None, _reading("One character, tab or space.", "TEXT")] = None
+    decimal: Annotated[str | None, _reading("The decimal mark: . or ,", "TEXT")] = None
+    date_order: Annotated[str | None, _reading("dmy, mdy or ymd.", "NAME")] = None
+    header_row: Annotated[int | None, _reading("Counted from 1; 0 for no header.", "N")] = None
+    sheet: Annotated[str | None, _reading("A workbook's sheet, by name or number.", "NAME")] = None
+    numeric: Annotated[
+        list[str] | None, _reading("Columns of numbers; other cells become gaps.", "A,B")
+    ] = None
+    missing: Annotated[list[str] | None, _reading("A gap's marker; repeat for more.", "TEXT")] = (
+        None
+    )
+
+    def read_options(self) -> "ReadOptions":
+        from downslope.data.schema import ReadOptions
+
+        given: dict[str, Any] = {f.name: vars(self).get(f.name) for f in fields(ReadOptions)}
+        lists = {name: names(given[name]) for name in ("numeric", "categorical", "drop")}
+        return ReadOptions(**given | lists | {"missing": self.missing or ()})
+
+
+@dataclass(kw_only=True)
+class Train(Reading):
+    """Train a model, and score it on rows that it has not seen."""
+
+    data: Annotated[str, _argument(_DATA, "DATA")]
+    target: Annotated[str | None, _option("The column to predict.", metavar="COLUMN")] = None
+    drop: Annotated[list[str] | None, _option("Columns to leave out.", metavar="A,B")] = None
+    task: Task = None
+    model: Annotated[
+        Path | None, _option("Where to save it; by default, a new file.", metavar="FILE")
+    ] = None
+    report: Annotated[Path | None, _option("Write an HTML report.", metavar="FILE")] = None
+    test: Annotated[str | None, _option("Score on this file instead.", metavar="FILE")] = None
+    test_fraction: Annotated[
+        float, _option("The share of rows held out: 0.2 unless set.", min=0, max=0.9, metavar="X")
+    ] = 0.2
+    cv: Annotated[
+        int | None, _option("Also cross-validate in K folds.", min=2, max=1000, metavar="K")
+    ] = None
+    jobs: Annotated[int, _option("Folds to train at once.", min=1, max=256, metavar="N")] = 1
+    refit: Annotated[bool, _option("After scoring, train on all rows.", "--refit")] = False
+    class_weight: Annotated[
+        str | None, _option("balanced, or weights such as yes=5,no=1.", metavar="TEXT")
+    ] = None
+    checkpoint: Annotated[Path | None, _option("Keep the progress here.", metavar="FILE")] = None
+    resume: Annotated[bool, _option("Go on from the checkpoint.", "--resume")] = False
+    stream: Annotated[
+        bool | None, _option("Read Parquet a part at a time; by default, if it is large.")
+    ] = None
+    seed: Annotated[int, _option("0 unless set.", min=0, max=2**32 - 1, metavar="N")] = 0
+    threads: Threads = None
+    json: Json = False
+    categorical: Annotated[list[str] | None, _reading("Columns of codes.", "A,B")] = None
+    layers: Annotated[str | None, _network("Such as 128,64; 0 for none.", metavar="N,N")] = None
+    activation: Annotated[
+        str | None, _network("relu, sigmoid, tanh, selu, silu, gelu or mish.", metavar="NAME")
+    ] = None
+    loss: Annotated[str | None, _network("A built-in loss, such as huber.", metavar="NAME")] = None
+    optimizer: Annotated[
+        Literal["adam", "sgd"] | None, _network("The update rule.", "--optimizer", "--rule")
+    ] = None
+    rate: Annotated[
+        float | None, _network("The peak rate.", "--learning-rate", "--rate", metavar="X")
+    ] = None
+    schedule: Annotated[Literal["cycle", "constant"] | None, _network("How the rate moves.")] = None
+    momentum: Annotated[float | None, _network("For sgd.", metavar="X")] = None
+    batch_size: Annotated[int | None, _network("Rows in a step.", metavar="N")] = None
+    epochs: Annotated[int | None, _network("Passes over the rows.", metavar="N")] = None
+    dropout: Annotated[float | None, _network("The share of units dropped.", metavar="X")] = None
+    weight_decay: Annotated[float | None, _network("Decoupled decay.", metavar="X")] = None
+    networks: Annotated[int | None, _network("How many to average.", metavar="N")] = None
+    early_stopping: Annotated[
+        bool | None, _network("Keep the epoch that does best on some training rows set aside.")
+    ] = None
+    gradient: Annotated[
+        Literal["backprop", "numerical"] | None, _network("numerical uses differences alone.")
+    ] = None
+
+    def run(self, arguments: list[str]) -> None:
+        from downslope.cli.training import train
+
+        train(self, arguments)
+
+
+@dataclass(kw_only=True)
+class Evaluate(Reading):
+    """Score a model on labelled rows, or score predictions made elsewhere."""
+
+    model: Annotated[str, _argument("A model, or a table of predictions.", "MODEL")]
+    data: Annotated[str | None, _argument(_DATA, "[DATA]")] = None
+    target: Annotated[
+        str | None, _option("The true values; by default, as in training.", metavar="COLUMN")
+    ] = None
+    predicted: Annotated[
+        list[str] | None, _option("The column of predictions, or one a class.", metavar="A,B")
+    ] = None
+    loss: Annotated[str | None, _option("Also compute this built-in loss.", metavar="NAME")] = None
+    task: Task = None
+    threads: Threads = None
+    json: Json = False
+
+    def run(self, arguments: list[str]) -> None:
+        from downslope.cli.evaluating import evaluate
+
+        evaluate(self)
+
+
+@dataclass(kw_only=True)
+class Predict(Reading):
+    """Predict every row of a file, in its order."""
+
+    model: Annotated[str, _argument("A model saved by train, or from Python.", "MODEL")]
+    data: Annotated[str, _argument(_DATA, "DATA")]
+    output: Annotated[
+        Path | None,
+        _option(".csv, .tsv or .parquet; else standard output.", "--output", "-o", metavar="FILE"),
+    ] = None
+    keep_columns: Annotated[bool, _option("Copy the input's columns.", "--keep-columns")] = False
+    threads: Threads = None
+
+    def run(self, arguments: list[str]) -> None:
+        from downslope.cli.predicting import predict
+
+        predict(self)
+
+
+@dataclass(kw_only=True)
+class Demo(Command):
+    """Learn handwritten digits, with no download, and write a report and a picture."""
+
+    report: Annotated[Path, _option("The report.", metavar="FILE")] = Path("downslope-demo.html")
+    picture: Annotated[Path, _option("The picture.", metavar="FILE")] = Path("downslope-demo.png")
+    model: Annotated[Path, _option("The model.", metavar="FILE")] = Path("downslope-demo.downslope")
+    epochs: Annotated[int | None, _option("Passes over the rows.", metavar="N")] = None
+    seed: Annotated[int, _option("0 unless set.", min=0, max=2**32 - 1, metavar="N")] = 0
+    threads: Threads = None
+    json: Json = False
+
+    def run(self, arguments: list[str]) -> None:
+        from downslope.cli.demo import demo
+
+        demo(self, arguments)
+
+
+_EXAMPLES: dict[type[Command], list[str]] = {
+    Demo: ["demo"],
+    Train: [
+        "train penguins.csv --target species --model penguins.downslope",
+        "train sales.xlsx --target price --drop notes --report report.html",
+        "train mnist/ --layers 256 --epochs 8",
+    ],
+    Evaluate: [
+        "evaluate penguins.downslope labelled.csv",
+        "evaluate forecast.csv --target sold --predicted guess --loss huber",
+    ],
+    Predict: ["predict penguins.downslope new.csv --keep-columns -o result.csv"],
+}
+
+
+def _epilog(examples: list[str]) -> str:
+    return "\n".join(["Examples:", *(f"  downslope {example}" for example in examples)])
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"downslope {__version__}")
+        raise typer.Exit
+
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog=_epilog([examples[0] for examples in _EXAMPLES.values()]),
+)
+
+
+@app.callback()
+def _downslope(
+    version: Annotated[
+        bool, _option("Print the version.", "--version", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Train small neural networks on tables and images."""
+
+
+# Each class is its own parser: Typer reads the fields as options, and returns an instance.
+for _command, _examples in _EXAMPLES.items():
+    app.command(_command.__name__.lower(), epilog=_epilog(_examples))(_command)

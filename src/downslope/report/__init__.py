@@ -1,0 +1,1 @@
+"""Scores of a trained model, and the HTML page that shows them."""
