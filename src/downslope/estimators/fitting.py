@@ -15,9 +15,9 @@ from downslope.estimators.coding import Coding
 from downslope.estimators.ensemble import Crew, Task
 from downslope.estimators.folds import Folds
 from downslope.estimators.labels import Labels, class_weights
-from downslope.estimators.member import Examples, Lesson, Member, new_network
+from downslope.estimators.member import Examples, Judge, Lesson, Member, new_network
 from downslope.estimators.model import Model
-from downslope.estimators.recipe import Recipe, Shape, for_increments
+from downslope.estimators.recipe import Plan, Recipe, Shape, for_increments
 from downslope.estimators.scoring import Score
 from downslope.estimators.settings import Parameters
 from downslope.losses.inputs import sample_weights
@@ -25,6 +25,7 @@ from downslope.network.network import generator
 from downslope.network.objective import builtin_loss, link_of
 from downslope.network.rows import Rows, row_major
 
+Progress = Callable[[float], None] | None
 Split = Callable[[int], tuple[Examples, Examples | None]]
 
 
@@ -55,6 +56,7 @@ class Fit:
         else:
             members = [member.continued() for member in earlier.members]
             self.model, rows = replace(earlier, members=members), earlier.rows(batch.X)
+        self._features = functools.cache(lambda bins: self._sample.features(bins))
         self._by_class: Array | None = None
         unweighted = self.encoded(batch, rows)
         self._by_class = class_weights(
@@ -97,7 +99,7 @@ class Fit:
         assert isinstance(self.examples.rows, Rows)
         return scaling.Sample.of(self.examples.rows.numbers, np.random.default_rng(self.seed))
 
-    def plan(self, total_rows: int | None = None) -> settings.Plan:
+    def plan(self, total_rows: int | None = None) -> Plan:
         rows, coding = self.examples.rows, self.model.coding
         assert isinstance(rows, Rows)
         shape = Shape(
@@ -106,7 +108,6 @@ class Fit:
             rows.sparse_width,
             rows.entries_in_a_row,
             coding.outputs,
-            coding.task == "regression",
             self._sample.are_pixels(),
         )
         return settings.plan(shape, self.parameters)
@@ -118,7 +119,7 @@ class Fit:
         own = validation and self.encoded(validation)
         return (lambda index: (folds.split(index)[0], own)) if own else folds.split
 
-    def _new_member(self, recipe: Recipe, index: int) -> Member:
+    def _new_member(self, recipe: Recipe, fold: int) -> Member:
         (rows, y, weights), coding = self.examples, self.model.coding
         assert isinstance(rows, Rows)
         assert y is not None
@@ -126,13 +127,13 @@ class Fit:
         on_probabilities = (
             coding.task != "regression" and builtin_loss(self.loss) and not link_of(self.loss)
         )
-        seed = self.seed + 1 + index
-        features = self._sample.features(recipe.embedding_bins)
+        seed = self.seed + 1 + fold
+        features = self._features(recipe.embedding_bins)
         biases, output = (
             coding.starting_biases(y, weights),
             coding.link if on_probabilities else None,
         )
-        return Member(new_network(recipe, features, rows, biases, output, seed), recipe, seed)
+        return Member(new_network(recipe, features, rows, biases, output, seed), recipe, seed, fold)
 
     def _lesson(self, recipe: Recipe, split: Split, index: int) -> Lesson:
         (training, validation), coding, score = split(index), self.model.coding, None
@@ -150,7 +151,7 @@ class Fit:
             self.parameters["gradient"],
         )
 
-    def _crew(self, progress: Callable[[float], None] | None, expected: int) -> Crew:
+    def _crew(self, progress: Progress, expected: int) -> Crew:
         parameters = self.parameters
         own_code = (
             parameters["callback"] or callable(parameters["scoring"]) or not builtin_loss(self.loss)
@@ -162,41 +163,54 @@ class Fit:
         )
         return Crew(threads, n_jobs, callback, bool(own_code), self.checkpoint, progress, expected)
 
-    def _task(self, key: str, member: Member, split: Split, index: int) -> Task:
-        return Task(key, member, functools.partial(self._lesson, member.recipe, split, index))
+    def _task(self, key: str, member: Member, split: Split) -> Task:
+        return Task(key, member, functools.partial(self._lesson, member.recipe, split, member.fold))
 
-    def train(
-        self, plan: settings.Plan, split: Split, progress: Callable[[float], None] | None
-    ) -> None:
-        """Try the rival recipes on the first fold, and train the other networks by the winner."""
+    def train(self, plan: Plan, split: Split, progress: Progress) -> None:
+        """Try the rival recipes on the first folds, and train the other networks by the better."""
         self._claim_checkpoint(plan)
         if self.model.members:
             self._train_on(plan.recipes[0], split, progress)
             return
-        rivals = plan.recipes if split(0)[1] else plan.recipes[:1]
-        crew = self._crew(progress, len(rivals) + plan.networks - 1)
-        trials = [
-            self._task(f"trial {i}", self._new_member(r, 0), split, 0) for i, r in enumerate(rivals)
-        ]
-        rest: list[Task] = []
-        try:
-            if len(trials) > 1:
-                crew.train(trials)
-            winner = max(trials, key=lambda task: task.member.best_score)
-            recipe = winner.member.recipe
-            rest = [
-                self._task(f"network {i}", self._new_member(recipe, i), split, i)
-                for i in range(1, plan.networks)
-            ]
-            crew.train(rest if len(trials) > 1 else trials + rest)
-        except KeyboardInterrupt:
-            self._adopt([max(trials, key=lambda task: task.member.best_score), *rest], split)
-            raise
-        self._adopt([winner, *rest], split)
 
-    def _train_on(
-        self, recipe: Recipe, split: Split, progress: Callable[[float], None] | None
-    ) -> None:
+        def new_task(recipe: Recipe, fold: int) -> Task:
+            key = f"{plan.recipes.index(recipe)}.{fold}"
+            return self._task(key, self._new_member(recipe, fold), split)
+
+        rivals = plan.recipes if split(0)[1] else plan.recipes[:1]
+        trial_folds = max(1, plan.networks // 2) if len(rivals) > 1 else plan.networks
+        crew = self._crew(progress, plan.networks + trial_folds * (len(rivals) - 1))
+        tasks = [new_task(recipe, fold) for recipe in rivals for fold in range(trial_folds)]
+        try:
+            crew.train(tasks)
+            if len(rivals) > 1 and not crew.stopped:
+                recipe = self._better_alone(tasks, rivals, mixing=plan.networks > 1)
+                if recipe is not None:
+                    rest = [new_task(recipe, fold) for fold in range(trial_folds, plan.networks)]
+                    tasks = [task for task in tasks if task.member.recipe == recipe] + rest
+                    crew.train(rest)
+                elif plan.networks > len(tasks):
+                    tasks.append(new_task(rivals[0], trial_folds))
+                    crew.train(tasks[-1:])
+        except KeyboardInterrupt:
+            self._adopt(tasks, split)
+            raise
+        self._adopt(tasks, split)
+
+    def _better_alone(
+        self, trials: list[Task], rivals: list[Recipe], mixing: bool
+    ) -> Recipe | None:
+        """The recipe that scores best on the held-out rows, or None if their average does."""
+        totals, threads = np.zeros(len(rivals) + mixing), self.parameters["threads"]
+        for fold in range(len(trials) // len(rivals)):
+            tasks = [task for task in trials if task.member.fold == fold]
+            judge = Judge(tasks[0].lesson(), tasks[0].member.network, threads)
+            outputs = [task.member.network.logits(judge.rows, threads) for task in tasks]
+            outputs += [np.mean(outputs, axis=0)] * mixing
+            totals += [judge.of_outputs(logits)[1] for logits in outputs]
+        return [*rivals, None][int(totals.argmax())]
+
+    def _train_on(self, recipe: Recipe, split: Split, progress: Progress) -> None:
         """A warm start: the schedule follows these rows, and the user's changes apply."""
         tasks = []
         for index, member in enumerate(self.model.members):
@@ -207,7 +221,7 @@ class Fit:
             member.change_recipe(
                 settings.with_choices(replace(member.recipe, **schedule), self.parameters)
             )
-            tasks.append(self._task(f"network {index}", member, split, index))
+            tasks.append(self._task(f"network {index}", member, split))
         try:
             self._crew(progress, len(tasks)).train(tasks)
         except KeyboardInterrupt:
@@ -229,9 +243,7 @@ class Fit:
         )
         for index, member in enumerate(members):
             member.change_recipe(for_increments(recipes[index], self.choices))
-            tasks.append(
-                self._task(f"network {index}", member, lambda _: (self.examples, None), index)
-            )
+            tasks.append(self._task(f"network {index}", member, lambda _: (self.examples, None)))
         self.checkpoint = None
         self._crew(None, len(tasks)).train(tasks)
         self._record(
@@ -241,7 +253,7 @@ class Fit:
             ]
         )
 
-    def _claim_checkpoint(self, plan: settings.Plan) -> None:
+    def _claim_checkpoint(self, plan: Plan) -> None:
         if self.checkpoint:
             rows, y, weights = self.examples
             assert isinstance(rows, Rows)
@@ -262,7 +274,7 @@ class Fit:
             return
         held = []
         for index in finished:
-            if validation := split(index)[1]:
+            if validation := split(kept[index].fold)[1]:
                 rows, y, weights = validation.taken()
                 outputs = kept[index].network.logits(rows, self.parameters["threads"])
                 held.append((outputs, y, np.ones(len(y)) if weights is None else weights))

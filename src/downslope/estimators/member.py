@@ -13,7 +13,7 @@ from downslope.descent.schedules import rates_at
 from downslope.estimators.recipe import Recipe
 from downslope.network.history import History, TrainingState
 from downslope.network.network import Network
-from downslope.network.rows import Rows
+from downslope.network.rows import Features, Rows
 from downslope.network.stepper import AnyLoss, objective_for
 from downslope.network.training import Shards, train
 
@@ -63,6 +63,7 @@ class Member:
     network: Network
     recipe: Recipe
     seed: int
+    fold: int  # which rows it holds out
     history: History | None = None
     slowdown: float = 1.0
     scores: list[float] = field(default_factory=list)
@@ -110,7 +111,7 @@ class Member:
         recipe, working = self.recipe, self.network.copy()
         if self.current is not None:
             working.parameters = self.current
-        judge = _Judge(lesson, self.network.copy(), threads) if lesson.validation else None
+        judge = Judge(lesson, self.network, threads) if lesson.validation else None
 
         def callback(history: History) -> bool:
             if recipe.sparsity:
@@ -118,7 +119,7 @@ class Member:
             self.history, self.current = history, working.parameters
             candidate = self._averaged(working.parameters, history.epochs)
             if judge:
-                loss, score = judge(candidate)
+                loss, score = judge.of_weights(candidate)
                 history.validation_loss.append(loss)
                 self.scores.append(score)
             if not (judge and lesson.keep_best and self.best_epoch) or score >= self.best_score:
@@ -176,7 +177,13 @@ class Member:
         """A copy that will train on from these weights and moments."""
         state = self.history and self.history.state
         return Member(
-            self.network.copy(), self.recipe, self.seed, None, self.slowdown, earlier=state or None
+            self.network.copy(),
+            self.recipe,
+            self.seed,
+            self.fold,
+            None,
+            self.slowdown,
+            earlier=state or None,
         )
 
     def change_recipe(self, recipe: Recipe) -> None:
@@ -237,20 +244,27 @@ def _shrink_inputs(network: Network, amount: float) -> None:
     weights *= (np.maximum(sizes - amount, 0) / (sizes + 1e-30))[:, None]
 
 
-class _Judge:
+class Judge:
     """The loss and the score of some weights on the validation rows."""
 
     def __init__(self, lesson: Lesson, network: Network, threads: int | None) -> None:
         assert lesson.validation is not None
         rows, y, weights = lesson.validation
         assert isinstance(rows, Rows)
-        self.network, self.rows, self.score, self.threads = network, rows, lesson.score, threads
+        self.network, self.rows, self.score, self.threads = (
+            network.copy(),
+            rows,
+            lesson.score,
+            threads,
+        )
         self.objective = objective_for(lesson.validation_loss, network, rows, network.dtype)
         self.targets = self.objective.targets(rows, y, weights).take(rows.indices())
 
-    def __call__(self, parameters: Array) -> tuple[float, float]:
+    def of_weights(self, parameters: Array) -> tuple[float, float]:
         self.network.parameters = parameters
-        logits = self.network.logits(self.rows, self.threads)
+        return self.of_outputs(self.network.logits(self.rows, self.threads))
+
+    def of_outputs(self, logits: Array) -> tuple[float, float]:
         with np.errstate(all="ignore"):
             loss = float(self.objective.weighted_losses(logits, self.targets).mean(dtype=float))
         score = self.score(logits) if self.score and math.isfinite(loss) else -loss
@@ -258,7 +272,7 @@ class _Judge:
 
 
 def new_network(
-    recipe: Recipe, features: Any, rows: Rows, biases: Array, output: str | None, seed: int
+    recipe: Recipe, features: Features, rows: Rows, biases: Array, output: str | None, seed: int
 ) -> Network:
     """A network that starts by predicting the average target, and by ignoring its embeddings."""
     columns, sparse = rows.numbers.shape[1], rows.sparse_width
@@ -266,12 +280,8 @@ def new_network(
     network = Network(sizes, recipe.activation, output=output, features=features, random_state=seed)
     first = network.weights[0]
     # Only some inputs are non-zero at a time, so the usual scale for this many would be too small.
-    first *= (len(first) / max(1.0, columns + rows.entries_in_a_row)) ** 0.5 * FIRST
-    first[:sparse] *= SPARSE
-    first[sparse + columns :] *= RAMP
-    network.weights[-1][:] *= LAST
-    network.biases[-1][:] = biases
+    first *= 0.6 * (len(first) / max(1.0, columns + rows.entries_in_a_row)) ** 0.5
+    first[:sparse] *= 0.5
+    first[sparse + columns :] *= 0.1
+    network.weights[-1][:], network.biases[-1][:] = 0, biases
     return network
-
-
-FIRST, SPARSE, RAMP, LAST = 1.0, 0.5, 0.1, 0.0

@@ -15,9 +15,10 @@ from sklearn.exceptions import NotFittedError
 
 from downslope._checks import Array, whole_number
 from downslope.estimators import settings, spool
-from downslope.estimators.fitting import Batch, Fit
+from downslope.estimators.fitting import Batch, Fit, Split
 from downslope.estimators.labels import Labels, class_targets, regression_targets
 from downslope.estimators.model import Model
+from downslope.estimators.recipe import Plan
 from downslope.network.history import History
 from downslope.network.network import Seed
 from downslope.network.stepper import AnyLoss
@@ -54,6 +55,7 @@ class _MLP(BaseEstimator):  # type: ignore[misc]
     beta_2: float = 0.95
     weight_decay: float | Auto = "auto"
     dropout: float | Auto = "auto"
+    sparsity: float | Auto = "auto"
     weight_averaging: float | Auto = "auto"
     embedding_bins: int | Auto = "auto"
     n_networks: int | Auto = "auto"
@@ -128,7 +130,7 @@ class _MLP(BaseEstimator):  # type: ignore[misc]
             parts = shuffled.split(plan.validation_fraction)
             return self._train(fit, plan, lambda index: parts)
 
-    def _train(self, fit: Fit, plan: settings.Plan, split: Any) -> Self:
+    def _train(self, fit: Fit, plan: Plan, split: Split) -> Self:
         try:
             with _progress_bar(self.verbose) as progress:
                 fit.train(plan, split, progress)

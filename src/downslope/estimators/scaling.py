@@ -1,5 +1,6 @@
 """Learn how to scale and embed the numbers of the training rows."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ _SAMPLE_ELEMENTS = 2_000_000
 _FEWEST_PIXELS = 48
 _FAR = 1e6  # in spreads; the soft clip has long been flat, and its square is still finite
 _SOFTNESS = 1 / 3
-STEP = 1.0
+_RAMP_HEIGHT = 0.7
 
 
 class Sample(NamedTuple):
@@ -68,19 +69,10 @@ def table_features(sample: Sample, bins: int) -> Features:
         own.append([0, 1 / spread, -_FAR, _FAR, _SOFTNESS, 0])
         added = [[0, 0, 0, 0, 0, 1]] if sample.has_gaps[index] and len(values) else []
         edges = _edges(values, bins) - centre
-        for low, high in zip(edges[:-1], edges[1:], strict=True):
+        for low, high in itertools.pairwise(edges.tolist()):
             # Zero at the median, where a gap is put too.
-            middle, width = np.clip(0, low, high), max(high - low, 1e-30)
-            added.append(
-                [
-                    middle,
-                    STEP / width,
-                    STEP * (low - middle) / width,
-                    STEP * (high - middle) / width,
-                    0,
-                    0,
-                ]
-            )
+            middle, slope = min(max(0, low), high), _RAMP_HEIGHT / max(high - low, 1e-30)
+            added.append([middle, slope, slope * (low - middle), slope * (high - middle), 0, 0])
         extra += added
         picks += [index] * len(added)
     shaping = np.array(own + extra, np.float64).reshape(-1, 6).T
@@ -107,7 +99,7 @@ def _edges(values: Array, bins: int) -> Array:
         return distinct
     mass = np.cumsum(np.minimum(counts, len(values) / bins))
     return np.unique(
-        distinct[np.searchsorted(mass, np.linspace(0, mass[-1], bins + 1)[:-1]).tolist() + [-1]]
+        distinct[[*np.searchsorted(mass, np.linspace(0, mass[-1], bins, endpoint=False)), -1]]
     )
 
 

@@ -1,5 +1,6 @@
 """An estimator's parameters: checked, and laid over the defaults for the data."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from numbers import Integral
@@ -60,7 +61,7 @@ _CHECKS = {
     "solver": _choice("adam", "sgd"),
     "learning_rate": _choice("cycle", "constant"),
     "learning_rate_init": lambda value, name: number(value, name, above=0),
-    "weight_decay": lambda value, name: number(value, name, at_least=0),
+    **dict.fromkeys(("weight_decay", "sparsity"), functools.partial(number, at_least=0)),
     "embedding_bins": lambda value, name: int(
         number(whole_number(value, name, 0), name, at_most=MAX_BINS)
     ),

@@ -1,0 +1,88 @@
+"""Ctrl-C, and checkpoints."""
+
+import contextlib
+import signal
+import threading
+
+import numpy as np
+import pytest
+from reference import blobs
+
+import downslope as ds
+from downslope.estimators import checkpoint
+from downslope.estimators.member import Member
+
+X, y = blobs(3000)
+FOREVER = 10**7
+
+
+def press_ctrl_c():
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+
+def test_train_returns_what_it_has():
+    network, timer = ds.Network([12, 200, 3], random_state=0), threading.Timer(0.05, press_ctrl_c)
+    history = ds.train(
+        network, X, y, epochs=FOREVER, callback=lambda h: h.epochs == 5 and timer.start()
+    )
+    assert history.status == "interrupted"
+    assert (network(X).argmax(1) == y).mean() > 0.9
+    assert ds.train(network, X, y, epochs=1, state=history.state).status == "finished"
+
+
+def test_train_stops_inside_an_epoch():
+    network = ds.Network([12, 200, 3], random_state=0)
+    history = ds.train(network, X, y, batch_size=1, progress=lambda share: press_ctrl_c())
+    assert (history.status, history.epochs) == ("interrupted", 0)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_an_estimator_is_left_usable(threads, monkeypatch, tmp_path):
+    averaged, timer, once = Member._averaged, threading.Timer(0.05, press_ctrl_c), threading.Lock()
+
+    def watched(member, parameters, epochs):
+        if epochs == 20 and once.acquire(blocking=False):
+            timer.start()
+        return averaged(member, parameters, epochs)
+
+    monkeypatch.setattr(Member, "_averaged", watched)
+    model = ds.MLPClassifier(max_iter=FOREVER, learning_rate="constant", threads=threads)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, y)
+    assert model.history_.status == "interrupted"
+    model.save(tmp_path / "model")
+    assert ds.load(tmp_path / "model").partial_fit(X, y).score(X, y) > 0.9
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("random_state", [0, None])
+def test_a_fit_killed_again_and_again_ends_on_the_same_bits(random_state, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoint, "_SHARE_OF_TIME", np.inf)
+    epochs = []
+
+    def die_every_third_epoch(history):
+        epochs.append(history.epochs)
+        if len(epochs) % 3 == 0:
+            raise Killed
+
+    options = {"hidden_layer_sizes": 16, "max_iter": 5, "n_networks": 3, "dropout": 0.1}
+    model = ds.MLPClassifier(checkpoint=tmp_path / "run", random_state=random_state, **options)
+    model.set_params(callback=die_every_third_epoch)
+    while not hasattr(model, "model_"):
+        with contextlib.suppress(Killed):
+            model.fit(X, y)
+    assert epochs == [1, 2, 3, 4, 5] * (len(epochs) // 5)  # No epoch ran twice.
+
+    seed = model.model_.split_seed
+    whole = ds.MLPClassifier(random_state=0, **options)
+    if random_state is None:
+        checkpoint.write_tree(
+            tmp_path / "fresh", {"kind": "checkpoint", "seed": seed, "members": {}}
+        )
+        whole.set_params(random_state=None, checkpoint=tmp_path / "fresh")
+    assert (model.predict_proba(X) == whole.fit(X, y).predict_proba(X)).all()
+    with pytest.raises(ValueError, match="other data or settings"):
+        model.fit(X[::-1], y[::-1])
