@@ -39,18 +39,10 @@ def names(given: list[str] | None) -> list[str]:
     return [name for row in csv.reader(given or [], skipinitialspace=True) for name in row if name]
 
 
-def _option(text: str, *flags: str, panel: str | None = None, **more: Any) -> Any:
+def _option(text: str, *flags: str, **more: Any) -> Any:
     if more.get("metavar") in ("COLUMN", "A,B", "TEXT", "NAME"):
         more["parser"] = _text
-    return typer.Option(*flags, help=text, rich_help_panel=panel, show_default=False, **more)
-
-
-def _reading(text: str, metavar: str | None = None) -> Any:
-    return _option(text, panel="Reading (detected unless set)", metavar=metavar)
-
-
-def _network(text: str, *flags: str, **more: Any) -> Any:
-    return _option(text, *flags, panel="Network (chosen from the data unless set)", **more)
+    return typer.Option(*flags, help=text, show_default=False, **more)
 
 
 def _argument(text: str, metavar: str) -> Any:
@@ -59,7 +51,7 @@ def _argument(text: str, metavar: str) -> Any:
 
 _DATA = "CSV, TSV, Parquet, xlsx, .npz, an MNIST folder, or - for standard input."
 Json = Annotated[bool, _option("Print one JSON object and nothing else.", "--json")]
-Threads = Annotated[int | None, _option("Threads to use.", min=1, max=256, metavar="N")]
+Threads = Annotated[int | None, _option("Threads to use.", min=1, metavar="N")]
 Task = Annotated[
     Literal["classification", "regression"] | None, _option("Override the task that was detected.")
 ]
@@ -72,30 +64,41 @@ class Command:
 
 @dataclass(kw_only=True)
 class Reading(Command):
-    encoding: Annotated[str | None, _reading("Such as utf-8, cp949 or cp1252.", "NAME")] = None
-    separator: Annotated[str | None, _reading("One character, tab or space.", "TEXT")] = None
-    decimal: Annotated[str | None, _reading("The decimal mark: . or ,", "TEXT")] = None
-    date_order: Annotated[str | None, _reading("dmy, mdy or ymd.", "NAME")] = None
-    header_row: Annotated[int | None, _reading("Counted from 1; 0 for no header.", "N")] = None
-    sheet: Annotated[str | None, _reading("A workbook's sheet, by name or number.", "NAME")] = None
-    numeric: Annotated[
-        list[str] | None, _reading("Columns of numbers; other cells become gaps.", "A,B")
+    encoding: Annotated[
+        str | None, _option("The encoding, such as utf-8, cp949 or cp1252.", metavar="NAME")
     ] = None
-    missing: Annotated[list[str] | None, _reading("A gap's marker; repeat for more.", "TEXT")] = (
-        None
-    )
+    separator: Annotated[str | None, _option("One character, tab or space.", metavar="TEXT")] = None
+    decimal: Annotated[str | None, _option("The decimal mark: . or ,", metavar="TEXT")] = None
+    date_order: Annotated[str | None, _option("Dates as dmy, mdy or ymd.", metavar="NAME")] = None
+    header_row: Annotated[
+        int | None, _option("The header's row, from 1; 0 for none.", metavar="N")
+    ] = None
+    sheet: Annotated[
+        str | None, _option("A workbook's sheet, by name or number.", metavar="NAME")
+    ] = None
+    numeric: Annotated[
+        list[str] | None, _option("Columns of numbers; other cells become gaps.", metavar="A,B")
+    ] = None
+    missing: Annotated[
+        list[str] | None, _option("A gap's marker; repeat for more.", metavar="TEXT")
+    ] = None
 
     def read_options(self) -> "ReadOptions":
         from downslope.data.schema import ReadOptions
 
         given: dict[str, Any] = {f.name: vars(self).get(f.name) for f in fields(ReadOptions)}
-        lists = {name: names(given[name]) for name in ("numeric", "categorical", "drop")}
-        return ReadOptions(**given | lists | {"missing": self.missing or ()})
+        given |= {name: names(given[name]) for name in ("numeric", "categorical", "drop")}
+        given["missing"] = self.missing or ()
+        return ReadOptions(**given)
 
 
 @dataclass(kw_only=True)
 class Train(Reading):
-    """Train a model, and score it on rows that it has not seen."""
+    """Train a model, and score it on rows that it has not seen.
+
+    The file's format is detected, and the network is chosen from the data, unless options say
+    otherwise.
+    """
 
     data: Annotated[str, _argument(_DATA, "DATA")]
     target: Annotated[str | None, _option("The column to predict.", metavar="COLUMN")] = None
@@ -109,10 +112,8 @@ class Train(Reading):
     test_fraction: Annotated[
         float, _option("The share of rows held out: 0.2 unless set.", min=0, max=0.9, metavar="X")
     ] = 0.2
-    cv: Annotated[
-        int | None, _option("Also cross-validate in K folds.", min=2, max=1000, metavar="K")
-    ] = None
-    jobs: Annotated[int, _option("Folds to train at once.", min=1, max=256, metavar="N")] = 1
+    cv: Annotated[int | None, _option("Also cross-validate in K folds.", min=2, metavar="K")] = None
+    jobs: Annotated[int, _option("Folds to train at once.", min=1, metavar="N")] = 1
     refit: Annotated[bool, _option("After scoring, train on all rows.", "--refit")] = False
     class_weight: Annotated[
         str | None, _option("balanced, or weights such as yes=5,no=1.", metavar="TEXT")
@@ -122,33 +123,37 @@ class Train(Reading):
     stream: Annotated[
         bool | None, _option("Read Parquet a part at a time; by default, if it is large.")
     ] = None
-    seed: Annotated[int, _option("0 unless set.", min=0, max=2**32 - 1, metavar="N")] = 0
+    seed: Annotated[int, _option("The seed: 0 unless set.", min=0, metavar="N")] = 0
     threads: Threads = None
     json: Json = False
-    categorical: Annotated[list[str] | None, _reading("Columns of codes.", "A,B")] = None
-    layers: Annotated[str | None, _network("Such as 128,64; 0 for none.", metavar="N,N")] = None
-    activation: Annotated[
-        str | None, _network("relu, sigmoid, tanh, selu, silu, gelu or mish.", metavar="NAME")
+    categorical: Annotated[
+        list[str] | None, _option("Columns of numbers that are codes.", metavar="A,B")
     ] = None
-    loss: Annotated[str | None, _network("A built-in loss, such as huber.", metavar="NAME")] = None
+    layers: Annotated[
+        str | None, _option("Hidden layers, such as 128,64; 0 for none.", metavar="N,N")
+    ] = None
+    activation: Annotated[
+        str | None, _option("relu, sigmoid, tanh, selu, silu, gelu or mish.", metavar="NAME")
+    ] = None
+    loss: Annotated[str | None, _option("A built-in loss, such as huber.", metavar="NAME")] = None
     optimizer: Annotated[
-        Literal["adam", "sgd"] | None, _network("The update rule.", "--optimizer", "--rule")
+        Literal["adam", "sgd"] | None, _option("The update rule.", "--optimizer", "--rule")
     ] = None
     rate: Annotated[
-        float | None, _network("The peak rate.", "--learning-rate", "--rate", metavar="X")
+        float | None, _option("The peak rate.", "--learning-rate", "--rate", metavar="X")
     ] = None
-    schedule: Annotated[Literal["cycle", "constant"] | None, _network("How the rate moves.")] = None
-    momentum: Annotated[float | None, _network("For sgd.", metavar="X")] = None
-    batch_size: Annotated[int | None, _network("Rows in a step.", metavar="N")] = None
-    epochs: Annotated[int | None, _network("Passes over the rows.", metavar="N")] = None
-    dropout: Annotated[float | None, _network("The share of units dropped.", metavar="X")] = None
-    weight_decay: Annotated[float | None, _network("Decoupled decay.", metavar="X")] = None
-    networks: Annotated[int | None, _network("How many to average.", metavar="N")] = None
+    schedule: Annotated[Literal["cycle", "constant"] | None, _option("How the rate moves.")] = None
+    momentum: Annotated[float | None, _option("The momentum of sgd.", metavar="X")] = None
+    batch_size: Annotated[int | None, _option("Rows in a step.", metavar="N")] = None
+    epochs: Annotated[int | None, _option("Passes over the rows.", metavar="N")] = None
+    dropout: Annotated[float | None, _option("The share of units dropped.", metavar="X")] = None
+    weight_decay: Annotated[float | None, _option("Decoupled decay.", metavar="X")] = None
+    networks: Annotated[int | None, _option("How many networks to average.", metavar="N")] = None
     early_stopping: Annotated[
-        bool | None, _network("Keep the epoch that does best on some training rows set aside.")
+        bool | None, _option("Keep the epoch that does best on some training rows set aside.")
     ] = None
     gradient: Annotated[
-        Literal["backprop", "numerical"] | None, _network("numerical uses differences alone.")
+        Literal["backprop", "numerical"] | None, _option("numerical uses differences alone.")
     ] = None
 
     def run(self, arguments: list[str]) -> None:
@@ -207,7 +212,7 @@ class Demo(Command):
     picture: Annotated[Path, _option("The picture.", metavar="FILE")] = Path("downslope-demo.png")
     model: Annotated[Path, _option("The model.", metavar="FILE")] = Path("downslope-demo.downslope")
     epochs: Annotated[int | None, _option("Passes over the rows.", metavar="N")] = None
-    seed: Annotated[int, _option("0 unless set.", min=0, max=2**32 - 1, metavar="N")] = 0
+    seed: Annotated[int, _option("The seed: 0 unless set.", min=0, metavar="N")] = 0
     threads: Threads = None
     json: Json = False
 
@@ -233,7 +238,7 @@ _EXAMPLES: dict[type[Command], list[str]] = {
 
 
 def _epilog(examples: list[str]) -> str:
-    return "\n".join(["Examples:", *(f"  downslope {example}" for example in examples)])
+    return "\n".join(["\b", "Examples:", *(f"  downslope {example}" for example in examples)])
 
 
 def _show_version(asked: bool) -> None:
@@ -244,6 +249,7 @@ def _show_version(asked: bool) -> None:
 
 app = typer.Typer(
     add_completion=False,
+    rich_markup_mode=None,  # Rich's tables double the time that help takes.
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog=_epilog([examples[0] for examples in _EXAMPLES.values()]),

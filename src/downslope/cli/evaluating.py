@@ -18,13 +18,15 @@ from downslope.losses.catalogue import LOSSES
 from downslope.losses.loss import Loss
 from downslope.report.scores import described, metrics, trivial_prediction
 
+_TABLES = (".csv", ".tsv", ".gz", ".parquet", ".xlsx")
+
 
 def evaluate(command: Evaluate) -> None:
     account, loss = Account(command.json), None
     if command.loss:
         one_of(name := command.loss.replace("-", "_"), "--loss", LOSSES)
         loss = LOSSES[name]
-    if command.predicted or command.data is None:
+    if command.predicted or not command.data or command.model.lower().endswith(_TABLES):
         scored = read_predictions(command, loss, account)
     else:
         scored = _run_model(command, command.data, account)

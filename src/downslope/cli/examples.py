@@ -71,7 +71,7 @@ def array_labels(y: Array | None, source: str) -> Array:
     if y.ndim == 2 and y.dtype.kind in "biuf" and np.isin(y, (0, 1)).all():
         if (y.sum(axis=1) != 1).any():
             raise ValueError(f"{source} has several labels in a row; use MLPClassifier in Python")
-        return y.argmax(axis=1)
+        y = np.asarray(y.argmax(axis=1))
     return y.astype(str) if y.dtype.kind == "S" else y
 
 

@@ -45,7 +45,7 @@ class _Axis:
         for larger, letter in ((1e3, "k"), (1e6, "M"), (1e9, "G")):
             if not self._log and step >= larger / 10 and abs(values).max() >= 2 * larger:
                 size, suffix = larger, letter
-        texts = [f"{value / size:.8g}{suffix}" if value else "0" for value in values]
+        texts = [f"{value / size:.13g}{suffix}" if value else "0" for value in values]
         return list(zip(self.places(values).tolist(), texts, strict=True))
 
 

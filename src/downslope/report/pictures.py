@@ -30,7 +30,7 @@ def data_url(run: Run, position: int) -> str:
     from matplotlib.image import imsave
 
     png = io.BytesIO()
-    imsave(png, _image(run, position), cmap="gray_r", vmin=0, vmax=1, metadata={"Software": None})
+    imsave(png, _image(run, position), cmap="gray_r", vmin=0, vmax=1, metadata={"Software": ""})
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
 
 
