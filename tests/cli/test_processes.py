@@ -111,3 +111,19 @@ def test_compiling_is_announced_once(capsys):
     with announcing_compilation():
         assert numba.njit(lambda: 1)() + numba.njit(lambda: 2)() == 3
     assert capsys.readouterr().err.count("Compiling") == 1
+
+
+def test_cross_validation_on_a_dask_cluster(run, plants):
+    distributed = pytest.importorskip("distributed")
+    import joblib
+
+    line = "train plants.csv --target price --cv 2 --json"
+    expected = run(line).json["cross_validation"]
+    local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with (
+        distributed.LocalCluster(n_workers=2, **local) as cluster,
+        distributed.Client(cluster) as client,
+        joblib.parallel_config(backend="dask"),
+    ):
+        assert run(line, "--jobs", "2").json["cross_validation"] == expected
+        assert any(client.run(lambda: "downslope.estimators.mlp" in sys.modules).values())

@@ -1,6 +1,8 @@
 """The `downslope` command."""
 
+import atexit
 import contextlib
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -16,6 +18,11 @@ INTERRUPTED = 130
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. Errors become one line on standard error."""
     terminal.use_utf8()
+    if arguments is None:
+        # The process is ours. Searching the libraries' objects for cycles, as they load and again
+        # at exit, would take a quarter of a short run.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
         command = app(arguments, prog_name="downslope", standalone_mode=False)

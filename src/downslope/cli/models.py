@@ -112,6 +112,8 @@ class SavedModel:
         if self.schema is None:  # It learned from an array, so columns go by position.
             return iter([read_table(path, options, target=target)])
         schema = self.schema.without([self.target.name])
+        if target in schema.kinds:
+            raise ValueError(f"{target!r} is one of the model's inputs, so it is not the target")
         if target is not None:
             guess = Field(target, "category" if self.target.labels else "number")
             known = next((f for f in self.schema.fields if f.name == self.schema.target), guess)

@@ -51,6 +51,10 @@ def label_key(label: str) -> str:
         return name
 
 
+def _constant(name: str, value: object) -> ValueError:
+    return ValueError(f"the target {name!r} is always {value!r}, so there is nothing to learn")
+
+
 def distinct_labels(table: Table) -> tuple[pl.Series, list[str]]:
     """The target's distinct values, and the file's spelling of each."""
     values = table.frame[str(table.schema.target)]
@@ -76,9 +80,7 @@ class Target:
     def of_classes(cls, values: pl.Series, labels: list[str]) -> Self:
         """From the distinct values of a column, and their spelling."""
         if len(labels) < 2:
-            raise ValueError(
-                f"the target {values.name!r} is always {labels[0]!r}, so there is nothing to learn"
-            )
+            raise _constant(values.name, labels[0])
         classes = np.array(labels, dtype=object)
         if values.dtype.is_numeric() and (
             values.cast(pl.Int64, strict=False) == values
@@ -125,6 +127,8 @@ def learn_target(values: pl.Series, task: str | None, table: Table | None = None
             f"the target {values.name!r} holds dates or times; turn them into numbers, such as days"
         )
     if (task or likely_task(values)) == "regression":
+        if values.min() == values.max():
+            raise _constant(values.name, values.min())
         return Target(values.name)
     classes = values.n_unique()
     if task is None and classes > max(_FEW_CLASSES, values.count() // 2):

@@ -92,7 +92,7 @@ def announcing_compilation() -> Iterator[None]:
         def on_start(self, _: object) -> None:
             if not self.given:
                 self.given = True
-                warn("Compiling for this machine. It takes some seconds, and is done only once.")
+                warn("Compiling for this machine. This takes some seconds; later runs reuse it.")
 
         def on_end(self, _: object) -> None:
             pass

@@ -53,15 +53,13 @@ class Training:
         self._describe(problem)
         estimator = self._fit(problem, with_test=False)
         run = self._score(problem, estimator)
+        if command.refit and problem.test:
+            estimator = self._fit(problem, with_test=True)
+            account.say("Refit", f"the model then learned from all {sum(problem.sizes()):,} rows")
         self._save(estimator, problem, self._path)
+        account.say("Model", str(self._path), model=str(self._path))
         if command.cv:
             cross_validate(self._estimator(problem.target), problem, command, account)
-        if command.refit and problem.test:
-            self._save(self._fit(problem, with_test=True), problem, self._path)
-            account.say(
-                "Refit", f"the saved model then learned from all {sum(problem.sizes()):,} rows"
-            )
-        account.say("Model", str(self._path), model=str(self._path))
         if command.report:
             from downslope.report.page import write_report
 
