@@ -1,4 +1,4 @@
-"""The other calls that users make, small and large, each beside its best peer or its own baseline."""
+"""The other calls that users make, small and large, beside the best peer or a baseline."""
 
 import contextlib
 import dataclasses
@@ -37,7 +37,7 @@ def compared(name, ours, peer_name, *peer_calls, repeats=3):
 
 def like_sized(X, y, sizes):
     ours = ds.MLPClassifier(sizes, "relu", n_networks=1, embedding_bins=0, batch_size=200)
-    return ours.partial_fit(X, y), MLPClassifier(sizes).partial_fit(X, y, np.unique(y))
+    return ours.partial_fit(X, y), MLPClassifier(sizes).partial_fit(X, y, classes=np.unique(y))
 
 
 def estimators():
@@ -87,17 +87,17 @@ def encoding():
 
 
 def sparse_input():
-    for columns, entries in ((10_000, 20), (100_000, 20), (100_000, 200)):
+    for columns, entries in ((5_000, 20), (50_000, 20), (50_000, 200)):
         X = sparse.random_array(
-            (20_000, columns), density=entries / columns, format="csr", dtype=np.float32
+            (5_000, columns), density=entries / columns, format="csr", dtype=np.float32
         )
-        y = rng.integers(2, size=20_000)
+        y = rng.integers(2, size=5_000)
         network, peer = ds.Network([columns, 64, 2]), MLPClassifier((64,))
         yield compared(
             f"a sparse epoch, {columns:,} columns, {entries} in a row",
             partial(ds.train, network, X, y, batch_size=200, epochs=1),
             "scikit-learn",
-            partial(peer.partial_fit, X, y, [0, 1]),
+            partial(peer.partial_fit, X, y, classes=[0, 1]),
             repeats=1,
         )
 

@@ -12,6 +12,7 @@ from sklearn.metrics import log_loss
 
 import downslope as ds
 from downslope.estimators import spool
+from downslope.estimators.scaling import Sample
 
 QUICK = {"hidden_layer_sizes": (32,), "n_networks": 2, "max_iter": 30, "random_state": 0}
 X, y = blobs(400)
@@ -76,6 +77,12 @@ def test_the_defaults_on_bundled_data():
         for m in (ds.MLPRegressor(random_state=0), RidgeCV())
     ]
     assert scores[0] > scores[1] - 0.06
+
+
+def test_a_table_scaled_to_one_range_is_not_taken_for_pixels():
+    rng = np.random.default_rng(0)
+    assert Sample.of(load_digits().data, rng).are_pixels()
+    assert not Sample.of(rng.random((500, 64)), rng).are_pixels()
 
 
 @pytest.mark.parametrize("rows", [2, 10])

@@ -110,7 +110,7 @@ def test_a_second_warm_start_trains_as_long_as_asked():
     model = classifier(warm_start=True, max_iter=3).fit(X, y)
     model.set_params(max_iter=5).fit(X, y)
     assert (model.n_iter_, len(model.loss_curve_)) == (5, 8)
-    assert model.loss_curve_[3] < model.loss_curve_[1]
+    assert model.loss_curve_[3] < model.loss_curve_[0] / 3
     with pytest.raises(ValueError, match="hidden_layer_sizes cannot change"):
         model.set_params(hidden_layer_sizes=9).fit(X, y)
 

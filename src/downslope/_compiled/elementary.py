@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from downslope._compiled.lanes import Lanes, maximum, minimum, where
 
@@ -12,11 +11,12 @@ _LN2_LOW = -2.1219444005469058277e-4
 
 
 def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
-    """Horner's rule; the constant term comes first."""
-    result = x.like(coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        result = result * x + coefficient
-    return result
+    """Estrin's scheme, which waits less than Horner's. The constant term comes first."""
+    terms = [x.like(coefficient) for coefficient in coefficients]
+    while len(terms) > 1:
+        pairs = [low + x * high for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, x = pairs + terms[2 * len(pairs) :], x * x
+    return terms[0]
 
 
 def _rounder(x: Lanes) -> Lanes:

@@ -5,7 +5,8 @@ import hashlib
 import pickle
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from types import FunctionType
+from typing import Any, ParamSpec, TypeVar
 
 import numba
 import numpy as np
@@ -14,6 +15,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
 Function = Callable[..., Any]
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 _KERNEL_SOURCES = ("_compiled/*.py", "losses/*.py", "network/engine/*.py", "descent/rules.py")
 
@@ -41,7 +44,7 @@ def kernel(function: Function, signature: Any, variant: str) -> Any:
     the same time from mixing up their entries. `function` may close over strings and numbers
     only, or it misses the cache: pick formulas by name, with `lanewise_from`.
     """
-    own = type(function)(function.__code__, function.__globals__, closure=function.__closure__)  # type: ignore[call-arg]
+    own = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     checks = "_checked" if numba.config.BOUNDSCHECK else ""
     own.__qualname__ = f"{function.__name__}_{variant}{checks}_{_source_digest()}"
     options = {"nogil": True, "no_cfunc_wrapper": True, **_OPTIONS}
@@ -52,7 +55,7 @@ def kernel(function: Function, signature: Any, variant: str) -> Any:
         return numba.njit(signature, **options)(own)
 
 
-def part(function: Function) -> Function:
+def part(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Mark a plain function as callable from kernels; it is compiled into each caller."""
     register_jitable(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
     return function

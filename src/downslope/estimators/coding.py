@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from downslope._checks import Array
 from downslope.losses import sigmoid, sigmoid_cross_entropy, softmax, softmax_cross_entropy
 from downslope.losses.loss import Loss
 from downslope.network.objective import builtin_loss, link_of
-from downslope.network.own_loss import OwnLoss
+from downslope.network.own_loss import OwnLoss, RowFunction
 from downslope.network.stepper import AnyLoss
 
 MAX_OUTPUTS = 100_000
@@ -95,7 +95,7 @@ class Coding:
         """`loss` as a function of the networks' outputs. The user's own sees the original units."""
         if builtin := builtin_loss(loss):
             return self._with_options(builtin, smoothing)
-        own = loss if isinstance(loss, OwnLoss) else OwnLoss(loss)
+        own = loss if isinstance(loss, OwnLoss) else OwnLoss(cast(RowFunction, loss))
         if self.task != "regression":
             return own
         return OwnLoss(
@@ -154,7 +154,7 @@ class Coding:
         loss = softmax_cross_entropy if self.link == "softmax" else sigmoid_cross_entropy
         if self.task == "classes" and self.link == "sigmoid":
             coded = coded[:, None] == np.arange(self.outputs)
-        # Platt's smoothing and a weak pull to 1 keep a few easy rows from making the model cocksure.
+        # Platt's smoothing and a weak pull to 1 keep a few easy rows from breeding certainty.
         loss, z = (
             loss.with_options(label_smoothing=1 / (len(coded) + 2)),
             outputs.astype(np.float64),

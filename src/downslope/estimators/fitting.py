@@ -38,7 +38,7 @@ class Batch(NamedTuple):
 
 
 class Fit:
-    """One call that trains. `model` is a new one, or a copy of `earlier` that goes on from there."""
+    """One call that trains. `model` is new, or a copy of `earlier` that goes on from there."""
 
     def __init__(self, parameters: Parameters, batch: Batch, earlier: Model | None) -> None:
         settings.require_code(parameters)
@@ -144,7 +144,6 @@ class Fit:
             training,
             validation,
             coding.training_loss(self.loss, recipe.label_smoothing),
-            coding.training_loss(self.loss, 0),
             score,
             bool(self.parameters["early_stopping"]),
             "learning_rate_init" not in self.choices,
@@ -233,7 +232,10 @@ class Fit:
         """One epoch on all the rows, at a steady rate."""
         members = self.model.members
         if not members:
-            recipe = self.plan().recipes[0]
+            smoothing = self.choices.get(
+                "label_smoothing", 0.0
+            )  # No rows are left to calibrate on.
+            recipe = replace(self.plan().recipes[0], label_smoothing=smoothing)
             members = [
                 self._new_member(recipe, i) for i in range(self.choices.get("n_networks", 1))
             ]

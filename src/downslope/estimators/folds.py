@@ -12,7 +12,7 @@ _STRATIFIED_UP_TO = 1_000_000
 
 
 class Folds:
-    """Network k holds out the k-th stretch of one shuffled order, so every row trains some network."""
+    """Network k holds out the k-th stretch of one shuffled order, so each row trains the others."""
 
     def __init__(
         self, examples: Examples, labels: Array | None, fraction: float, seed: int

@@ -106,4 +106,5 @@ def class_weights(
     if not (isinstance(class_weight, str) and class_weight == "balanced"):
         raise ValueError(f'class_weight must be "balanced", a dict or None, not {class_weight!r}')
     shares = coding.mean_target(coded, weights)
-    return 1 / (coding.outputs * np.where(shares > 0, shares, 1 / coding.outputs))
+    balanced: Array = 1 / np.where(shares > 0, coding.outputs * shares, 1)
+    return balanced

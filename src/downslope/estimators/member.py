@@ -49,7 +49,6 @@ class Lesson(NamedTuple):
     training: Examples
     validation: Examples | None
     loss: AnyLoss
-    validation_loss: AnyLoss  # without label smoothing
     score: Callable[[Array], float] | None  # of the validation outputs; higher is better
     keep_best: bool
     may_slow_down: bool
@@ -58,7 +57,7 @@ class Lesson(NamedTuple):
 
 @dataclass(eq=False)
 class Member:
-    """A network with its recipe and the record of its training. Once trained it holds its best weights."""
+    """A network, which holds its best weights so far, with its recipe and its training record."""
 
     network: Network
     recipe: Recipe
@@ -165,7 +164,7 @@ class Member:
         return float(rates_at(rate, latest, self.recipe.max_iter * steps).sum())
 
     def _averaged(self, parameters: Array, epochs: int) -> Array:
-        """A mean over the last `weight_averaging` share of the epochs so far, weighted to the latest."""
+        """A running mean over about the last `weight_averaging` share of the epochs so far."""
         if not self.recipe.weight_averaging:
             return parameters
         if self.average is None:
@@ -207,6 +206,7 @@ class Member:
             self.network.copy(),
             self.recipe,
             self.seed,
+            self.fold,
             copy.deepcopy(history),
             self.slowdown,
             self.scores[:],
@@ -257,7 +257,7 @@ class Judge:
             lesson.score,
             threads,
         )
-        self.objective = objective_for(lesson.validation_loss, network, rows, network.dtype)
+        self.objective = objective_for(lesson.loss, network, rows, network.dtype)
         self.targets = self.objective.targets(rows, y, weights).take(rows.indices())
 
     def of_weights(self, parameters: Array) -> tuple[float, float]:

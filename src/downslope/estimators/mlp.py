@@ -153,7 +153,8 @@ class _MLP(BaseEstimator):  # type: ignore[misc]
         self.n_iter_ = first.history.epochs if first.history else 0
         self.best_epoch_, self.validation_scores_ = first.best_epoch, first.scores
         self.loss_curve_, self.validation_loss_curve_ = model.loss_curve, model.validation_curve
-        vars(self).pop("feature_names_in_", None)
+        if "feature_names_in_" in vars(self):
+            delattr(self, "feature_names_in_")
         if model.encoder.names is not None:
             self.feature_names_in_ = np.array(model.encoder.names, dtype=object)
         if model.coding.task != "regression":
@@ -210,7 +211,7 @@ class MLPClassifier(ClassifierMixin, _MLP):  # type: ignore[misc]
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """One more epoch, on these rows. The first call needs `classes` if its rows may lack some."""
+        """One more epoch, on these rows. Name the `classes` if the first rows may lack some."""
         labels = self._labels(y, classes)
         if (
             classes is not None
@@ -245,7 +246,7 @@ class MLPClassifier(ClassifierMixin, _MLP):  # type: ignore[misc]
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class MLPRegressor(RegressorMixin, _MLP):  # type: ignore[misc]
-    """Networks that predict one or several numbers for each row, with defaults that follow the data.
+    """Networks that predict one or several numbers for each row, with defaults to suit the data.
 
     docs/estimators.md describes every parameter.
     """

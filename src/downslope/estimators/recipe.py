@@ -96,14 +96,14 @@ def _clip(value: float, low: float, high: float) -> float:
 def _for_pixels(shape: Shape, batch: int) -> Plan:
     """Every pixel matters a little, so one wide network, with no embeddings and no selection."""
     recipe = Recipe(
-        hidden_layer_sizes=(256,),
-        activation="relu",
+        hidden_layer_sizes=(192, 192),
+        activation="gelu",
         embedding_bins=0,
-        learning_rate_init=0.006,
+        learning_rate_init=0.005,
         batch_size=batch,
-        max_iter=round(_clip(13 * (60_000 / shape.rows) ** 0.4, 1, 100)),
+        max_iter=round(_clip(14 * (60_000 / shape.rows) ** 0.4, 1, 100)),
         weight_decay=0.05,
-        dropout=0.0,
+        dropout=0.1,
         label_smoothing=0.1,
         weight_averaging=0.0,
     )

@@ -10,7 +10,7 @@ from downslope.network.rows import Features
 
 _SAMPLE_ROWS = 50_000
 _SAMPLE_ELEMENTS = 2_000_000
-_FEWEST_PIXELS = 48
+_FEWEST_PIXELS, _SURELY_PIXELS = 48, 256
 _FAR = 1e6  # in spreads; the soft clip has long been flat, and its square is still finite
 _SOFTNESS = 1 / 3
 _RAMP_HEIGHT = 0.7
@@ -31,14 +31,20 @@ class Sample(NamedTuple):
         if np.isinf(rows).any():
             require_finite(numbers, "X", allow_nan=True)
         columns = np.array(rows.T, np.float64, order="C")
-        return cls(columns, np.isnan(columns).any(axis=1))
+        return cls(columns, np.asarray(np.isnan(columns).any(axis=1)))
 
     def are_pixels(self) -> bool:
         """Whether the columns are many readings on one bounded scale, as in an image."""
         if len(self.columns) < _FEWEST_PIXELS or self.has_gaps.any():
             return False
         spans = np.ptp(self.columns, axis=1)
-        return bool(np.median(spans) > 0.9 * np.ptp(self.columns) > 0)
+        if not np.median(spans) > 0.9 * np.ptp(self.columns) > 0:
+            return False
+        if len(self.columns) >= _SURELY_PIXELS:
+            return True
+        # A table scaled to 0–1 has one range too, but its neighbouring columns are not alike.
+        centred = self.columns - self.columns.mean(axis=1, keepdims=True)
+        return bool((centred[1:] * centred[:-1]).sum() > 0.2 * (centred * centred).sum())
 
     def features(self, bins: int) -> Features:
         return (
@@ -56,7 +62,7 @@ def pixel_features(sample: Sample) -> Features:
 
 
 def table_features(sample: Sample, bins: int) -> Features:
-    """Each column robustly scaled and softly clipped, a flag where it has gaps, and up to `bins` ramps.
+    """Each column robustly scaled and softly clipped, a flag for its gaps, and `bins` ramps.
 
     A ramp rises across one bin and is flat outside it. Together they let the first layer give a
     column any piecewise-linear shape, which a plain network is slow to learn.
@@ -67,7 +73,7 @@ def table_features(sample: Sample, bins: int) -> Features:
         centre, spread = _centre_and_spread(values)
         centres.append(centre)
         own.append([0, 1 / spread, -_FAR, _FAR, _SOFTNESS, 0])
-        added = [[0, 0, 0, 0, 0, 1]] if sample.has_gaps[index] and len(values) else []
+        added = [[0.0, 0, 0, 0, 0, 1]] if sample.has_gaps[index] and len(values) else []
         edges = _edges(values, bins) - centre
         for low, high in itertools.pairwise(edges.tolist()):
             # Zero at the median, where a gap is put too.

@@ -90,6 +90,8 @@ def with_choices(recipe: Recipe, parameters: Parameters) -> Recipe:
     choices = chosen(parameters)
     if parameters["gradient"] == "numerical":
         choices.setdefault("dropout", 0.0)
+    if not (parameters["early_stopping"] and parameters.get("calibrate")):
+        choices.setdefault("label_smoothing", 0.0)  # Nothing would undo it.
     if "max_iter" in choices or not parameters["early_stopping"]:
         choices.setdefault("n_iter_no_change", None)
     return replace(recipe, **{f.name: choices[f.name] for f in fields(recipe) if f.name in choices})
@@ -127,7 +129,7 @@ def loss_for(task: str, loss: Any) -> AnyLoss:
         ]
     if not (isinstance(loss, OwnLoss) or callable(loss)):
         raise TypeError(f"loss must be the name of a loss, a loss or a function, not {loss!r}")
-    return builtin_loss(loss) or loss  # type: ignore[no-any-return]
+    return builtin_loss(loss) or loss
 
 
 def to_tree(parameters: Parameters) -> dict[str, Any]:

@@ -22,7 +22,7 @@ def shard_count(sample: Examples, total_rows: int) -> int:
 
 
 def _parts(examples: Examples, chosen: Array) -> list[Array]:
-    """The numbers, targets and weights of some rows, then their sparse lengths, columns and values."""
+    """Some rows' numbers, targets and weights, then their sparse lengths, columns and values."""
     rows, y, weights = examples.taken()
     parts = [
         rows.numbers.take(chosen, 0),

@@ -9,7 +9,7 @@ import numpy as np
 from downslope._checks import Array
 from downslope._compiled.policy import kernel
 from downslope._compiled.threads import map_in_threads, thread_count
-from downslope.losses.loops import element_loop, signature
+from downslope.losses.loops import element_loop, picking_loop, signature
 from downslope.losses.softmax_loop import softmax_loop
 
 SOFTMAX_FORMULAS = ("softmax_cross_entropy", "softmax_divergence")
@@ -24,7 +24,7 @@ class Variant(NamedTuple):
     formula: str
     dtype: np.dtype[Any]
     given: str  # how the target comes: "rows", "labels" or "none"
-    plain: bool = False  # labels, with no smoothing and no class weights
+    plain: bool = False  # a cross-entropy on labels, with no smoothing and no class weights
     varying_option: bool = False
 
 
@@ -48,6 +48,8 @@ def compiled(variant: Variant) -> Any:
     formula, dtype, given, plain, varying_option = variant
     if formula in SOFTMAX_FORMULAS:
         loop = softmax_loop(given, plain, formula == "softmax_divergence")
+    elif plain:
+        loop = picking_loop()
     else:
         loop = element_loop(formula, given, varying_option)
     return kernel(loop, signature(dtype), "_".join(map(str, variant)))

@@ -33,12 +33,15 @@ from downslope._compiled.vectors import (
     lane_numbers,
     lanes_of,
     load_first,
+    on_stack,
     store_first,
     sum_lanes,
 )
+from downslope.losses.domains import PROBABILITIES
 from downslope.losses.formulas import FORMULAS, Formula, Options, Terms, times
 
-RUN = 1024  # elements added up in plain float64 between compensated additions
+_GROUP = 32
+_RUN = 1024  # elements added up in plain float64 between compensated additions
 
 
 def signature(dtype: Any) -> Any:
@@ -114,9 +117,9 @@ def element_loop(name: str, given: str, varying_option: bool) -> Function:
         for row in range(rows):
             weight = weights[row] if len(weights) else 1.0
             row_loss = row_lost = 0.0
-            for start in range(0, columns, RUN):
+            for start in range(0, columns, _RUN):
                 sums = second_sums = filled(settings, 0)
-                for column in range(start, min(start + RUN, columns), lanes_of(predicted)):
+                for column in range(start, min(start + _RUN, columns), lanes_of(predicted)):
                     at, count = (row, column), columns - column
                     y = load_first(predicted, at, count, 0.5)
                     if from_rows:
@@ -149,4 +152,55 @@ def element_loop(name: str, given: str, varying_option: bool) -> Function:
 
     from_rows, from_labels = given == "rows", given == "labels"
     in_two_parts = name == "kl_divergence"
+    return run
+
+
+_outside = lanewise(lambda flag, y: where(PROBABILITIES.holds(y), flag, math.nan))
+
+
+def picking_loop() -> Function:
+    """Cross-entropy against plain labels, where one element of each row counts.
+
+    The others are only checked, and one vector logarithm serves several rows.
+    """
+
+    def run(
+        predicted: Array,
+        target: Array,
+        labels: Array,
+        weights: Array,
+        factors: Array,
+        first_option: Array,
+        settings: Array,
+        scale: float,
+        losses: Array,
+        gradient: Array,
+    ) -> float:
+        (rows, columns), lanes = predicted.shape, lanes_of(predicted)
+        picked, slopes = on_stack(predicted, _GROUP), on_stack(predicted, _GROUP)
+        flag = zeros = filled(predicted, 0)
+        options, total, lost = (1.0, 0.0, settings[2], 1.0, 1.0), 0.0, 0.0
+        for first in range(0, rows, _GROUP):
+            size = min(_GROUP, rows - first)
+            for row in range(first, first + size):
+                for column in range(0, columns, lanes):
+                    flag = _outside(flag, load_first(predicted, (row, column), columns - column, 0))
+                    if len(gradient):
+                        store_first(gradient, (row, column), zeros, columns - column)
+                picked[row - first] = predicted[row, labels[row]]
+            for i in range(0, size, lanes):
+                y = load_first(picked, i, size - i, 1)
+                loss, slope, _ = _terms("cross_entropy", y, 1, 1, 1, options)
+                store_first(picked, i, loss, size - i)
+                store_first(slopes, i, slope, size - i)
+            for row in range(first, first + size):
+                weight = weights[row] if len(weights) else 1.0
+                row_loss = weighted(weight, picked[row - first])
+                total, lost = add_compensated(total, lost, row_loss)
+                if len(losses):
+                    losses[row, 0] = row_loss
+                if len(gradient):
+                    gradient[row, labels[row]] = weighted(weight * scale, slopes[row - first])
+        return compensated(total, lost) + float(sum_lanes(flag))
+
     return run

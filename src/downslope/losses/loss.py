@@ -30,7 +30,7 @@ class Settings(NamedTuple):
     fits_float32: bool
 
     def variant(self, dtype: np.dtype[Any], given: str) -> Variant:
-        plain = given == "labels" and self.formula in SOFTMAX_FORMULAS
+        plain = given == "labels" and self.formula in (*SOFTMAX_FORMULAS, "cross_entropy")
         plain = plain and self.class_weight is None and not self.numbers[1]
         return Variant(self.formula, dtype, given, plain, self.first_option is not None)
 
@@ -180,7 +180,7 @@ class Loss:
         reduction: str,
         sample_weight: object,
         with_gradient: bool,
-    ) -> tuple[Any, Array]:
+    ) -> tuple[float | Array, Array]:
         if misplaced:
             raise TypeError(
                 f"pass the target by name, as in {self.name}({self.takes}, target=t): libraries"

@@ -60,6 +60,15 @@ def _slope(odds: Lanes, t: Lanes, lane: Lanes, pivot: Lanes, row: Terms, scale: 
     )
 
 
+@lanewise
+def _plain_slope(
+    odds: Lanes, lane: Lanes, pivot: Lanes, label: Lanes, row: Terms, scale: Lanes
+) -> Lanes:
+    rest, _, _, inverse = row
+    chance = where(lane == pivot, 1.0, odds) * inverse
+    return scale * where(lane == label, where(lane == pivot, -rest * inverse, chance - 1), chance)
+
+
 _larger = lanewise(maximum)
 _product = lanewise(lambda a, b: a * b)
 _normalisers = lanewise(lambda rest: (log1p(rest), 1 / (1 + rest)))
@@ -169,7 +178,6 @@ def softmax_loop(given: str, plain: bool, divergence: bool) -> Function:
                     losses[row, 0] = loss
                 if not len(gradient):
                     continue
-                share = weight * scale * inverses[i]
                 row_sums = rests[i], masses[i], other_masses[i], inverses[i]
                 for column in range(0, columns, lanes):
                     at, count = (row, column), columns - column
@@ -178,14 +186,11 @@ def softmax_loop(given: str, plain: bool, divergence: bool) -> Function:
                         t = target_at(row, column)[1]
                         slope = _slope(odds, t, lane, pivots[i] - column, row_sums, weight * scale)
                     else:
-                        slope = _product(odds, share)
+                        label = labels[row] - column if from_labels else -1
+                        slope = _plain_slope(
+                            odds, lane, pivots[i] - column, label, row_sums, weight * scale
+                        )
                     store_first(gradient, at, slope, count)
-                if not sums_target:
-                    gradient[row, pivots[i]] = share
-                    if from_labels:
-                        label = labels[row]
-                        missed = gradient[row, label] - weight * scale
-                        gradient[row, label] = -share * rests[i] if label == pivots[i] else missed
         return compensated(total, lost)
 
     from_labels, sums_target = given == "labels", given != "none" and not plain

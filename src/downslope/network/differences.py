@@ -67,13 +67,13 @@ def hidden_slopes(
     objective: Objective,
     targets: Targets,
 ) -> Array:
-    """The same for a hidden layer's inputs `z`, given the weights and biases of the `later` ones."""
+    """The same for a hidden layer's inputs `z`, given the `later` layers' weights and biases."""
     unchanged = activated(activation, z).T
 
     def logits_after(chosen: slice, nudged: Array) -> Array:
         # One unit changed, so the next layer's inputs move along that unit's weights.
         change = activated(activation, nudged) - unchanged[chosen]
-        signal = np.einsum("sur,uo->suro", change, later[0][0][chosen])
+        signal: Array = np.einsum("sur,uo->suro", change, later[0][0][chosen])
         signal += next_z
         signal = signal.reshape(-1, next_z.shape[1])
         for weights, biases in later[1:]:

@@ -140,11 +140,8 @@ class Network:
         outputs = self.logits(self.rows(X), threads)
         if self.output:
             outputs = LINKS[self.output](outputs)
-        return (
-            outputs[0]
-            if len(outputs) == 1 and not isinstance(X, Rows) and np.ndim(X) == 1
-            else outputs
-        )  # type: ignore[arg-type]
+        is_one_row = len(outputs) == 1 and not isinstance(X, Rows) and np.ndim(X) == 1  # type: ignore[arg-type]
+        return outputs[0] if is_one_row else outputs
 
     def rows(self, X: object, name: str = "X") -> Rows:
         """`X`, checked against this network's inputs."""

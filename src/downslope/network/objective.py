@@ -94,20 +94,7 @@ class Objective(ABC):
         """What the engine needs in order to score a batch. This one leaves the work to Python."""
         nothing = kernels.absent(self.dtype)
         batch = nothing, NO_LABELS, NO_WEIGHTS
-        return Scorer(
-            *batch,
-            *batch,
-            nothing,
-            logits,
-            nothing,
-            deltas,
-            *[_NO_SETTINGS] * 2,
-            1.0,
-            0,
-            0,
-            0,
-            False,
-        )
+        return Scorer(*batch, *batch, nothing, logits, nothing, deltas, _NO_SETTINGS, _NO_SETTINGS)
 
 
 def builtin_loss(loss: object) -> Loss | None:

@@ -81,7 +81,7 @@ class OwnObjective(Objective):
         apart = [self._call(self._sample[pair], target[pair])[0] for pair in pairs]
         if not np.allclose(together, apart, rtol=1e-5, atol=0, equal_nan=True):
             raise ValueError(
-                f"a row's loss depends on the other rows; outputs have shape (rows, {self.outputs}),"
+                f"a row's loss depends on other rows; outputs have shape (rows, {self.outputs}),"
                 " so look for broadcasting, or a sum or mean over the rows"
             )
 

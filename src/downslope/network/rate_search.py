@@ -81,9 +81,9 @@ def learning_rate_search(
     guarded = np.lib.stride_tricks.sliding_window_view(np.pad(losses, 1, "edge"), 3).max(axis=1)
     if not guarded.min() < start:
         raise ValueError(
-            "no learning rate lowers the loss; standardise the inputs and targets, and check the loss"
+            "no learning rate lowers the loss; standardise the data, and check the loss"
         )
-    # Near-ties go to the lower rate, since a network that a huge rate has killed can score well too.
+    # Near-ties go to the lower rate: a network that a huge rate has killed can score well too.
     best = int(np.argmax(guarded <= guarded.min() + 0.02 * (start - guarded.min())))
     return RateSearch(
         _RATES[: len(losses)].copy(), np.array(losses), float(f"{_RATES[best] / _SAFETY:.2g}")

@@ -109,7 +109,7 @@ class Stepper:
         limit: float = math.inf,
         key: int = 0,
     ) -> tuple[int, bool]:
-        """Take some steps. Returns how many, and whether the loss of the next one passed `limit`."""
+        """Take some steps. Returns how many, and whether the next one's loss passed `limit`."""
         done, halt = self.session.run(
             self._source,
             self._scorer,

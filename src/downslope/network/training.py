@@ -279,7 +279,8 @@ class _Run:
         history.state = self._capture()
         history.findings = findings + read_validation(history.epoch_loss, history.validation_loss)
         history.findings += dead_units(self.network, self.stepper.rows, self.stepper.session)
-        outcome = f"{history.status.capitalize()} after {history.epochs} epoch{'s' * (history.epochs != 1)}"
+        epochs = "1 epoch" if history.epochs == 1 else f"{history.epochs} epochs"
+        outcome = f"{history.status.capitalize()} after {epochs}"
         if history.epoch_loss:
             outcome += f", at a training loss of {history.epoch_loss[-1]:.4g}"
         history.message = " ".join([f"{outcome}.", *map(str, history.findings)])

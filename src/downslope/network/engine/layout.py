@@ -112,7 +112,7 @@ def spare(dtype: np.dtype[Any]) -> int:
 
 
 def zeros(count: int, dtype: np.dtype[Any]) -> Array:
-    """Zeros that start on a cache line. Whole vectors may be read past `count`, so there is more."""
+    """Zeros that start on a cache line, with spare room for vectors that reach past `count`."""
     memory = np.zeros(count + spare(dtype) + line_of(dtype), dtype)
     start = -memory.ctypes.data % CACHE_LINE // dtype.itemsize
     return memory[start : start + count + spare(dtype)]

@@ -84,7 +84,7 @@ def forward_kernel(dtype: np.dtype[Any]) -> Any:
 
 @functools.cache
 def backward_kernel(dtype: np.dtype[Any]) -> Any:
-    """Takes the last layer's deltas back to the first. Until then a layer's deltas hold its slopes."""
+    """Takes the deltas back from the last layer. Until then a layer's deltas hold its slopes."""
     panel = panel_width(dtype)
 
     def backward(

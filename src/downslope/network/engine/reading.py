@@ -56,7 +56,7 @@ def source_type(dtype: Any, stored: Any = np.uint8) -> Any:
 
 @instruction
 def _load_converted(typing: Any, numbers: Any, index: Any, centres: Any, like: Any) -> Any:
-    """A vector of `like`'s dtype from a row of `numbers`, less the `centres` unless that is None."""
+    """A vector of `like`'s dtype from a row of `numbers`, less the `centres` if given."""
     kind = Vector(like.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -73,7 +73,7 @@ def _load_converted(typing: Any, numbers: Any, index: Any, centres: Any, like: A
 
 @lanewise
 def _shaped(x: Lanes, shaping: tuple[Lanes, ...]) -> Lanes:
-    offset, scale, low, high, softness, fill = shaping
+    offset, scale, low, high, _, fill = shaping
     u = minimum(maximum((x - offset) * scale, low), high)
     return where(x != x, fill, u)
 
@@ -85,7 +85,7 @@ _spoiled = lanewise(lambda flag, x: flag + x * 0)
 
 @functools.cache
 def read_kernel(dtype: np.dtype[Any], stored: np.dtype[Any], shaped: bool) -> Any:
-    """Reads the rows `chosen` into the signals; returns NaN on infinity, or on NaN unless `shaped`."""
+    """Reads rows into the signals. Returns NaN if one has infinity or, unless `shaped`, NaN."""
     itemsize = stored.itemsize
 
     def read(source: Source, chosen: Array, layers: Array, signals: Array, first: int) -> float:

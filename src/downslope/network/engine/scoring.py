@@ -28,11 +28,11 @@ class Scorer(NamedTuple):
     deltas: Array
     settings: Array
     link_settings: Array
-    divisor: float  # what a row's loss is divided by: 1, or its number of elements
-    loss: int  # addresses of kernels
-    link: int
-    chain: int
-    link_is_softmax: bool
+    divisor: float = 1.0  # what a row's loss is divided by: 1, or its number of elements
+    loss: int = 0  # addresses of kernels
+    link: int = 0
+    chain: int = 0
+    link_is_softmax: bool = False
 
 
 def scorer_type(dtype: Any) -> Any:
