@@ -121,3 +121,16 @@ def test_scores_predictions_made_elsewhere(run):
         found = run(line + f" --loss {loss}" * bool(loss)).json["metrics"]
         assert found[name] == pytest.approx(expected), (predicted, loss)
     run("evaluate s.csv --target yes --predicted guess --loss cross_entropy").refused("predictions")
+
+
+def test_categories_match_despite_case_and_new_ones_are_noted(run, plants, trained):
+    expected = run("predict m.downslope plants.csv").out.splitlines()
+    plants.loc[:3, "soil"] = plants.soil[0].upper(), plants.soil[1] + ".", "loam", None
+    plants.to_csv("new.csv", index=False)
+    result = run("predict m.downslope new.csv")
+    assert result.out.splitlines()[:3] == expected[:3]
+    assert "full stop: rows 2, 3" in result.err
+    assert "absent in training: row 4\n" in result.err
+    assert "kept apart" in run("train new.csv --target kind").out
+    scored = run("train plants.csv --test new.csv --target price --model p --json").json["metrics"]
+    assert run("evaluate p new.csv --json").json["metrics"] == pytest.approx(scored)

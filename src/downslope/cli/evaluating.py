@@ -103,4 +103,5 @@ def _labelled(
         gaps.append(unlabelled)
         notes = table.notes
         yield rows
-    account.note(*notes, *examples.unlabelled_note(np.concatenate(gaps)))
+    account.note(*notes, *saved.notes.sentences())
+    account.note(*examples.unlabelled_note(np.concatenate(gaps)))

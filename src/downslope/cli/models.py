@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from downslope._checks import Array
+from downslope.cli.categories import as_in_training
 from downslope.cli.destinations import writing
 from downslope.cli.examples import features
 from downslope.cli.targets import Target
@@ -20,6 +21,7 @@ from downslope.data.cells import ZONED
 from downslope.data.conversion import TRUTH, as_text, category_name, word
 from downslope.data.encoding import Encoder
 from downslope.data.names import distinct_names
+from downslope.data.schema import Notes
 from downslope.data.tables import Field, ReadOptions, Schema, Table, read_batches, read_table
 from downslope.estimators.files import open_model
 from downslope.estimators.model import Model
@@ -106,6 +108,7 @@ class SavedModel:
             return [category_name(category) for category in categories]
 
         self.model = replace(model, encoder=_respelled(model.encoder, as_read))
+        self.notes = Notes()
 
     def batches(self, path: str, options: ReadOptions, target: str | None) -> Iterator[Table]:
         """A table in parts, with the column `target` if one is named."""
@@ -134,7 +137,8 @@ class SavedModel:
         frame = features(table, self._names, self._booleans)
         frame = frame.with_columns(frame[name].dt.replace_time_zone("UTC") for name in self._zoned)
         frame.columns = self.model.encoder.names or []
-        return frame
+        known = {c.name: c.categories for c in self.model.encoder.columns if c.categories}
+        return as_in_training(frame, known, table.row_numbers, self.notes)
 
 
 def _schema_of(encoder: Encoder, names: list[str]) -> Schema:

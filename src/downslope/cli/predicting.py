@@ -50,7 +50,7 @@ def _inputs(saved: SavedModel, command: Predict) -> Iterator[tuple[Any, pl.DataF
     for table in saved.batches(command.data, command.read_options(), None):
         notes = table.notes
         yield saved.features(table), table.raw
-    for note in notes:
+    for note in notes + saved.notes.sentences():
         warn(f"note: {note}")
 
 

@@ -9,12 +9,14 @@ import polars as pl
 from downslope._checks import Array
 from downslope.cli import examples
 from downslope.cli.arguments import Train
+from downslope.cli.categories import as_in_training, near_twins
 from downslope.cli.examples import Examples, array_examples, array_labels
 from downslope.cli.leaks import giveaways
 from downslope.cli.splits import held_out
 from downslope.cli.targets import Target, learn_target
 from downslope.cli.terminal import Account, listed
 from downslope.data.arrays import Arrays, holds_arrays, read_arrays
+from downslope.data.schema import Notes
 from downslope.data.tables import Schema, Table, identifier_columns, read_table, resolve_column
 from downslope.report.scores import trivial_prediction
 
@@ -61,7 +63,7 @@ def read_problem(command: Train, account: Account) -> Problem:
     account.note(*examples.unlabelled_note(unlabelled))
     account.record["rows_without_target"] = len(unlabelled)
     warn_of_giveaways(rows, target, account)
-    test = read_test(command, table.schema, target, account)
+    test = read_test(command, table, target, account)
     return Problem(target, *_split(rows, test, target, command), table, has_own_test=bool(test))
 
 
@@ -92,7 +94,7 @@ def understood(table: Table, command: Train, account: Account) -> Table:
         account.note(
             f"left out as identifiers: {listed(identifiers)} (--numeric or --categorical keeps one)"
         )
-    account.note(*table.notes)
+    account.note(*table.notes, *near_twins(table.frame.drop(identifiers)))
     return replace(table, schema=schema)
 
 
@@ -114,16 +116,19 @@ def warn_of_giveaways(rows: Examples, target: Target, account: Account) -> None:
         )
 
 
-def read_test(command: Train, schema: Schema, target: Target, account: Account) -> Examples | None:
+def read_test(command: Train, training: Table, target: Target, account: Account) -> Examples | None:
     if command.test is None:
         return None
-    table = read_table(command.test, command.read_options(), schema=schema)
-    rows, unlabelled = labelled(table, target)
+    table = read_table(command.test, command.read_options(), schema=training.schema)
+    kinds, notes = table.schema.without([target.name]).kinds, Notes()
+    texts = [name for name, kind in kinds.items() if kind == "category"]
+    known = {name: training.frame[name].drop_nulls().unique().to_list() for name in texts}
+    frame = as_in_training(table.frame, known, table.row_numbers, notes)
+    rows, unlabelled = labelled(replace(table, frame=frame), target)
     if not len(rows.y):
         raise ValueError(f"{command.test}: the target {target.name!r} is empty in every row")
-    account.note(
-        *(f"{command.test}: {n}" for n in table.notes + examples.unlabelled_note(unlabelled))
-    )
+    for note in table.notes + notes.sentences() + examples.unlabelled_note(unlabelled):
+        account.note(f"{command.test}: {note}")
     return rows
 
 

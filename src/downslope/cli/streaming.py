@@ -119,7 +119,7 @@ def streamed_problem(command: Train, account: Account) -> Problem:
         target = _with_every_class(table, command)
     examples = labelled(table, target)[0]
     warn_of_giveaways(examples, target, account)
-    test = read_test(command, table.schema, target, account)
+    test = read_test(command, table, target, account)
     count = 0 if test else min(round(rows * command.test_fraction), max(1000, _TEST_CELLS // width))
     held = np.sort(np.random.default_rng(command.seed).choice(rows, count, replace=False)) + 1
     problem = StreamedProblem(target, examples, test, table, command=command, held=held)
