@@ -77,12 +77,14 @@ def array_type(dtype: Any, dimensions: int = 1, *, writable: bool = True) -> Any
     return types.Array(numba.from_dtype(np.dtype(dtype)), dimensions, layout, readonly=not writable)
 
 
+@functools.cache
 def address(compiled: Any) -> int:
-    """Where the machine code of a kernel starts, for `call`. Keep the kernel alive meanwhile."""
+    """Where the machine code of a kernel starts, for `call`. This cache keeps it alive."""
     (result,) = compiled.overloads.values()
     return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
 
 
+@functools.cache
 def unchecked(compiled: Any) -> Function:
     """A kernel's entry from Python, without Numba's dispatch on the arguments' types.
 

@@ -124,11 +124,6 @@ def _unused(dtype: np.dtype[Any]) -> tuple[tuple[Array, Array, Array], tuple[Arr
     return no_features, (ALL_ROWS, np.empty(0, np.int32), np.empty(0, dtype))
 
 
-@functools.cache
-def _reader(dtype: np.dtype[Any], stored: np.dtype[Any], shaped: bool) -> int:
-    return address(read_kernel(dtype, stored, shaped))
-
-
 def source_of(rows: Rows, features: Features | None, dtype: np.dtype[Any]) -> Source:
     numbers, stored = rows.numbers, rows.numbers.dtype
     if stored.kind == "b":
@@ -142,7 +137,10 @@ def source_of(rows: Rows, features: Features | None, dtype: np.dtype[Any]) -> So
         sparse = rows.sparse[0], rows.sparse[1], rows.sparse[2].astype(dtype, copy=False)
     first_bytes = numbers[:, :, None].view(np.uint8)[:, :, 0]
     return Source(
-        first_bytes, *shaping, *sparse, _reader(dtype, numbers.dtype, features is not None)
+        first_bytes,
+        *shaping,
+        *sparse,
+        address(read_kernel(dtype, numbers.dtype, features is not None)),
     )
 
 
