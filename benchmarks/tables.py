@@ -58,10 +58,16 @@ def scikit_learn_mlp(classify, seed, X):
 
 def realmlp(classify, seed, X):
     medians = X.median(numeric_only=True)
-    text = dict.fromkeys(X.select_dtypes(exclude="number"), "category")
-    imputed = FunctionTransformer(lambda frame: frame.fillna(medians).astype(text))
+    text = {name: X[name].dropna().unique() for name in X.select_dtypes(exclude="number")}
+
+    def prepared(frame):
+        codes = {name: pd.Index(seen).get_indexer(frame[name]) + 1 for name, seen in text.items()}
+        return frame.fillna(medians).assign(**codes).astype(dict.fromkeys(text, "category"))
+
     kind = RealMLP_TD_Classifier if classify else RealMLP_TD_Regressor
-    return make_pipeline(imputed, kind(device="cpu", random_state=seed, verbosity=0))
+    return make_pipeline(
+        FunctionTransformer(prepared), kind(device="cpu", random_state=seed, verbosity=0)
+    )
 
 
 MODELS = {f.__name__: f for f in (downslope, boosting, scikit_learn_mlp, realmlp)}

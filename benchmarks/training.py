@@ -10,6 +10,7 @@ import time
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
 
 from benchmarks import peers
 from benchmarks.peers import CORES, Case
@@ -23,6 +24,7 @@ SHAPES = {
     Case("table", (16, 128, 128, 8), 256, "adam", 51_200): 2.0,
     Case("wide", (784, 512, 256, 10), 250, "adam", 60_000): 1.15,
 }
+UNLIKE = []  # the cases in which the libraries did not reach a like loss
 PEERS = ["scikit-learn", "PyTorch", "PyTorch compiled", "JAX"]
 
 
@@ -41,11 +43,13 @@ def timed(epoch, repeats):
     return best_seconds(lambda: losses.append(epoch()), repeats, at_least=0), losses[1]
 
 
-def measure(case, rng, compiled):
+def measure(case, rng, compiled, rounds):
     """Seconds and loss for Downslope and each peer."""
     X, y = case.data(rng)
-    results = {"Downslope": timed(peers.with_downslope(case, X, y), 7)}
-    results["JAX"] = timed(peers.with_jax(case, X, y), 7)
+    # The two close rivals take turns, so that a slow spell of the machine hits both.
+    close = {"Downslope": peers.with_downslope(case, X, y), "JAX": peers.with_jax(case, X, y)}
+    turns = [{name: timed(epoch, 2) for name, epoch in close.items()} for _ in range(rounds)]
+    results = {name: (min(turn[name][0] for turn in turns), turns[0][name][1]) for name in close}
     results["scikit-learn"] = min(
         timed(peers.with_scikit_learn(case, X, y, n), 2) for n in {1, CORES}
     )
@@ -64,9 +68,6 @@ def measure(case, rng, compiled):
                 print(f"Unlike losses on {case}: {name} {loss:.4f}, Downslope {ours:.4f}")
                 UNLIKE.append(case)
     return results
-
-
-UNLIKE = []
 
 
 def random_case(rng, index):
@@ -89,17 +90,17 @@ def random_case(rng, index):
     )
 
 
-def rows(cases, rng, compiled, speed_ups):
+def rows(cases, rng, compiled, measured):
     peak = {dtype: peak_flops(dtype) for dtype in {case.dtype for case in cases}}
     for case in cases:
-        results = measure(case, rng, compiled)
+        results = measure(case, rng, compiled, 6 if case in SHAPES else 2)
         seconds = [results[name][0] for name in ("Downslope", *PEERS)]
         shares = [case.operations() / peak[case.dtype] / s for s in seconds]
         cells = [
             f"{duration(s)} ({share:.0%})" if share else ""
             for s, share in zip(seconds, shares, strict=True)
         ]
-        speed_ups.append(min(seconds[1:]) / seconds[0])
+        measured[case] = seconds
         job = [f"batch {case.batch}", case.rule, case.activation, case.dtype]
         job += ["dropout"] * bool(case.dropout) + ["regression"] * case.regression
         losses = f"{results['Downslope'][1]:.3f} / {results['JAX'][1]:.3f}"
@@ -108,7 +109,7 @@ def rows(cases, rng, compiled, speed_ups):
             ", ".join(job),
             *cells,
             losses,
-            f"{speed_ups[-1]:.2f}×",
+            f"{min(seconds[1:]) / seconds[0]:.2f}×",
             f"{SHAPES.get(case, 1)}×",
         )
     print(
@@ -116,16 +117,38 @@ def rows(cases, rng, compiled, speed_ups):
     )
 
 
+def draw(measured, path):
+    figure = Figure(figsize=(8, 3.6), layout="constrained")
+    ax, places = figure.subplots(), np.arange(len(measured))
+    speeds = np.array(
+        [[case.operations() / s / 1e9 for s in seconds] for case, seconds in measured.items()]
+    )
+    colours = "#1f66c2", "#d5d9df", "#b0b7c1", "#848e9c", "#4d5663"
+    for index, name in enumerate(["Downslope", *PEERS]):
+        ax.bar(
+            places + 0.16 * (index - 2), speeds[:, index], 0.15, label=name, color=colours[index]
+        )
+    ax.set_xticks(places, [case.name for case in measured])
+    ax.set(ylabel="useful GFLOP/s", title="Speed of one training epoch (higher is better)")
+    ax.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    figure.savefig(path, dpi=100)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--random", type=int, metavar="N", help="draw N shapes at random instead")
     parser.add_argument("--seed", type=int, default=int(time.time()))
     parser.add_argument("--eager-only", action="store_true", help="leave out torch.compile")
+    parser.add_argument("--chart", metavar="PNG", help="draw the times into this file")
     arguments = parser.parse_args()
-    rng, speed_ups = np.random.default_rng(arguments.seed), []
+    rng, measured = np.random.default_rng(arguments.seed), {}
     cases = [random_case(rng, i) for i in range(arguments.random or 0)] or list(SHAPES)
     header = ["Shape", "Job", "Downslope", *PEERS, "Loss: ours / JAX", "Speed-up", "Target"]
-    print_table(header, rows(cases, rng, not arguments.eager_only, speed_ups))
+    print_table(header, rows(cases, rng, not arguments.eager_only, measured))
+    speed_ups = [min(seconds[1:]) / seconds[0] for seconds in measured.values()]
+    if arguments.chart:
+        draw(measured, arguments.chart)
     mean = statistics.geometric_mean(speed_ups)
     print(f"Seed {arguments.seed}: geometric mean {mean:.2f}×, lowest {min(speed_ups):.2f}×")
     raise SystemExit("The losses were not all alike." if UNLIKE else 0)

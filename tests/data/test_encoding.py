@@ -218,3 +218,10 @@ frame = pandas.DataFrame({"c": ["a", None, "b"] * 200})
 assert Encoder.fit(frame).transform(frame).indicators.indices[:3].tolist() == [0, 2, 1]
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_categories_as_another_reader_would_give_them():
+    encoder = Encoder.fit(pd.DataFrame({"job": ["clerk", None], "garage": ["None", "Attached"]}))
+    clean = encoder.transform(pd.DataFrame({"job": ["clerk", None], "garage": ["None", "None"]}))
+    raw = encoder.transform(pd.DataFrame({"job": [" clerk", " ?"], "garage": [None, "None"]}))
+    assert raw.indicators.indices.tolist() == clean.indicators.indices.tolist() == [0, 3, 1, 3]

@@ -105,6 +105,11 @@ def test_several_outputs_on_any_scale(scale):
     assert (abs(predicted - targets).mean(0) <= 0.25 * targets.std(0)).all()
 
 
+def test_targets_whose_squares_overflow():
+    predicted = ds.MLPRegressor(**QUICK).fit(X, 1e200 * X[:, 0]).predict(X)
+    assert abs(predicted / 1e200 - X[:, 0]).mean() < 0.25
+
+
 def test_multi_label():
     labels = X[:, :3] > X[:, :3].mean(0)
     model = ds.MLPClassifier(**QUICK).fit(X, labels)

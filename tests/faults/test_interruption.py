@@ -86,3 +86,20 @@ def test_a_fit_killed_again_and_again_ends_on_the_same_bits(random_state, tmp_pa
     assert (model.predict_proba(X) == whole.fit(X, y).predict_proba(X)).all()
     with pytest.raises(ValueError, match="other data or settings"):
         model.fit(X[::-1], y[::-1])
+
+
+def test_a_kill_at_the_epoch_that_stops_early(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoint, "_SHARE_OF_TIME", np.inf)
+    options = {"hidden_layer_sizes": 16, "embedding_bins": 0, "sparsity": 0, "dropout": 0}
+    options |= {"n_networks": 1, "n_iter_no_change": 2, "max_iter": 500, "random_state": 0}
+    whole = ds.MLPClassifier(**options).fit(X, y)
+    assert whole.n_iter_ < 500
+
+    def die_at_the_end(history):
+        if history.epochs == whole.n_iter_:
+            raise Killed
+
+    model = ds.MLPClassifier(checkpoint=tmp_path / "run", callback=die_at_the_end, **options)
+    with pytest.raises(Killed):
+        model.fit(X, y)
+    assert model.set_params(callback=None).fit(X, y).loss_curve_ == whole.loss_curve_

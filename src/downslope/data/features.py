@@ -13,7 +13,7 @@ import numpy as np
 from downslope._checks import Array
 from downslope.data.cells import ZONED, Cells, Coded, Measured, measure
 from downslope.data.limits import MAX_CATEGORIES
-from downslope.data.markers import MISSING_MARKERS
+from downslope.data.markers import GAP_MARKERS, MISSING_MARKERS
 
 MANY_CATEGORIES = 32
 _PERIODS = {"year": 365.2425 * 86400, "week": 7 * 86400.0, "day": 86400.0}
@@ -63,7 +63,8 @@ class Column:
         """Return each row's slot, counted from `first`, or -1 for a row that has none."""
         if isinstance(cells, Measured):
             cells = self._as_categories(cells)
-        gap = len(self.categories) if self.missing else _NO_SLOT
+        # pandas reads the category "None" as a gap, unless it is told not to.
+        gap = len(self.categories) if self.missing else self._slot_of.get("None", _NO_SLOT)
         other = self.width - 1 if self.rare else _NO_SLOT
         labels = map(self._known_label, cells.distinct)
         slots = [gap if label is None else self._slot_of.get(label, other) for label in labels]
@@ -85,8 +86,11 @@ class Column:
 
     def _known_label(self, value: object) -> str | None:
         label = _label(value)
-        if label is None or isinstance(value, str) or label in self._slot_of:
+        if label is None or label in self._slot_of:
             return label
+        if isinstance(value, str):  # Perhaps training read it without padding, or as a gap.
+            bare = label.strip()
+            return None if bare not in self._slot_of and bare.lower() in GAP_MARKERS else bare
         return self._spelling(*measure(value)) or label
 
     def _spelling(self, kind: str, size: float) -> str | None:

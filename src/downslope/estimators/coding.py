@@ -55,7 +55,9 @@ class Coding:
         elif link is None:
             columns = y.reshape(len(y), -1)
             offset = np.average(columns, axis=0, weights=weights)
-            scale = np.sqrt(np.average((columns - offset) ** 2, axis=0, weights=weights))
+            reach = abs(columns - offset).max(axis=0).clip(1e-300)  # Squares must not overflow.
+            squares = ((columns - offset) / reach) ** 2
+            scale = reach * np.sqrt(np.average(squares, axis=0, weights=weights))
             if builtin and builtin.formula == "huber":  # Its one delta needs one scale.
                 scale[:] = scale.mean()
             scale = np.where(scale > 1e-14 * abs(offset), scale, np.maximum(abs(offset), 1))

@@ -55,7 +55,8 @@ class Crew:
             self._report(task, share)
 
         def after_epoch(history: History) -> bool:
-            if self.checkpoint:
+            # A run resumed from the epoch at which it gave up would train on.
+            if self.checkpoint and not task.member.out_of_patience:
                 self.checkpoint.note(task.key, task.member)
             self.stopped = bool(self.callback and self.callback(history))
             return self.stopped

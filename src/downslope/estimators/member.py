@@ -123,9 +123,7 @@ class Member:
                 self.scores.append(score)
             if not (judge and lesson.keep_best and self.best_epoch) or score >= self.best_score:
                 self.best_epoch, self.network.parameters = history.epochs, candidate
-            patience = recipe.n_iter_no_change
-            stale = patience is not None and history.epochs - self.best_epoch >= patience
-            return bool(after_epoch and after_epoch(history)) or stale
+            return bool(after_epoch and after_epoch(history)) or self.out_of_patience
 
         history = train(
             working,
@@ -147,7 +145,19 @@ class Member:
         )
         if history.status == "interrupted" and not self.best_epoch:
             self.network.parameters = working.parameters
+        if history.status == "stopped" and self.out_of_patience:
+            history.status = "finished"
+        if judge and lesson.keep_best and history.status == "finished":
+            # Going back to the best epoch has dealt with any overfitting.
+            history.findings = [f for f in history.findings if f.kind != "overfitting"]
+            outcome = f"Finished after {history.epochs} epochs, of which epoch {self.best_epoch} was best."
+            history.message = " ".join([outcome, *map(str, history.findings)])
         return history
+
+    @property
+    def out_of_patience(self) -> bool:
+        patience = self.recipe.n_iter_no_change
+        return bool(patience and self.history and self.history.epochs - self.best_epoch >= patience)
 
     @property
     def best_score(self) -> float:
