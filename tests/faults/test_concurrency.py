@@ -16,7 +16,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 import downslope as ds
 from downslope._compiled import threads as thread_pool
 from downslope._compiled.threads import thread_count
-from downslope.network.engine import session, teamwork
+from downslope.network.engine import pace, session
 
 X, y = blobs(2000, 60)
 QUICK = {"hidden_layer_sizes": 16, "n_networks": 2, "max_iter": 3, "random_state": 0}
@@ -40,7 +40,8 @@ def teams(monkeypatch):
         return thread_pool.with_helpers(work, threads)
 
     monkeypatch.setattr(session, "with_helpers", counted)
-    monkeypatch.setattr(teamwork.CORES, "seem_free", lambda: True)
+    monkeypatch.setattr(pace.Pace, "report", lambda *_: None)
+    pace.pace_of.cache_clear()
     return sizes
 
 
@@ -59,6 +60,18 @@ def test_any_number_of_threads_gives_the_same_bits(options, teams):
     for threads in (2, 3):
         assert (run(threads, **options) == alone).all()
     assert set(teams) == {2, 3}
+
+
+@pytest.mark.parametrize("team_seconds", [0.5, 2.0])
+def test_the_pace_settles_on_the_faster_and_notices_a_change(team_seconds):
+    chooser = pace.Pace(1_000_000, has_team=True)
+    for seconds in (team_seconds, 1 / team_seconds):
+        steps = {True: 0, False: 0}
+        for _ in range(200):
+            team, count = chooser.team, chooser.steps
+            steps[team] += count
+            chooser.report(team, count, count * (seconds if team else 1))
+        assert steps[seconds < 1] > 10 * steps[seconds > 1]
 
 
 def test_the_leader_finishes_when_no_helper_comes(teams, monkeypatch):

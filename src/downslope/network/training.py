@@ -209,7 +209,7 @@ class _Run:
         key = int(self.rng.integers(2**30)) if len(self.stepper.session.masks) else 0
         while len(order):
             # The very first loss sets the limit for all the others.
-            steps = 1 if self.limit is None else self.stepper.session.steps_in_a_call
+            steps = 1 if self.limit is None else self.stepper.session.pace.steps
             steps = min(steps, -(-len(order) // size))
             numbers = np.arange(self.step, self.step + steps)
             table, losses = (

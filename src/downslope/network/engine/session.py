@@ -14,6 +14,7 @@ from downslope.descent.rules import RULES
 from downslope.network.engine import layout, steps, teamwork
 from downslope.network.engine.activations import MASK_STARTS, activation_kernel
 from downslope.network.engine.layout import Architecture, Model
+from downslope.network.engine.pace import pace_of
 from downslope.network.engine.passes import backward_kernel, forward_kernel
 from downslope.network.engine.reading import Source
 from downslope.network.engine.scoring import Scorer, score_kernel
@@ -37,9 +38,9 @@ PYTHON_DELTAS_STEP = (FORWARD, GRADIENT | UPDATE)
 
 # Work is counted in multiplications of the forward pass.
 _WORK_FOR_A_THREAD = 100_000
-_ROWS_FOR_A_THREAD = 8
+_ROWS_FOR_A_THREAD = 16
 _MIRRORED_BYTES = 400 << 10
-_WORK_IN_A_CALL = 7e8  # a few hundredths of a second, so that Ctrl-C is answered soon
+_WORK_FOR_A_TEAM = 4e6  # in a call; less does not repay waking the helpers
 _UPDATE_IN_ROWS = 6  # updating a weight costs about as much as this many more rows
 
 
@@ -69,12 +70,12 @@ class Session:
         self.layers, weights, signals = layout.lay_out(architecture, batch_size, True)
         used = weights + (entries_in_a_row - sparse_rows) * sizes[1]
         self._step_work = int((batch_size + _UPDATE_IN_ROWS) * (used + 200))
-        self.steps_in_a_call = max(1, int(_WORK_IN_A_CALL / (self._step_work + 20_000)))
         useful = min(
             self._step_work * dtype.itemsize // (4 * _WORK_FOR_A_THREAD),
             batch_size // _ROWS_FOR_A_THREAD,
         )
         self._threads = min(useful, thread_count(threads)) if useful > 1 else 1
+        self.pace = pace_of((architecture, rule, phases), self._step_work, self._threads)
 
         # If the weights fit in a core's cache, two threads do better to keep a copy each, and
         # exchange only the gradients of their halves of the batch. Any other number of threads
@@ -152,8 +153,8 @@ class Session:
         `between` gets each batch after its forward pass. Returns the number of steps finished,
         which may be fewer than asked for, and a reason to halt or 0.
         """
-        started = time.perf_counter()
-        shares = self._threads if teamwork.CORES.seem_free() else 1
+        worthwhile = len(coefficients) * self._step_work >= _WORK_FOR_A_TEAM
+        shares = self._threads if self.pace.team and worthwhile else 1
         counters = teamwork.new_counters(shares)
         mirror = self._room if self._mirrored and shares == 2 else 0
         for packed in (self.model.weights, *self.updater.moments) if mirror else ():
@@ -175,7 +176,7 @@ class Session:
             unchecked(steps.loop_kernel(self.dtype)),
             address(steps.share_kernel(self.dtype)),
         )
-        length = len(self.phases)
+        length, started = len(self.phases), time.perf_counter()
 
         def advance(until: int) -> bool:
             while loop(job, do_share, 0, until) < until and not counters[teamwork.HALT]:
@@ -195,10 +196,7 @@ class Session:
                     break
             advance((step + 1) * length)
 
-        busy = [0.0] * shares
-
         def work(member: int) -> None:
-            before = time.thread_time()
             try:
                 if member:
                     loop(job, do_share, member, len(coefficients) * length)
@@ -208,7 +206,6 @@ class Session:
                 counters[teamwork.HALT] = steps.BLEW_UP  # Nobody may wait for this thread now.
                 raise
             finally:
-                busy[member] = time.thread_time() - before
                 if not member:
                     counters[teamwork.RELEASED] = teamwork.DISMISSED
 
@@ -216,5 +213,6 @@ class Session:
             lead()
         else:
             with_helpers(work, shares)
-            teamwork.CORES.report(time.perf_counter() - started, min(busy))
-        return int(counters[teamwork.FINISHED]) // (shares * length), int(counters[teamwork.HALT])
+        done = int(counters[teamwork.FINISHED]) // (shares * length)
+        self.pace.report(shares > 1, done, time.perf_counter() - started)
+        return done, int(counters[teamwork.HALT])

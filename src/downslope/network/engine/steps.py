@@ -7,10 +7,11 @@ import numpy as np
 from numba import types
 
 from downslope._checks import Array
-from downslope._compiled.policy import array_type, call, kernel
+from downslope._compiled.policy import array_type, call, kernel, part
 from downslope._compiled.vectors import add_wide, filled, lanes_of, load_first, sum_lanes
 from downslope.network.engine import teamwork
 from downslope.network.engine.layout import Model, model_type
+from downslope.network.engine.prefetch import prefetch, start_of
 from downslope.network.engine.reading import Source, source_type
 from downslope.network.engine.scoring import Scorer, scorer_type
 from downslope.network.engine.teamwork import DISMISSED, FINISHED, HALT, RELEASED
@@ -63,6 +64,12 @@ def _job_type(dtype: np.dtype[Any]) -> Any:
     return types.NamedTuple([*parts, kernels, *arrays, types.float64, *[types.int64] * 5], Job)
 
 
+@part
+def _prefetch_starts(array: Array, rows: Array) -> None:
+    for row in rows[: len(rows) if array.size else 0]:
+        prefetch(start_of(array) + row * array.strides[0])
+
+
 @functools.cache
 def share_kernel(dtype: np.dtype[Any]) -> Any:
     """Does one share of one phase, and returns a reason to halt or 0."""
@@ -75,7 +82,7 @@ def share_kernel(dtype: np.dtype[Any]) -> Any:
         room = len(job.scratch) // job.shares
         scratch, factors = job.scratch[share * room : (share + 1) * room], job.coefficients[step]
         top, bottom = len(batch) * share // job.shares, len(batch) * (share + 1) // job.shares
-        next_rows, part, span = following[top:bottom], (share, job.shares), (0, len(batch))
+        next_rows, place, span = following[top:bottom], (share, job.shares), (0, len(batch))
         weight_stages = stages & (GRADIENT | UPDATE)
 
         if job.mirror:
@@ -85,7 +92,7 @@ def share_kernel(dtype: np.dtype[Any]) -> Any:
             gradients = updater.gradients[own if stages & BACKWARD else 0 :]
             moments = updater.moments[:, own:]
             updater = Updater(moments, gradients, updater.touched, updater.apply, True, job.mirror)
-            part, span = (0, 1), (top, bottom)
+            place, span = (0, 1), (top, bottom)
 
         if stages & (GRADIENT | UPDATE):
             sums, row_losses = filled(job.losses, 0), job.row_losses
@@ -108,6 +115,10 @@ def share_kernel(dtype: np.dtype[Any]) -> Any:
             if stages & BACKWARD:
                 call(kernels.backward, (model, signals, first, stop - first, scratch, batch[:0]))
 
+        if weight_stages & GRADIENT:
+            _prefetch_starts(job.source.numbers, next_rows)
+            _prefetch_starts(job.scorer.targets, next_rows)
+            _prefetch_starts(job.scorer.labels, next_rows)
         if weight_stages:
             given = (
                 model,
@@ -118,7 +129,7 @@ def share_kernel(dtype: np.dtype[Any]) -> Any:
                 signals,
                 scratch,
                 factors,
-                part,
+                place,
                 span,
                 weight_stages,
             )

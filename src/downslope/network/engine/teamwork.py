@@ -7,7 +7,6 @@ own pair of cache lines.
 """
 
 import platform
-import time
 from typing import Any
 
 import numpy as np
@@ -27,31 +26,6 @@ HALT = RELEASED + 1  # why the run cannot go on, if it cannot
 _CLAIMS = 2 * _SPACING  # for each share, the first phase in which nobody has claimed it
 DISMISSED = -1
 _GRACE = 64  # spins before another thread's share counts as abandoned
-
-
-class _Cores:
-    """Remembers whether other programs keep taking the cores, when one thread is faster."""
-
-    _TOO_SHORT_TO_JUDGE, _LONGEST_REST = 0.003, 1.0  # seconds
-
-    def __init__(self) -> None:
-        self._rest = self._rest_until = 0.0
-
-    def seem_free(self) -> bool:
-        return time.perf_counter() >= self._rest_until
-
-    def report(self, seconds: float, least_busy: float) -> None:
-        """Take note of a call that lasted `seconds`, and of the least time a thread ran in it."""
-        if seconds < self._TOO_SHORT_TO_JUDGE:
-            return
-        if least_busy > 0.7 * seconds:
-            self._rest = 0.0
-        else:  # One mishap is forgiven; after that the rests grow.
-            self._rest_until = time.perf_counter() + self._rest
-            self._rest = min(3 * (self._rest + seconds), self._LONGEST_REST)
-
-
-CORES = _Cores()
 
 
 def new_counters(shares: int) -> Array:

@@ -1,0 +1,50 @@
+"""Whether a team of threads is faster than one, found out by timing both as the run goes.
+
+No rule can know: other programs take cores, and two cores may or may not share a cache. Results
+have the same bits either way, so the choice is free.
+"""
+
+import functools
+from collections.abc import Hashable
+
+# Work is counted in multiplications of the forward pass.
+_WORK_IN_A_TRIAL = 4e7  # a millisecond or two
+_WORK_IN_A_CALL = 7e8  # a few hundredths of a second, so that Ctrl-C is answered soon
+_WORK_AROUND_A_STEP = 20_000
+_STEPS_PER_TRIAL_STEP = 60
+_LONG_ENOUGH = 0.003  # seconds
+_WAKING = 0.75  # A core that has just woken is slow, so the team's short calls get a discount.
+
+
+class Pace:
+    """Says whether the next call should use the `team`, and how many `steps` it should take."""
+
+    def __init__(self, step_work: int, has_team: bool) -> None:
+        self._trial = max(1, int(_WORK_IN_A_TRIAL / (step_work + _WORK_AROUND_A_STEP)))
+        self._longest = max(1, int(_WORK_IN_A_CALL / (step_work + _WORK_AROUND_A_STEP)))
+        self.team, self.steps = has_team, self._trial if has_team else self._longest
+        self._has_team, self._favourite, self._streak = has_team, has_team, self._trial
+        self._seconds: dict[bool, float] = {}  # for a step, with and without the team
+        self._since_trial = 0
+
+    def report(self, team: bool, steps: int, seconds: float) -> None:
+        if not self._has_team or not steps or (2 * steps < self._trial and seconds < _LONG_ENOUGH):
+            return
+        self._seconds[team] = seconds / steps * (_WAKING if team and steps <= self._trial else 1)
+        faster = min(self._seconds, key=self._seconds.__getitem__)
+        # Calls grow only while the favourite holds, so a wrong choice costs little.
+        self._streak = (
+            min(4 * self._streak, self._longest) if faster == self._favourite else self._trial
+        )
+        self._since_trial = self._since_trial + steps if team == self._favourite else 0
+        self._favourite = faster
+        if len(self._seconds) < 2 or self._since_trial > _STEPS_PER_TRIAL_STEP * self._trial:
+            self.team, self.steps = not faster, self._trial
+        else:
+            self.team, self.steps = faster, self._streak
+
+
+@functools.lru_cache(64)
+def pace_of(job: Hashable, step_work: int, threads: int) -> Pace:
+    """One for each kind of job, so that many short runs learn as one long one would."""
+    return Pace(step_work, threads > 1)
