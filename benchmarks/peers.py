@@ -79,6 +79,13 @@ def with_scikit_learn(case, X, y, threads):
         momentum=0,
     )
     classes = {} if case.regression else {"classes": np.arange(case.sizes[-1])}
+    with warnings.catch_warnings(action="ignore"):
+        model.partial_fit(X[: case.batch], y[: case.batch], **classes)
+    start = case.network()
+    for theirs, ours in zip(
+        model.coefs_ + model.intercepts_, start.weights + start.biases, strict=True
+    ):
+        theirs[:] = ours[..., : theirs.shape[-1]]  # For two classes it has one output.
 
     def epoch():
         with threadpool_limits(threads), warnings.catch_warnings(action="ignore"):

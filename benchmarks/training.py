@@ -32,7 +32,7 @@ def peak_flops(dtype):
     """The best rate at which NumPy's or PyTorch's BLAS multiplies two large matrices."""
     a = np.random.default_rng().random((2048, 2048), np.dtype(dtype))
     torch.set_num_threads(CORES)
-    return 2 * 2048**3 / min(best_seconds(lambda m=m: m @ m) for m in (a, torch.from_numpy(a)))
+    return 2 * 2048**3 / min(best_seconds(lambda m=m: m @ m, 25) for m in (a, torch.from_numpy(a)))
 
 
 def timed(epoch, repeats):
@@ -59,12 +59,12 @@ def measure(case, rng, compiled, rounds):
     results["PyTorch compiled"] = timed(
         peers.with_pytorch(case, X, y, threads, True) if compiled else None, 2
     )
-    # scikit-learn starts from other weights, and sums a regression's gradient over the outputs.
+    # scikit-learn sums a regression's gradient over the outputs.
     for name, (_, loss) in results.items():
         if name != "scikit-learn" or not case.regression:
             ours = results["Downslope"][1]
-            tolerance = 0.5 if name == "scikit-learn" else 0.15
-            if abs(loss - ours) > tolerance * max(loss, ours) + 0.02:
+
+            if abs(loss - ours) > 0.15 * max(loss, ours) + 0.02:
                 print(f"Unlike losses on {case}: {name} {loss:.4f}, Downslope {ours:.4f}")
                 UNLIKE.append(case)
     return results

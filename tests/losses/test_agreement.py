@@ -175,3 +175,26 @@ def test_leading_axes_are_all_rows():
 
 def test_a_loss_with_options_survives_pickling():
     assert pickle.loads(pickle.dumps(ds.huber.with_options(delta=2)))(5, target=0) == 8
+
+
+@pytest.mark.parametrize("classes", [1, 17, 48, 49, 100])
+def test_softmax_on_short_and_long_rows(classes):
+    z, p, soft, labels, w = batch(37, classes)
+    by_class = np.linspace(1, 2, classes)
+    t = by_class * (0.9 * soft + 0.1 / classes)
+    options = {"sample_weight": w, "reduction": "none"}
+    losses, gradient = ds.softmax_cross_entropy.value_and_grad(
+        z, target=soft, class_weight=by_class, label_smoothing=0.1, **options
+    )
+    np.testing.assert_allclose(losses, -w * (t * np.log(p)).sum(1))
+    np.testing.assert_allclose(gradient, w[:, None] * (p * t.sum(1)[:, None] - t), atol=1e-14)
+    _, gradient = ds.softmax_cross_entropy.value_and_grad(z, target=labels, **options)
+    np.testing.assert_allclose(gradient, w[:, None] * (p - np.eye(classes)[labels]), atol=1e-14)
+    for column in (0, -1):
+        spoiled = z.copy()
+        spoiled[-1, column] = np.nan
+        for call in (ds.softmax, lambda z: ds.softmax_cross_entropy(z, target=labels)):
+            with pytest.raises(ValueError, match="NaN"):
+                call(spoiled)
+    with pytest.raises(ValueError, match="all -inf"):
+        ds.softmax(z - np.inf)

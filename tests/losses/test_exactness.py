@@ -112,8 +112,9 @@ def test_element_losses(case, dtype):
         [0, 1e-9, -80],
     ],
 )
-def test_softmax_cross_entropy(logits, label, as_label, dtype):
-    z = np.array(logits + [-90] * 18, dtype)
+@pytest.mark.parametrize("padding", [18, 60])
+def test_softmax_cross_entropy(logits, label, as_label, dtype, padding):
+    z = np.array(logits + [-90] * padding, dtype)
     shifted = [value - max(exact(z)) for value in exact(z)]
     total = sum(map(mp.exp, shifted))
     one_hot = np.eye(len(z), dtype=dtype)[label]

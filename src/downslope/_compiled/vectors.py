@@ -263,3 +263,31 @@ def on_stack(typing: Any, array: Any, size: Any) -> Any:
         return scratch._getvalue()
 
     return kind(array, size), emit
+
+
+@instruction
+def transpose_square(
+    typing: Any, source: Any, start: Any, stride: Any, result: Any, at: Any, result_stride: Any
+) -> Any:
+    """Transpose a square whose side is one vector."""
+    lanes = Vector(source.dtype).count
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def row(first: Any, step: Any, i: int) -> list[Any]:
+            return [builder.add(first, builder.mul(step, cgutils.intp_t(i)))]
+
+        reading = Memory(context, builder, source, values[0])
+        writing = Memory(context, builder, result, values[3])
+        rows = [reading.load(row(values[1], values[2], i), lanes) for i in range(lanes)]
+        # Each round swaps one bit of the row number with the same bit of the lane number.
+        for bit in (1 << n for n in range(lanes.bit_length() - 1)):
+            low = [lanes + j - bit if j & bit else j for j in range(lanes)]
+            high = [position + bit for position in low]
+            rows = [
+                rows[i & ~bit].shuffle(high if i & bit else low, rows[i | bit])
+                for i in range(lanes)
+            ]
+        for i, vector in enumerate(rows):
+            writing.store(row(values[4], values[5], i), vector)
+
+    return types.void(source, types.intp, types.intp, result, types.intp, types.intp), emit

@@ -150,7 +150,7 @@ class Member:
         if judge and lesson.keep_best and history.status == "finished":
             # Going back to the best epoch has dealt with any overfitting.
             history.findings = [f for f in history.findings if f.kind != "overfitting"]
-            outcome = f"Finished after {history.epochs} epochs, of which epoch {self.best_epoch} was best."
+            outcome = f"Finished after {history.epochs} epochs; epoch {self.best_epoch} was best."
             history.message = " ".join([outcome, *map(str, history.findings)])
         return history
 

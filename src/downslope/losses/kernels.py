@@ -10,7 +10,8 @@ from downslope._checks import Array
 from downslope._compiled.policy import kernel
 from downslope._compiled.threads import map_in_threads, thread_count
 from downslope.losses.loops import element_loop, picking_loop, signature
-from downslope.losses.softmax_loop import softmax_loop
+from downslope.losses.softmax_narrow import MOST_CLASSES, narrow_loop
+from downslope.losses.softmax_wide import wide_loop
 
 SOFTMAX_FORMULAS = ("softmax_cross_entropy", "softmax_divergence")
 
@@ -26,6 +27,19 @@ class Variant(NamedTuple):
     given: str  # how the target comes: "rows", "labels" or "none"
     plain: bool = False  # a cross-entropy on labels, with no smoothing and no class weights
     varying_option: bool = False
+    narrow: bool = False
+
+
+def variant_for(
+    formula: str,
+    dtype: np.dtype[Any],
+    given: str,
+    columns: int,
+    plain: bool = False,
+    varying_option: bool = False,
+) -> Variant:
+    narrow = formula in SOFTMAX_FORMULAS and columns <= MOST_CLASSES
+    return Variant(formula, dtype, given, plain and not narrow, varying_option, narrow)
 
 
 class Operands(NamedTuple):
@@ -45,9 +59,11 @@ class Operands(NamedTuple):
 
 @functools.cache
 def compiled(variant: Variant) -> Any:
-    formula, dtype, given, plain, varying_option = variant
-    if formula in SOFTMAX_FORMULAS:
-        loop = softmax_loop(given, plain, formula == "softmax_divergence")
+    formula, dtype, given, plain, varying_option, narrow = variant
+    if narrow:
+        loop = narrow_loop(given, formula == "softmax_divergence")
+    elif formula in SOFTMAX_FORMULAS:
+        loop = wide_loop(given, plain, formula == "softmax_divergence")
     elif plain:
         loop = picking_loop()
     else:

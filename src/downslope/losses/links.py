@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from downslope._checks import Array, real_array
 from downslope.losses import kernels
 from downslope.losses.catalogue import sigmoid_cross_entropy, softmax_cross_entropy
-from downslope.losses.kernels import NO_LABELS, NO_WEIGHTS, Operands, Variant
+from downslope.losses.kernels import NO_LABELS, NO_WEIGHTS, Operands
 from downslope.losses.loss import Loss
 
 
@@ -42,7 +42,7 @@ def _link(formula: str, loss: Loss, z: Array, columns: int) -> Array:
             nothing,
             result.reshape(-1, columns),
         )
-        total = kernels.run(Variant(formula, dtype, "none"), operands)
+        total = kernels.run(kernels.variant_for(formula, dtype, "none", columns), operands)
         if total != total:
             loss.explain_refusal(z, None)
     return result

@@ -193,7 +193,11 @@ class BuiltinObjective(Objective):
             return scorer
         return scorer._replace(
             probabilities=np.zeros(logits.shape, self.dtype),
-            link=address(kernels.compiled(Variant(_LINK_FORMULAS[self.link], self.dtype, "none"))),
+            link=address(
+                kernels.compiled(
+                    kernels.variant_for(_LINK_FORMULAS[self.link], self.dtype, "none", self.outputs)
+                )
+            ),
             chain=address(chain_kernel(self.dtype)),
             link_is_softmax=self.link == "softmax",
         )

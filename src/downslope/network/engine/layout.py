@@ -14,8 +14,8 @@ from numba import types
 
 from downslope._checks import Array
 from downslope._compiled.policy import array_type, kernel
+from downslope._compiled.prefetch import CACHE_LINE
 from downslope._compiled.vectors import VECTOR_BYTES
-from downslope.network.engine.prefetch import CACHE_LINE
 from downslope.network.engine.tiles import PANEL_VECTORS
 
 LAYER = np.dtype(

@@ -9,10 +9,10 @@ from numba import types
 from downslope._checks import Array
 from downslope._compiled.policy import array_type, call, kernel
 from downslope._compiled.tracing import lanewise
-from downslope._compiled.vectors import lanes_of, load, store
+from downslope._compiled.vectors import lanes_of, load, store, transpose_square
 from downslope.network.engine.layout import Model, model_type, panel_width
 from downslope.network.engine.reading import Source, source_type
-from downslope.network.engine.tiles import MULTIPLY, OVERWRITE, transpose_square
+from downslope.network.engine.tiles import MULTIPLY, OVERWRITE
 
 add_scaled = lanewise(lambda total, factor, x: total + factor * x)
 

@@ -10,6 +10,7 @@ from numba.core import cgutils
 from downslope._checks import Array
 from downslope._compiled.lanes import Lanes, maximum, minimum, where
 from downslope._compiled.policy import array_type, instruction, kernel
+from downslope._compiled.prefetch import prefetch, start_of
 from downslope._compiled.tracing import lanewise
 from downslope._compiled.vectors import (
     Memory,
@@ -22,7 +23,6 @@ from downslope._compiled.vectors import (
     sum_lanes,
 )
 from downslope.network.engine.layout import LAYER
-from downslope.network.engine.prefetch import prefetch, start_of
 
 OFFSET, SCALE, LOW, HIGH, SOFTNESS, FILL = range(6)  # the rows of `Source.shaping`
 _PREFETCH_BYTES = 2048

@@ -8,10 +8,10 @@ from numba import types
 
 from downslope._checks import Array
 from downslope._compiled.policy import array_type, call, kernel, part
+from downslope._compiled.prefetch import prefetch, start_of
 from downslope._compiled.vectors import add_wide, filled, lanes_of, load_first, sum_lanes
 from downslope.network.engine import teamwork
 from downslope.network.engine.layout import Model, model_type
-from downslope.network.engine.prefetch import prefetch, start_of
 from downslope.network.engine.reading import Source, source_type
 from downslope.network.engine.scoring import Scorer, scorer_type
 from downslope.network.engine.teamwork import DISMISSED, FINISHED, HALT, RELEASED

@@ -14,8 +14,8 @@ from numba.core import cgutils
 from downslope._checks import Array
 from downslope._compiled.lanes import Lanes
 from downslope._compiled.policy import array_type, instruction, kernel
+from downslope._compiled.prefetch import emit_prefetch, start_of
 from downslope._compiled.vectors import VECTOR_BYTES, VECTOR_REGISTERS, Memory, Vector, lanes_of
-from downslope.network.engine.prefetch import emit_prefetch, start_of
 
 # The sums, one row of the panel and one broadcast number must all fit in the registers.
 PANEL_VECTORS, TALLEST = (4, 6) if VECTOR_REGISTERS == 32 else (3, 4)
@@ -172,31 +172,3 @@ def product_kernel(dtype: Any) -> Any:
     hints = array_type(np.int64), types.int64
     signature = types.float64(flat, three, flat, two, flat, two, three, types.int64, *hints)
     return kernel(_multiply_panel, signature, str(dtype))
-
-
-@instruction
-def transpose_square(
-    typing: Any, source: Any, start: Any, stride: Any, result: Any, at: Any, result_stride: Any
-) -> Any:
-    """Transpose a square whose side is one vector."""
-    lanes = Vector(source.dtype).count
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def row(first: Any, step: Any, i: int) -> list[Any]:
-            return [builder.add(first, builder.mul(step, cgutils.intp_t(i)))]
-
-        reading = Memory(context, builder, source, values[0])
-        writing = Memory(context, builder, result, values[3])
-        rows = [reading.load(row(values[1], values[2], i), lanes) for i in range(lanes)]
-        # Each round swaps one bit of the row number with the same bit of the lane number.
-        for bit in (1 << n for n in range(lanes.bit_length() - 1)):
-            low = [lanes + j - bit if j & bit else j for j in range(lanes)]
-            high = [position + bit for position in low]
-            rows = [
-                rows[i & ~bit].shuffle(high if i & bit else low, rows[i | bit])
-                for i in range(lanes)
-            ]
-        for i, vector in enumerate(rows):
-            writing.store(row(values[4], values[5], i), vector)
-
-    return types.void(source, types.intp, types.intp, result, types.intp, types.intp), emit

@@ -1,6 +1,6 @@
 """The weights' gradients and their update. Threads take different weights, over the whole batch.
 
-Each gradient is then summed in one fixed order, so the result has the same bits on any number of
+Each gradient is thus summed in one fixed order, so the result has the same bits on any number of
 threads, and a block of it can be applied while it is still in the first-level cache.
 """
 
@@ -13,12 +13,12 @@ from numba import types
 from downslope._checks import Array
 from downslope._compiled.lanes import Lanes, where
 from downslope._compiled.policy import array_type, call, kernel
+from downslope._compiled.prefetch import CACHE_LINE, start_of
 from downslope._compiled.tracing import lanewise_from
 from downslope._compiled.vectors import filled, lanes_of, load, on_stack, store
 from downslope.descent.rules import RULES, Rule, Terms
 from downslope.network.engine.layout import Model, model_type, panel_width
 from downslope.network.engine.passes import add_scaled
-from downslope.network.engine.prefetch import CACHE_LINE, start_of
 from downslope.network.engine.reading import Source, source_type
 from downslope.network.engine.tiles import ADD, OVERWRITE
 

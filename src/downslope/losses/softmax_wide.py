@@ -1,16 +1,10 @@
-"""Softmax cross-entropy: Σ t·(log Σ exp(z) − z), and its gradient softmax(z)·Σt − t.
-
-The largest logit of a row, the pivot, is kept out of every sum. The loss is then a log1p of the
-rest, and the pivot's gradient needs no 1 − p, so both keep their digits when they are tiny.
-"""
+"""Softmax cross-entropy for rows of many classes, which lie along the vectors."""
 
 import math
 
 from downslope._checks import Array
-from downslope._compiled.elementary import exp, log, log1p
-from downslope._compiled.lanes import Lanes, maximum, where
 from downslope._compiled.policy import Function, part
-from downslope._compiled.tracing import lanewise
+from downslope._compiled.prefetch import prefetch, start_of
 from downslope._compiled.vectors import (
     add_wide,
     filled,
@@ -23,9 +17,19 @@ from downslope._compiled.vectors import (
     store_first,
     sum_lanes,
 )
-from downslope.losses.domains import PROBABILITIES
-from downslope.losses.formulas import Terms, times
+from downslope.losses.formulas import Terms
 from downslope.losses.loops import add_compensated, compensated, one_hot, weighted
+from downslope.losses.softmax_terms import (
+    larger,
+    normalisers,
+    odds_of,
+    own_surprise,
+    plain_slope,
+    product,
+    slope_of,
+    smoothed,
+    target_terms,
+)
 
 # Rows go through each stage together, so that their long chains of dependent instructions overlap
 # and one vector logarithm serves many of them. A group stays in the first-level cache.
@@ -33,46 +37,9 @@ _GROUP_ROWS = 32
 _GROUP_ELEMENTS = 2048
 
 
-def _shifted(z: Lanes, top: Lanes) -> Lanes:
-    return where(z == top, 0.0, z - top)  # An infinite top would give ∞ − ∞.
-
-
-@lanewise
-def _odds(z: Lanes, top: Lanes, lane: Lanes, pivot: Lanes) -> Lanes:
-    return where(lane == pivot, 0.0, exp(_shifted(z, top)))
-
-
-@lanewise
-def _smoothed(t: Lanes, kept: Lanes, added: Lanes, lane: Lanes, count: Lanes) -> Lanes:
-    return where(PROBABILITIES.holds(t), where(lane < count, t * kept + added, 0.0), math.nan)
-
-
-@lanewise
-def _target_terms(z: Lanes, top: Lanes, t: Lanes, lane: Lanes, pivot: Lanes) -> Terms:
-    return where(lane == pivot, 0.0, t), times(t, -_shifted(z, top))
-
-
-@lanewise
-def _slope(odds: Lanes, t: Lanes, lane: Lanes, pivot: Lanes, row: Terms, scale: Lanes) -> Lanes:
-    rest, mass, other_mass, inverse = row
-    return scale * where(
-        lane == pivot, (other_mass - t * rest) * inverse, odds * mass * inverse - t
-    )
-
-
-@lanewise
-def _plain_slope(
-    odds: Lanes, lane: Lanes, pivot: Lanes, label: Lanes, row: Terms, scale: Lanes
-) -> Lanes:
-    rest, _, _, inverse = row
-    chance = where(lane == pivot, 1.0, odds) * inverse
-    return scale * where(lane == label, where(lane == pivot, -rest * inverse, chance - 1), chance)
-
-
-_larger = lanewise(maximum)
-_product = lanewise(lambda a, b: a * b)
-_normalisers = lanewise(lambda rest: (log1p(rest), 1 / (1 + rest)))
-_own_surprise = lanewise(lambda t, weighted_t: times(weighted_t, log(t)))
+@part
+def _prefetch(matrix: Array, row: int, column: int) -> None:
+    prefetch(start_of(matrix) + row * matrix.strides[0] + column * matrix.strides[1])
 
 
 @part
@@ -80,9 +47,7 @@ def _find_pivot(predicted: Array, row: int) -> tuple[float, int]:
     columns, lanes = predicted.shape[1], lanes_of(predicted)
     largest = filled(predicted, -math.inf)
     for column in range(0, columns, lanes):
-        largest = _larger(
-            largest, load_first(predicted, (row, column), columns - column, -math.inf)
-        )
+        largest = larger(largest, load_first(predicted, (row, column), columns - column, -math.inf))
     top = max_lanes(largest)
     for column in range(0, columns, lanes):
         found = first_equal(load_first(predicted, (row, column), columns - column, math.nan), top)
@@ -91,7 +56,7 @@ def _find_pivot(predicted: Array, row: int) -> tuple[float, int]:
     return math.nan, 0
 
 
-def softmax_loop(given: str, plain: bool, divergence: bool) -> Function:
+def wide_loop(given: str, plain: bool, divergence: bool) -> Function:
     """The kernel, with the arguments described in `loops.py`.
 
     `plain` promises labels with no smoothing or class weights, which need fewer sums. With no
@@ -129,8 +94,8 @@ def softmax_loop(given: str, plain: bool, divergence: bool) -> Function:
                 t = one_hot(lane, labels[row] - column)
             else:
                 t = load_first(target, at, count, 0)
-            t = _smoothed(t, kept, added, lane, count)
-            return t, _product(t, load_first(factors, at, count, 0)) if len(factors) else t
+            t = smoothed(t, kept, added, lane, count)
+            return t, product(t, load_first(factors, at, count, 0)) if len(factors) else t
 
         total = lost = 0.0
         group = min(_GROUP_ROWS, 1 + _GROUP_ELEMENTS // columns)
@@ -145,17 +110,22 @@ def softmax_loop(given: str, plain: bool, divergence: bool) -> Function:
                 for column in range(0, columns, lanes):
                     at, count, pivot = (row, column), columns - column, pivots[i] - column
                     z = load_first(predicted, at, count, -math.inf)
-                    odds = _odds(z, top, lane, pivot)
+                    odds = odds_of(z, top, lane, pivot)
+                    # The next group's rows arrive from memory behind this arithmetic.
+                    _prefetch(predicted, row + group, column)
+                    _prefetch(gradient, row + group, column)
+                    if from_rows:
+                        _prefetch(target, row + group, column)
                     rest = add_wide(rest, odds)
                     if len(gradient):
                         store_first(gradient, at, odds, count)
                     if sums_target:
                         unweighted, t = target_at(row, column)
-                        off_pivot, far = _target_terms(z, top, t, lane, pivot)
+                        off_pivot, far = target_terms(z, top, t, lane, pivot)
                         mass, other_mass = add_wide(mass, t), add_wide(other_mass, off_pivot)
                         distance = add_wide(distance, far)
                         if divergence:
-                            distance = add_wide(distance, _own_surprise(unweighted, t))
+                            distance = add_wide(distance, own_surprise(unweighted, t))
                 rests[i] = sum_lanes(rest)
                 if sums_target:
                     masses[i], other_masses[i] = sum_lanes(mass), sum_lanes(other_mass)
@@ -165,7 +135,7 @@ def softmax_loop(given: str, plain: bool, divergence: bool) -> Function:
                     masses[i], distances[i] = 1, 0 if chosen == top else top - chosen
 
             for i in range(0, size, lanes_of(settings)):
-                log_sum, inverse = _normalisers(load_first(rests, i, size - i, 0))
+                log_sum, inverse = normalisers(load_first(rests, i, size - i, 0))
                 store_first(log_sums, i, log_sum, size - i)
                 store_first(inverses, i, inverse, size - i)
 
@@ -184,14 +154,17 @@ def softmax_loop(given: str, plain: bool, divergence: bool) -> Function:
                     odds = load_first(gradient, at, count, 0)
                     if sums_target:
                         t = target_at(row, column)[1]
-                        slope = _slope(odds, t, lane, pivots[i] - column, row_sums, weight * scale)
+                        slope = slope_of(
+                            odds, t, lane, pivots[i] - column, row_sums, weight * scale
+                        )
                     else:
                         label = labels[row] - column if from_labels else -1
-                        slope = _plain_slope(
+                        slope = plain_slope(
                             odds, lane, pivots[i] - column, label, row_sums, weight * scale
                         )
                     store_first(gradient, at, slope, count)
         return compensated(total, lost)
 
     from_labels, sums_target = given == "labels", given != "none" and not plain
+    from_rows = given == "rows"
     return run
