@@ -13,6 +13,7 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -65,8 +66,14 @@ def small_runs(penguins: Path, work: Path):
     yield "`import downslope`", duration(importing), "0.3 s"
     yield "`--help`", duration(downslope("--help", repeats=5)), "0.3 s"
     yield "`train` on penguins", duration(downslope(*train)), "4 s"
+    with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=str(work / "empty cache")):
+        yield (
+            "the same on a first run, which compiles",
+            duration(downslope(*train, repeats=1)),
+            "20 s",
+        )
     reporting = downslope(*train, "--report", work / "report.html", repeats=2)
-    yield "the same with `--report`", duration(reporting), ""
+    yield "warm, with `--report`", duration(reporting), ""
     yield "`predict` on penguins", duration(downslope("predict", model, penguins)), "1.5 s"
 
 

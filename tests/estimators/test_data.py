@@ -31,7 +31,7 @@ def shop(rows, seed=0):
         }
     )
     signal = 2.0 * (frame["도시"] == "서울") + (frame.price - 1e9).fillna(3) + frame.member
-    return frame, (signal + 2 * (frame.day.dt.dayofweek >= 5)).to_numpy()
+    return frame, (signal + 2 * (frame.day.dt.day_of_week >= 5)).to_numpy()
 
 
 def test_a_mixed_frame_gives_the_same_model_from_pandas_and_polars():
