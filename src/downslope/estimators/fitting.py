@@ -23,7 +23,7 @@ from downslope.estimators.settings import Parameters
 from downslope.losses.inputs import sample_weights
 from downslope.network.network import generator
 from downslope.network.objective import builtin_loss, link_of
-from downslope.network.rows import Rows, row_major
+from downslope.network.rows import Features, Rows, row_major
 
 Progress = Callable[[float], None] | None
 Split = Callable[[int], tuple[Examples, Examples | None]]
@@ -48,15 +48,14 @@ class Fit:
         self.checkpoint = None
         if parameters["checkpoint"] is not None:
             self.checkpoint = Checkpoint(parameters["checkpoint"], self.seed)
-            self.seed = (
-                self.seed if parameters["random_state"] is not None else self.checkpoint.seed
-            )
+            if parameters["random_state"] is None:
+                self.seed = self.checkpoint.seed
         if earlier is None:
             self.model, rows = self._new_model(batch)
         else:
             members = [member.continued() for member in earlier.members]
             self.model, rows = replace(earlier, members=members), earlier.rows(batch.X)
-        self._features = functools.cache(lambda bins: self._sample.features(bins))
+        self._features: dict[int, Features] = {}  # by the number of bins
         self._by_class: Array | None = None
         unweighted = self.encoded(batch, rows)
         self._by_class = class_weights(
@@ -128,12 +127,12 @@ class Fit:
             coding.task != "regression" and builtin_loss(self.loss) and not link_of(self.loss)
         )
         seed = self.seed + 1 + fold
-        features = self._features(recipe.embedding_bins)
-        biases, output = (
-            coding.starting_biases(y, weights),
-            coding.link if on_probabilities else None,
-        )
-        return Member(new_network(recipe, features, rows, biases, output, seed), recipe, seed, fold)
+        if (bins := recipe.embedding_bins) not in self._features:
+            self._features[bins] = self._sample.features(bins)
+        biases = coding.starting_biases(y, weights)
+        output = coding.link if on_probabilities else None
+        network = new_network(recipe, self._features[bins], rows, biases, output, seed)
+        return Member(network, recipe, seed, fold)
 
     def _lesson(self, recipe: Recipe, split: Split, index: int) -> Lesson:
         (training, validation), coding, score = split(index), self.model.coding, None
@@ -155,11 +154,7 @@ class Fit:
         own_code = (
             parameters["callback"] or callable(parameters["scoring"]) or not builtin_loss(self.loss)
         )
-        threads, n_jobs, callback = (
-            parameters["threads"],
-            parameters["n_jobs"],
-            parameters["callback"],
-        )
+        threads, n_jobs, callback = (parameters[key] for key in ("threads", "n_jobs", "callback"))
         return Crew(threads, n_jobs, callback, bool(own_code), self.checkpoint, progress, expected)
 
     def _task(self, key: str, member: Member, split: Split) -> Task:
@@ -217,6 +212,8 @@ class Fit:
                 name: getattr(recipe, name)
                 for name in ("max_iter", "batch_size", "n_iter_no_change")
             }
+            if not recipe.sparsity:  # This fit is too short for the lasso.
+                schedule["sparsity"] = 0.0
             member.change_recipe(
                 settings.with_choices(replace(member.recipe, **schedule), self.parameters)
             )
@@ -232,17 +229,14 @@ class Fit:
         """One epoch on all the rows, at a steady rate."""
         members = self.model.members
         if not members:
-            smoothing = self.choices.get(
-                "label_smoothing", 0.0
-            )  # No rows are left to calibrate on.
+            # No rows are held out, so calibration could not undo any smoothing.
+            smoothing = self.choices.get("label_smoothing", 0.0)
             recipe = replace(self.plan().recipes[0], label_smoothing=smoothing)
             members = [
                 self._new_member(recipe, i) for i in range(self.choices.get("n_networks", 1))
             ]
-        tasks, recipes = (
-            [],
-            [settings.with_choices(member.recipe, self.parameters) for member in members],
-        )
+        recipes = [settings.with_choices(member.recipe, self.parameters) for member in members]
+        tasks = []
         for index, member in enumerate(members):
             member.change_recipe(for_increments(recipes[index], self.choices))
             tasks.append(self._task(f"network {index}", member, lambda _: (self.examples, None)))

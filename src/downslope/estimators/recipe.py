@@ -64,6 +64,7 @@ def for_increments(recipe: Recipe, choices: Mapping[str, Any]) -> Recipe:
         max_iter=1,
         learning_rate="constant",
         learning_rate_init=steady,
+        sparsity=choices.get("sparsity", 0.0),  # Its default suits a table of known size.
         weight_averaging=0.0,
     )
 
@@ -94,7 +95,7 @@ def _clip(value: float, low: float, high: float) -> float:
 
 
 def _for_pixels(shape: Shape, batch: int) -> Plan:
-    """Every pixel matters a little, so one wide network, with no embeddings and no selection."""
+    """Every pixel matters a little, so wide layers, with no embeddings and no selection."""
     recipe = Recipe(
         hidden_layer_sizes=(192, 192),
         activation="gelu",
