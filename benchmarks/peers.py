@@ -19,7 +19,6 @@ from threadpoolctl import threadpool_limits
 import downslope as ds
 
 CORES = len(os.sched_getaffinity(0))
-RATES = {"sgd": 0.02, "adam": 0.001}
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,11 @@ class Case:
     dropout: float = 0.0
     dtype: str = "float32"
     regression: bool = False
+
+    @property
+    def rate(self):
+        """Low enough that no library diverges, even on tiny batches."""
+        return 0.001 if self.rule == "adam" else 0.02 * min(1, self.batch / 32)
 
     def data(self, rng):
         """Dense random inputs, so that no zeros can be skipped, and a target that can be learnt."""
@@ -52,7 +56,7 @@ class Case:
 
 def with_downslope(case, X, y, threads=None, loss=None):
     network, state = case.network(), None
-    optimizer = {"sgd": ds.SGD, "adam": ds.Adam}[case.rule](RATES[case.rule])
+    optimizer = {"sgd": ds.SGD, "adam": ds.Adam}[case.rule](case.rate)
     loss = loss or (ds.mean_squared_error if case.regression else ds.softmax_cross_entropy)
     options = {"batch_size": case.batch, "epochs": 1, "dropout": case.dropout, "threads": threads}
 
@@ -74,7 +78,7 @@ def with_scikit_learn(case, X, y, threads):
         activation=names[case.activation],
         solver=case.rule,
         batch_size=case.batch,
-        learning_rate_init=RATES[case.rule],
+        learning_rate_init=case.rate,
         alpha=0,
         momentum=0,
     )
@@ -113,7 +117,7 @@ def with_pytorch(case, X, y, threads, compiled=False, loss=None):
         layers += [*between, linear] if layers else [linear]
     model = nn.Sequential(*layers)
     rule = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[case.rule]
-    optimizer = rule(model.parameters(), RATES[case.rule], fused=True)
+    optimizer = rule(model.parameters(), case.rate, fused=True)
     loss = loss or (nn.functional.mse_loss if case.regression else nn.functional.cross_entropy)
     inputs, targets = torch.from_numpy(X), torch.from_numpy(y)
 
@@ -142,7 +146,7 @@ def with_jax(case, X, y):
     jax.config.update("jax_enable_x64", case.dtype == "float64")
     start, rng = case.network(), np.random.default_rng()
     activation = getattr(jax.nn, case.activation)
-    optimizer = getattr(optax, case.rule)(RATES[case.rule])
+    optimizer = getattr(optax, case.rule)(case.rate)
     parameters = jax.tree.map(jnp.array, list(zip(start.weights, start.biases, strict=True)))
     carry = parameters, optimizer.init(parameters), jax.random.key(0)
     on_device = jax.device_put((X, y))
