@@ -101,5 +101,12 @@ def find_learning_rate(
     random_state: Seed = 0,
 ) -> float:
     """The rate that `learning_rate_search` suggests. The network's weights are left alone."""
-    options = {"loss": loss, "optimizer": optimizer, "batch_size": batch_size}
-    return learning_rate_search(network, X, y, random_state=random_state, **options).suggestion  # type: ignore[arg-type]
+    return learning_rate_search(
+        network,
+        X,
+        y,
+        loss=loss,
+        optimizer=optimizer,
+        batch_size=batch_size,
+        random_state=random_state,
+    ).suggestion
