@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,24 @@ class Model:
     validation_curve: list[float] = field(default_factory=list)
     parameters: dict[str, Any] = field(default_factory=dict)  # of the estimator that saved it
     notes: dict[str, Any] = field(default_factory=dict)  # the caller's own JSON data
+
+    @property
+    def task(self) -> str:
+        """One of "classes", "soft" (class probabilities), "multilabel" and "regression"."""
+        return self.coding.task
+
+    @property
+    def classes(self) -> Array:
+        """The labels, in the order of the outputs. A regression has none."""
+        return self.coding.classes
+
+    @property
+    def n_outputs(self) -> int:
+        return self.coding.outputs
+
+    def with_classes(self, classes: Array) -> "Model":
+        """The same model, with other names for its classes, in the same order."""
+        return replace(self, coding=replace(self.coding, classes=classes))
 
     def rows(self, X: object) -> Rows:
         return self.scaled(self.encoder.transform(X))
