@@ -199,3 +199,45 @@ def test_a_gradient_of_the_wrong_form_is_refused():
         ds.check_gradient(lambda w: w["a"], lambda w: {"b": 1}, {"a": 1.0})
     with pytest.raises(TypeError, match="function"):
         ds.check_gradient(smooth, POINT, POINT)
+
+
+def softmax(z):
+    exponentials = np.exp(z - z.max(axis=-1, keepdims=True))
+    return exponentials / exponentials.sum(axis=-1, keepdims=True)
+
+
+@pytest.mark.parametrize("entrywise", [True, False])
+@pytest.mark.parametrize("rows", [1, 20])
+@pytest.mark.parametrize("seed", range(5))
+def test_an_eps_in_the_logarithm_is_no_slip(seed, rows, entrywise):
+    random = np.random.default_rng(seed)
+    X, t = random.normal(size=(rows, 6)), np.eye(10)[random.integers(10, size=rows)]
+    W = random.normal(size=(6, 10)) / 2
+
+    def loss(W):
+        return -np.sum(t * np.log(softmax(X @ W) + 1e-7)) / rows
+
+    def grad(W):
+        return X.T @ (softmax(X @ W) - t) / rows
+
+    check = ds.check_gradient(loss, grad, W, entrywise=entrywise)
+    assert check.ok
+    assert 4 <= check.digits <= 7
+    assert f"to {check.digits} digits" in check.message
+    assert ds.check_gradient(loss, grad, W, entrywise=entrywise, rtol=1e-9).verdict == "wrong"
+    slipped = ds.check_gradient(loss, lambda W: 1.001 * grad(W), W, entrywise=entrywise)
+    assert slipped.verdict == "wrong"
+    assert "factor of 1 " not in slipped.message
+
+
+def test_a_slip_in_one_faint_entry_of_an_exact_gradient_is_wrong():
+    sizes = np.array([1, 2, 3, 1e-4])
+    check = ds.check_gradient(
+        lambda x: sizes @ np.sin(x), lambda x: sizes * np.cos(x) * [1, 1, 1, 1.001], np.ones(4)
+    )
+    assert (check.verdict, check.worst[0].position) == ("wrong", (3,))
+
+
+def test_args_reach_f_and_grad():
+    check = ds.check_gradient(lambda x, a: a * x @ x, lambda x, a: 2 * a * x, [1, 2], args=(3,))
+    assert check.digits >= 10

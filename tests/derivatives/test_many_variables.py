@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import joblib
 import numpy as np
 import pytest
-from scipy.optimize import rosen, rosen_der, rosen_hess
+from scipy.optimize import Bounds, rosen, rosen_der, rosen_hess
 
 import downslope as ds
 
@@ -241,3 +241,57 @@ def test_a_faint_variable_is_not_lost_in_hidden_float32_rounding():
 
     truth = np.exp(sizes @ POINT) * sizes / 3 + 0.02 * POINT
     assert_right(ds.gradient(f, POINT), truth, 1e-5)
+
+
+@pytest.mark.parametrize("weight", [1, 1 / 2.37])
+@pytest.mark.parametrize("baseline", [0, 1e4])
+def test_the_jacobian_of_residuals_sees_past_their_cancellation(weight, baseline):
+    t, truth = np.arange(1.0, 251), np.array([99, 0.011, 102, 107, 23.6, 72, 153, 19.5])
+
+    def model(b):
+        peaks = (b[i] * np.exp(-(((t - b[i + 1]) / b[i + 2]) ** 2)) for i in (2, 5))
+        return b[0] * np.exp(-b[1] * t) + sum(peaks) + baseline / weight
+
+    y = model(truth) + np.random.default_rng(0).normal(0, 2.5, t.size)
+    weight = 1 if baseline else weight
+    estimate = ds.jacobian(lambda b: (y - model(b)) * weight, truth)
+    exact = np.array([model(truth + 1e-100j * unit).imag for unit in np.eye(8)]).T * -1e100 * weight
+    assert_right(estimate, exact)
+    assert estimate.evaluations < (600 if baseline else 120)
+
+
+@pytest.mark.parametrize(
+    "bounds",
+    [
+        [(0, 1), (2, 10)],
+        ([0, 2], [1, 10]),
+        (np.array([0, 2]), np.array([1, 10])),
+        Bounds([0, 2], [1, 10]),
+        [(None, 1), (2, None)],
+        ([None, 2], [1, None]),
+    ],
+)
+def test_every_spelling_of_bounds_is_read_as_meant(bounds):
+    seen = []
+    assert_right(ds.gradient(lambda x: seen.append(x) or bowl(x), [1, 2], bounds=bounds), [2, 4])
+    assert (np.max(seen, axis=0)[0], np.min(seen, axis=0)[1]) == (1, 2)
+
+
+@pytest.mark.parametrize("form", [tuple, np.array, lambda pairs: list(map(list, pairs))])
+def test_two_pairs_are_read_only_if_one_reading_makes_sense(form):
+    with pytest.raises(ValueError, match=r"ambiguous.*\[\(0, 1\), \(2, 10\)\]"):
+        ds.gradient(bowl, [1, 5], bounds=form([(0, 1), (2, 10)]))
+    for pairs in ([(0, 1), (0, 1)], [(0, 0), (1, 1)]):
+        estimate = ds.gradient(lambda x: bowl(x.clip(0, 1)), [1, 1], bounds=form(pairs))
+        assert_right(estimate, [2, 2])
+
+
+def test_bounds_by_name_and_args():
+    def f(p, power):
+        assert p["a"] <= 1
+        return p["a"] ** power + p["b"]
+
+    slopes = ds.gradient(f, {"a": 1, "b": 0}, bounds={"a": (None, 1)}, args=(3,))
+    assert slopes.value == pytest.approx({"a": 3, "b": 1})
+    assert_right(ds.derivative(pow, 2, args=3), 12)
+    assert_right(ds.hessian(lambda x, a: a * bowl(x), [1, 2], args=(2,)), 4 * np.eye(2))

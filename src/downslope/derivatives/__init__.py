@@ -7,9 +7,9 @@ from downslope.derivatives.calculus import (
     jacobian,
     partial_derivative,
 )
-from downslope.derivatives.checking import assert_gradient, check_gradient
+from downslope.derivatives.check.checking import assert_gradient, check_gradient
+from downslope.derivatives.check.verdict import GradientCheck
 from downslope.derivatives.estimate import Estimate
-from downslope.derivatives.verdict import GradientCheck
 
 __all__ = [
     "Estimate",

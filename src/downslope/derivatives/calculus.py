@@ -7,18 +7,24 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 import numpy as np
 
 from downslope._checks import Array, one_of
-from downslope.derivatives.calls import Caller, require_finite_centre, value_at_centre
-from downslope.derivatives.curvature import second_derivatives
+from downslope.derivatives.adaptive.sampler import LineSampler, drive
+from downslope.derivatives.adaptive.search import search
+from downslope.derivatives.calling.bounds import read_bounds
+from downslope.derivatives.calling.evaluator import Evaluator, evaluator_for, require_room
+from downslope.derivatives.calling.layout import PointLayout
+from downslope.derivatives.calling.policy import (
+    Caller,
+    require_finite_centre,
+    value_at_centre,
+    with_args,
+)
+from downslope.derivatives.calling.workers import Workers
 from downslope.derivatives.estimate import STATUSES, Estimate
-from downslope.derivatives.layout import Layout
-from downslope.derivatives.line import Line, drive
 from downslope.derivatives.methods import Method, check_method, differentiate
+from downslope.derivatives.mixed_partials import second_derivatives
 from downslope.derivatives.precision import DOUBLE
-from downslope.derivatives.problem import Problem, posed, require_room
-from downslope.derivatives.search import search
-from downslope.derivatives.workers import Workers
 
-Function: TypeAlias = Callable[[Any], Any]
+Function: TypeAlias = Callable[..., Any]
 
 _STATUS_NAMES = np.array(STATUSES, dtype=object)
 
@@ -31,6 +37,7 @@ def derivative(
     step: Any = None,
     bounds: Any = None,
     *,
+    args: Any = (),
     vectorized: bool = False,
     workers: Workers = None,
 ) -> Estimate:
@@ -44,7 +51,9 @@ def derivative(
             "central", "forward" and "backward" are the plain formulas. "complex" is exact to
             rounding, for analytic functions that accept complex numbers.
         step: The absolute step of a formula, or the farthest that "adaptive" may probe.
-        bounds: (lower, upper), outside which `f` is never called. Either may be None.
+        bounds: Limits outside which `f` is never called: (lower, upper), a list with a pair for
+            each entry, a `scipy.optimize.Bounds`, or {key: (lower, upper)}. None is no bound.
+        args: Further arguments for `f`.
         vectorized: Whether `f` takes an array of points and returns a value for each.
         workers: A number of processes, or a function like `map`, to share out the evaluations.
 
@@ -53,21 +62,24 @@ def derivative(
     """
     one_of(order, "order", (1, 2))
     check_method(method)
+    f = with_args(f, args)
     plain = step is None and bounds is None and workers is None and not vectorized
     if plain and method == "adaptive" and isinstance(x, float | int) and math.isfinite(x):
         estimate = _at_one_number(f, float(x), order)
         if estimate is not None:
             return estimate
-    layout = Layout(x)
-    lower, upper, steps = layout.limits(bounds, step)
+    layout = PointLayout(x)
+    (lower, upper), steps = read_bounds(bounds, layout), layout.steps(step)
     if layout.size == 0:
         return _estimate(layout.restore, layout.flat, layout.flat, np.zeros(0, int), 0)
-    with posed(f, layout, vectorized=vectorized, workers=workers, elementwise=True) as problem:
+    with evaluator_for(
+        f, layout, vectorized=vectorized, workers=workers, elementwise=True
+    ) as evaluator:
         if layout.size > 1:
-            problem.require_scalar("derivative works element by element, so see jacobian")
-        slopes = differentiate(problem.coordinates(lower, upper), order, method, steps)
-    shape = problem.shape if layout.size == 1 else ()
-    return _by_output(problem, shape, slopes.value, slopes.error, slopes.status)
+            evaluator.require_scalar("derivative works element by element, so see jacobian")
+        derivatives = differentiate(evaluator.coordinates(lower, upper), order, method, steps)
+    shape = evaluator.shape if layout.size == 1 else ()
+    return _by_output(evaluator, shape, derivatives.value, derivatives.error, derivatives.status)
 
 
 def _at_one_number(f: Function, x: float, order: int) -> Estimate | None:
@@ -78,7 +90,9 @@ def _at_one_number(f: Function, x: float, order: int) -> Estimate | None:
             return None
         if not math.isfinite(centre):
             require_finite_centre(centre)
-        line = Line(x, float(centre), -math.inf, math.inf, max(abs(x), 1), precision, DOUBLE, order)
+        line = LineSampler(
+            x, float(centre), -math.inf, math.inf, max(abs(x), 1), precision, DOUBLE, order
+        )
         each = Caller(f, ()).each
         found = drive(search(line), lambda points: list(map(float, each(map(np.float64, points)))))
     status = STATUSES[found.status]
@@ -91,6 +105,7 @@ class Options(TypedDict, total=False):
     method: Method
     step: Any
     bounds: Any
+    args: Any
     vectorized: bool
     workers: Workers
     in_place: bool
@@ -102,7 +117,7 @@ def gradient(f: Function, x: Any, **options: Unpack[Options]) -> Estimate:
     Args:
         f: Takes a float64 copy of `x`.
         x: A number, a list, an array of any shape, or a dict of them.
-        **options: `method`, `step`, `bounds` and `workers` as for `derivative`, where a step or
+        **options: `method`, `step`, `bounds`, `args` and `workers` as for `derivative`; a step or
             a bound may have a value for each entry. With `vectorized=True`, `f` takes points
             stacked along a new first axis. With `in_place=True`, the arrays of `x` are themselves
             changed and put back, for an `f` that reads them and ignores its argument.
@@ -110,7 +125,7 @@ def gradient(f: Function, x: Any, **options: Unpack[Options]) -> Estimate:
     >>> gradient(lambda x: x[0] ** 2 + x[1] ** 2, [3, 4]).round(9)
     array([6., 8.])
     """
-    return _of_many(f, Layout(x), "gradient", None, **options)
+    return _of_many(f, PointLayout(x), "gradient", None, **options)
 
 
 def jacobian(f: Function, x: Any, **options: Unpack[Options]) -> Estimate:
@@ -118,7 +133,7 @@ def jacobian(f: Function, x: Any, **options: Unpack[Options]) -> Estimate:
 
     If `x` is a dict, so is the result. The options are those of `gradient`.
     """
-    return _of_many(f, Layout(x), "jacobian", None, **options)
+    return _of_many(f, PointLayout(x), "jacobian", None, **options)
 
 
 def partial_derivative(f: Function, x: Any, index: Any, **options: Unpack[Options]) -> Estimate:
@@ -126,7 +141,7 @@ def partial_derivative(f: Function, x: Any, index: Any, **options: Unpack[Option
 
     The options are those of `gradient`.
     """
-    layout = Layout(x)
+    layout = PointLayout(x)
     return _of_many(f, layout, "partial", layout.entry_at(index), **options)
 
 
@@ -136,32 +151,36 @@ def hessian(f: Function, x: Any, **options: Unpack[Options]) -> Estimate:
     The shape is `x.shape + x.shape`; for a dict, `result[a][b]` is the block of keys a and b.
     The options are those of `gradient`.
     """
-    layout = Layout(x)
+    layout = PointLayout(x)
     require_room(layout.size**2)
     return _of_many(f, layout, "hessian", None, **options)
 
 
 def _of_many(
     f: Function,
-    layout: Layout,
+    layout: PointLayout,
     kind: str,
     entry: int | None,
     *,
     method: Method = "adaptive",
     step: Any = None,
     bounds: Any = None,
+    args: Any = (),
     vectorized: bool = False,
     workers: Workers = None,
     in_place: bool = False,
 ) -> Estimate:
     check_method(method, in_place)
-    lower, upper, steps = layout.limits(bounds, step)
-    with posed(f, layout, vectorized=vectorized, workers=workers, in_place=in_place) as problem:
+    f = with_args(f, args)
+    (lower, upper), steps = read_bounds(bounds, layout), layout.steps(step)
+    with evaluator_for(
+        f, layout, vectorized=vectorized, workers=workers, in_place=in_place
+    ) as evaluator:
         if kind in ("gradient", "hessian"):
-            problem.require_scalar("sum its values, or use jacobian")
-        axes = problem.coordinates(lower, upper)
+            evaluator.require_scalar("sum its values, or use jacobian")
+        axes = evaluator.coordinates(lower, upper)
         if kind == "hessian":
-            value, error, status = second_derivatives(problem, axes, method, steps)
+            value, error, status = second_derivatives(evaluator, axes, method, steps)
         else:
             if entry is not None:
                 axes, steps = (
@@ -173,29 +192,31 @@ def _of_many(
             idle = [block for block in layout.blocks if not value[block.start : block.stop].any()]
         else:
             idle = [] if value.any() else [layout.block_of(entry)]
-        problem.refuse_ignored_argument(idle, lower, upper)
+        evaluator.refuse_ignored_argument(idle, lower, upper)
     if kind == "hessian":
         return _estimate(
-            lambda flat: _by_pair(layout, flat), value, error, status, problem.evaluations
+            lambda flat: _by_pair(layout, flat), value, error, status, evaluator.evaluations
         )
     if entry is not None:
-        shape = problem.shape
+        shape = evaluator.shape
         return _estimate(
-            lambda flat: flat.reshape(shape)[()], value, error, status, problem.evaluations
+            lambda flat: flat.reshape(shape)[()], value, error, status, evaluator.evaluations
         )
-    return _by_output(problem, problem.shape if kind == "jacobian" else (), value, error, status)
+    return _by_output(
+        evaluator, evaluator.shape if kind == "jacobian" else (), value, error, status
+    )
 
 
 def _by_output(
-    problem: Problem, shape: tuple[int, ...], value: Array, error: Array, status: Array
+    evaluator: Evaluator, shape: tuple[int, ...], value: Array, error: Array, status: Array
 ) -> Estimate:
     def arrange(flat: Array) -> Any:
-        return problem.layout.restore(np.ascontiguousarray(flat.T).reshape(*shape, len(flat)))
+        return evaluator.layout.restore(np.ascontiguousarray(flat.T).reshape(*shape, len(flat)))
 
-    return _estimate(arrange, value, error, status, problem.evaluations)
+    return _estimate(arrange, value, error, status, evaluator.evaluations)
 
 
-def _by_pair(layout: Layout, matrix: Array) -> Any:
+def _by_pair(layout: PointLayout, matrix: Array) -> Any:
     rows = {
         block.key: layout.restore(
             matrix[block.start : block.stop].reshape(*block.shape, len(matrix))

@@ -20,7 +20,7 @@ class Lines:
         scale: The first guess at the distance over which each line changes character.
         precision: The relative spacing of the outputs, as far as their type tells.
         storage: The relative spacing of the points.
-        related: Whether the lines cross one function, so that their slopes can be compared.
+        related: Whether the lines cross one function, so that their derivatives can be compared.
     """
 
     evaluate: Callable[[Array, Array], Array]
@@ -59,8 +59,8 @@ class Lines:
         return values
 
 
-class Slopes(NamedTuple):
-    """Derivatives with shape (lines, outputs); see `Fit` for the meaning of `steepness`."""
+class Derivatives(NamedTuple):
+    """Derivatives with shape (lines, outputs); `PolynomialFit` explains `steepness`."""
 
     value: Array
     error: Array
@@ -69,11 +69,11 @@ class Slopes(NamedTuple):
     steepness: Array
 
     @classmethod
-    def unknown(cls, shape: tuple[int, ...]) -> "Slopes":
+    def unknown(cls, shape: tuple[int, ...]) -> "Derivatives":
         value, error, step, steepness = np.zeros((4, *shape))
         return cls(value, error, np.zeros(shape, np.int8), step, steepness)
 
-    def adopt(self, index: Array, other: "Slopes", where: Array) -> None:
+    def adopt(self, index: Array, other: "Derivatives", where: Array) -> None:
         """Take the entries of `other`, which covers the lines `index`, where the mask says so."""
         for mine, theirs in zip(self, other, strict=True):
             mine[index] = np.where(where, theirs, mine[index])

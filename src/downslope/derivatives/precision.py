@@ -16,6 +16,11 @@ ROUNDING = 0.25
 SAFETY = 10.0
 # Residuals up to this multiple of the typical rounding error need no other explanation.
 EXPLAINED = 12.0
+# A float32 has 24 significant bits. A number with at most half as many may fit one by chance.
+SINGLE_BITS = 24
+_DOUBLE_BITS = 53
+# Powers of the precision at which a search stops, for each order: about what nine points can reach.
+_GOAL_POWERS = {1: 0.62, 2: 0.555}
 
 
 def precision_of(dtype: np.dtype[Any]) -> float:
@@ -30,11 +35,20 @@ def looks_single(values: Array) -> Array:
     """
     fits: Array = (values.astype(np.float32) == values).all(axis=0)
     if fits.any():
-        is_long = np.frexp(values)[0] * 2**12 % 1 > 0
+        is_long = np.frexp(values)[0] * 2 ** (SINGLE_BITS // 2) % 1 > 0
         fits &= (is_long & (values != values[0])).any(axis=0)
     return fits
 
 
+def common_grid(values: Array) -> Array:
+    """For each column, the largest power of two that divides all its finite values."""
+    fraction, exponent = np.frexp(np.where(np.isfinite(values), values, 0.0))
+    digits = np.ldexp(fraction, _DOUBLE_BITS).astype(np.int64)
+    lowest_bit = np.ldexp((digits & -digits).astype(float), exponent - _DOUBLE_BITS)
+    grid: Array = np.min(lowest_bit, axis=0, where=digits != 0, initial=np.inf)
+    return grid
+
+
 def goal(precision: Any, order: int) -> Any:
     """The relative error bound at which to stop: for float64 2e-10, or 2e-9 at second order."""
-    return precision ** (0.62 if order == 1 else 0.555)
+    return precision ** _GOAL_POWERS[order]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from downslope._checks import number, whole_number
-from downslope.derivatives.workers import Workers, mapper
+from downslope.derivatives.calling.workers import Workers, mapper
 from downslope.descent.diagnosis import diagnose, with_advice
 from downslope.descent.given_rule import GivenRule
 from downslope.descent.inspection import DEFAULT_TOL

@@ -10,7 +10,7 @@ import numpy as np
 
 from downslope._checks import Array, real_array, require_finite
 from downslope.derivatives import gradient
-from downslope.derivatives.workers import Map
+from downslope.derivatives.calling.workers import Map
 
 Function = Callable[..., Any]
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from downslope._checks import Array, real_array, require_finite
-from downslope.derivatives.workers import Workers, mapper
+from downslope.derivatives.calling.workers import Workers, mapper
 from downslope.descent.minimization import minimize
 from downslope.descent.objective import Function, UndefinedStartError
 from downslope.descent.result import Result

@@ -6,11 +6,18 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from downslope._checks import Array
-from downslope.derivatives.layout import Block, Layout
+from downslope.derivatives.calling.layout import PointBlock, PointLayout
 
 Verdict: TypeAlias = Literal["ok", "wrong", "kink", "inconclusive"]
 
-_ROWS = 5
+# A gradient may differ from a measurement by this many times the measurement's error.
+ERROR_MARGIN = 3
+# A slip of 0.1% must be caught, so no tolerance may pass this share, which leaves a margin.
+SMALLEST_SLIP = 3e-4
+ROWS = 5  # in a report
+# A factor is named if it is known to the first share, and is whole if it is so to the second.
+_SHARP_FACTOR, _WHOLE_FACTOR = 1e-3, 1e-4
+_NEAR_ONE = 1.05  # a factor below this reads better as a percentage
 
 
 class Entry(NamedTuple):
@@ -38,12 +45,14 @@ class GradientCheck:
         message: The verdict in a sentence, with the likely slip if one was recognised.
         worst: The measured entries that are furthest from agreeing, worst first.
         evaluations: The number of points at which f was evaluated.
+        digits: If "ok", how many digits agree, relative to the gradient as a whole.
     """
 
     verdict: Verdict
     message: str
     worst: tuple[Entry, ...]
     evaluations: int
+    digits: int | None = None
 
     @property
     def ok(self) -> bool:
@@ -75,10 +84,10 @@ class Comparison(NamedTuple):
     tolerance: Array
     verdicts: Array
 
-    def worst(self, layout: Layout) -> tuple[Entry, ...]:
+    def worst(self, layout: PointLayout) -> tuple[Entry, ...]:
         excess = np.nan_to_num(np.abs(self.given - self.numerical) / self.tolerance)
         excess[~np.isfinite(self.given)] = np.inf
-        ranked = np.lexsort((-excess, self.verdicts == "ok", self.verdicts != "wrong"))[:_ROWS]
+        ranked = np.lexsort((-excess, self.verdicts == "ok", self.verdicts != "wrong"))[:ROWS]
         rows = zip(*(column[ranked].tolist() for column in self), strict=True)
         return tuple(
             Entry(layout.block_of(index).name, layout.locate(index)[1], *rest)
@@ -92,7 +101,7 @@ class Comparison(NamedTuple):
         return bool((np.abs(proposal - self.numerical) <= self.tolerance + slack).all())
 
 
-def explain_fault(comparison: Comparison, layout: Layout, gradient: Array) -> str:
+def explain_fault(comparison: Comparison, layout: PointLayout, gradient: Array) -> str:
     """Name the arrays with wrong entries, and the usual slips that would account for them."""
     judged = comparison.select(np.isin(comparison.verdicts, ("ok", "wrong")))
     slips: dict[str, list[str]] = {}
@@ -106,7 +115,7 @@ def explain_fault(comparison: Comparison, layout: Layout, gradient: Array) -> st
     )
 
 
-def _slip(entries: Comparison, block: Block, gradient: Array) -> str:
+def _slip(entries: Comparison, block: PointBlock, gradient: Array) -> str:
     if not np.isfinite(entries.given).all():
         return "holds NaN or infinity"
     if entries.matches(-entries.given):
@@ -124,7 +133,7 @@ def _slip(entries: Comparison, block: Block, gradient: Array) -> str:
     doubt = entries.tolerance[sharpest] / abs(entries.numerical[sharpest])
     if (
         (len(wrong) > 1 or whole.size == 1)
-        and doubt < 1e-3
+        and doubt < _SHARP_FACTOR
         and entries.matches(entries.given / factor, doubt * np.abs(entries.numerical))
     ):
         return _describe_factor(factor)
@@ -136,8 +145,11 @@ def _slip(entries: Comparison, block: Block, gradient: Array) -> str:
 def _describe_factor(factor: float) -> str:
     sign = "has its sign flipped and " if factor < 0 else ""
     size, direction = (abs(factor), "large") if abs(factor) > 1 else (1 / abs(factor), "small")
+    if size < _NEAR_ONE:
+        text = f"{sign}is too {direction} by {100 * (size - 1):.2g}% throughout"
+        return f"{text} (n − 1 for n, or an eps in f that matters at this x?)"
     text = f"{sign}is too {direction} by a constant factor of {size:.6g}"
-    if size > 1.5 and abs(size - round(size)) < 1e-4 * size:
+    if size > 1.5 and abs(size - round(size)) < _WHOLE_FACTOR * size:
         cause = "the ½ of a square, or " if round(size) == 2 else ""
         return f"{text} ({cause}a sum mixed up with a mean over a batch of {round(size)}?)"
     return text

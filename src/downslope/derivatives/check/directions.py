@@ -5,26 +5,41 @@ from collections.abc import Iterator
 import numpy as np
 
 from downslope._checks import Array
+from downslope.derivatives.adaptive.sampler import LineSampler, drive
+from downslope.derivatives.adaptive.search import SearchResult, quick_estimate, search
+from downslope.derivatives.calling.evaluator import Evaluator
+from downslope.derivatives.check.verdict import ERROR_MARGIN, SMALLEST_SLIP, Verdict
 from downslope.derivatives.estimate import JUMP, KINK
-from downslope.derivatives.line import Line, drive
 from downslope.derivatives.lines import Lines
 from downslope.derivatives.precision import goal
-from downslope.derivatives.problem import Problem
-from downslope.derivatives.search import Outcome, glance, search
-from downslope.derivatives.verdict import Verdict
 
 # No further direction is tried after this many evaluations.
 _BUDGET = 100
+# A direction is wrong, not just doubtful, at this multiple of its tolerance.
+_CLEARLY_WRONG = 4
+# Bisection uses the shortest step at which the gap is this many errors, as it crosses fewest
+# kinks; but none below this power of the spacing of x.
+_BISECTION_SIGNAL, _SHORTEST_POWER = 300, 0.6
+# Multiples of the usual goal that will do for a quick estimate, and for a full search.
+_QUICK_SLACK, _SEARCH_SLACK = 50, 500
+# A tread of hidden rounding loses much of the slope; a miss below this share is a real difference.
+_NEAR_MISS = 0.01
+# An array has been seen once an error of this share in it would have shown.
+_SEEN = 1e-6
+# An entry within this share of its size from a bound moves only away from it.
+_NEAR_BOUND = 1e-3
+_NUMBERS_AT_ONCE = 1 << 21  # bounds the memory of the points
 
 
-class Directions:
+class DirectionalCheck:
     """A wrong entry changes the slope along almost every direction that moves it."""
 
-    def __init__(self, problem: Problem, axes: Lines, given: Array, rtol: float) -> None:
-        self.problem, self.axes, self.given, self.rtol = problem, axes, given, rtol
-        self.blocks = [block for block in problem.layout.blocks if block.stop > block.start]
+    def __init__(self, evaluator: Evaluator, axes: Lines, given: Array, rtol: float) -> None:
+        self.evaluator, self.axes, self.given, self.rtol = evaluator, axes, given, rtol
+        self.blocks = [block for block in evaluator.layout.blocks if block.stop > block.start]
         self.random = np.random.default_rng(0)
         self.tolerances: list[float] = []
+        self.relative_gap = 0.0  # along the first direction, or one that disagrees
 
     @property
     def count(self) -> int:
@@ -37,33 +52,39 @@ class Directions:
             terms = self.given * direction
             expected, size = terms.sum(), _norm(terms)
             found = self._slope(direction, expected, size)
-            tolerance, gap = 3 * found.error + self.rtol * size, abs(found.value - expected)
+            tolerance, gap = (
+                ERROR_MARGIN * found.error + self.rtol * size,
+                abs(found.value - expected),
+            )
             self.tolerances.append(tolerance)
+            if size > 0 and (gap > tolerance or self.count == 1):
+                self.relative_gap = max(self.relative_gap, gap / size)
             if found.status in (KINK, JUMP):
                 return "kink", self._bisect(direction, found.step, is_kink=True)
             if gap > tolerance:
-                # The shortest step at which the gap stands clear of the noise crosses fewest kinks.
-                step = max(300 * found.error / gap * found.step, self.axes.storage**0.6)
+                step = _BISECTION_SIGNAL * found.error / gap * found.step
+                step = max(step, self.axes.storage**_SHORTEST_POWER)
                 suspect = self._bisect(direction, min(step, found.step))
-                return "wrong" if gap > 4 * tolerance else "inconclusive", suspect
-            if self.count == 1 and found.error > 3e-4 * max(size, found.steepness) > 0:
+                return "wrong" if gap > _CLEARLY_WRONG * tolerance else "inconclusive", suspect
+            if self.count == 1 and found.error > SMALLEST_SLIP * max(size, found.steepness) > 0:
                 verdict = "inconclusive"
         return verdict, None
 
-    def _slope(self, direction: Array, expected: float, size: float) -> Outcome:
+    def _slope(self, direction: Array, expected: float, size: float) -> SearchResult:
         # Directions are about as long as x, so around 1 the line's numbers are as coarse as x's.
         lowest, highest = self._room(direction)
-        centre, axes = self.problem.centre.item(), self.axes
-        line = Line(1.0, centre, 1 + lowest, 1 + highest, 1.0, axes.precision, axes.storage, 1)
+        centre, axes = self.evaluator.centre.item(), self.axes
+        line = LineSampler(
+            1.0, centre, 1 + lowest, 1 + highest, 1.0, axes.precision, axes.storage, 1
+        )
 
         def evaluate(points: list[float]) -> list[float]:
             return list(self._values(direction, np.array(points) - 1).ravel().tolist())
 
-        enough = 10 * goal(axes.precision, 1) * size
-        found = drive(glance(line, 5 * enough), evaluate)
-        # A tread of hidden rounding loses much of the slope; a near miss is a real difference.
-        if found is None or not abs(found.value - expected) < 0.01 * size:
-            return drive(search(line, 50 * enough), evaluate)
+        enough = goal(axes.precision, 1) * size
+        found = drive(quick_estimate(line, _QUICK_SLACK * enough), evaluate)
+        if found is None or not abs(found.value - expected) < _NEAR_MISS * size:
+            return drive(search(line, _SEARCH_SLACK * enough), evaluate)
         return found
 
     def _directions(self) -> Iterator[Array]:
@@ -77,11 +98,11 @@ class Directions:
         tolerance = self.tolerances[-1]
         yield self._randomised(np.where(own > 0, own, usual))
         yield self._steepest_entries(direction)
-        while self.problem.evaluations < _BUDGET:  # Arrays too faint to have been seen so far.
+        while self.evaluator.evaluations < _BUDGET:  # Arrays too faint to have been seen so far.
             faint = direction.copy()
             for block in self.blocks:
                 part = slice(block.start, block.stop)
-                if 1e-6 * _norm(self.given[part] * faint[part]) > tolerance:
+                if _SEEN * _norm(self.given[part] * faint[part]) > tolerance:
                     faint[part] = 0
             if not faint.any() or np.array_equal(faint, direction):
                 return
@@ -104,17 +125,17 @@ class Directions:
         direction = (direction + np.copysign(0.5, direction)) * sizes
         above, below = axes.upper - axes.origin, axes.origin - axes.lower
         inward = np.where(above < below, -1, 1) * np.minimum(np.abs(direction), above + below)
-        return np.where(np.minimum(above, below) < 1e-3 * sizes, inward, direction)
+        return np.where(np.minimum(above, below) < _NEAR_BOUND * sizes, inward, direction)
 
     def _values(self, direction: Array, distances: Array) -> Array:
         """Points are built a few at a time, since each may be as large as a model."""
         axes = self.axes
         groups = np.array_split(
-            distances, min(len(distances), 1 + len(distances) * direction.size // 2**21)
+            distances, min(len(distances), 1 + len(distances) * direction.size // _NUMBERS_AT_ONCE)
         )
         return np.concatenate(
             [
-                self.problem.evaluate(
+                self.evaluator.evaluate(
                     None, (axes.origin + group[:, None] * direction).clip(axes.lower, axes.upper)
                 )
                 for group in groups
@@ -131,7 +152,7 @@ class Directions:
         """Halve the entries, whole arrays first, keeping the half with more of the discrepancy."""
         lowest, highest = self._room(direction)
         distances = np.array([max(-step, lowest), min(step, highest)])
-        centre = self.problem.centre.item()
+        centre = self.evaluator.centre.item()
 
         def discrepancy(start: int, stop: int) -> float:
             part = np.zeros_like(direction)

@@ -9,7 +9,7 @@ import numpy as np
 from downslope._checks import Array, real_array, require_finite
 
 
-class Block(NamedTuple):
+class PointBlock(NamedTuple):
     """One array of the point. `given` is the caller's own object."""
 
     key: Hashable
@@ -20,20 +20,21 @@ class Block(NamedTuple):
     given: Any
 
 
-class Layout:
+class PointLayout:
     """The structure of a point `x`, whose values are copied to `flat`."""
 
-    def __init__(self, x: object) -> None:
+    def __init__(self, x: object, name: str = "x") -> None:
+        """`name` is what messages call the whole point."""
         self.given = x
         self.is_dict = isinstance(x, Mapping)
-        self.blocks: list[Block] = []
+        self.blocks: list[PointBlock] = []
         arrays, start = [], 0
         for key, item in x.items() if isinstance(x, Mapping) else [(None, x)]:
-            name = str(key) if self.is_dict else "x"
-            described = f"x[{key!r}]" if self.is_dict else "x"
+            label = str(key) if self.is_dict else "x"
+            described = f"{name}[{key!r}]" if self.is_dict else name
             array = real_array(item, described)
             require_finite(array, described)
-            self.blocks.append(Block(key, name, array.shape, start, start + array.size, item))
+            self.blocks.append(PointBlock(key, label, array.shape, start, start + array.size, item))
             arrays.append(array.ravel())
             start += array.size
         self.size = start
@@ -65,6 +66,9 @@ class Layout:
         for block in self.blocks:
             item = values.get(block.key) if isinstance(values, Mapping) else values
             if item is not None:
+                if isinstance(item, list | tuple) or np.asarray(item).dtype == object:
+                    item = np.asarray(item, object)
+                    item = np.where(np.equal(item, np.array(None)), default, item)
                 array = real_array(item, name)
                 try:
                     flat[block.start : block.stop] = np.broadcast_to(array, block.shape).ravel()
@@ -75,33 +79,19 @@ class Layout:
                     ) from None
         return flat
 
-    def limits(self, bounds: Any, step: object) -> tuple[Array, Array, Array | None]:
-        """The checked lower bound, upper bound and step of each entry."""
-        try:
-            given_lower, given_upper = (None, None) if bounds is None else bounds
-        except (TypeError, ValueError):
-            raise ValueError(f"bounds must be a pair (lower, upper), not {bounds!r}") from None
-        lower = self.spread(given_lower, "the lower bound", -math.inf)
-        upper = self.spread(given_upper, "the upper bound", math.inf)
-        if bounds is not None:
-            if not (lower < upper).all():
-                raise ValueError("bounds must be (lower, upper), with each lower below its upper")
-            for entry in np.flatnonzero((self.flat < lower) | (self.flat > upper))[:1]:
-                raise ValueError(
-                    f"{self.label(entry)} = {self.flat[entry]:g} lies outside its bounds"
-                    f" ({lower[entry]:g}, {upper[entry]:g})"
-                )
+    def steps(self, step: object) -> Array | None:
+        """The checked step of each entry, if any was given."""
         if step is None:
-            return lower, upper, None
+            return None
         steps = self.spread(step, "step", math.nan)
         if not (np.isfinite(steps) & (steps > 0)).all():
             raise ValueError(f"step must be positive and finite for every entry, not {step!r}")
-        return lower, upper, steps
+        return steps
 
-    def block_of(self, entry: int) -> Block:
+    def block_of(self, entry: int) -> PointBlock:
         return next(block for block in self.blocks if entry < block.stop)
 
-    def locate(self, entry: int) -> tuple[Block, tuple[int, ...]]:
+    def locate(self, entry: int) -> tuple[PointBlock, tuple[int, ...]]:
         block = self.block_of(entry)
         return block, tuple(map(int, np.unravel_index(entry - block.start, block.shape)))
 

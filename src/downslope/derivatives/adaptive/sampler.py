@@ -12,14 +12,29 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from downslope.derivatives.fits import Fit
-from downslope.derivatives.precision import DOUBLE, ROUNDING, SINGLE, looks_single
-from downslope.derivatives.stencils import SPAN, Stencil, node_spacing, rung, stencil
+from downslope.derivatives.adaptive.polynomial import PolynomialFit
+from downslope.derivatives.adaptive.stencils import (
+    SPAN,
+    Stencil,
+    ladder_step,
+    node_spacing,
+    stencil,
+)
+from downslope.derivatives.precision import DOUBLE, ROUNDING, SINGLE, SINGLE_BITS, looks_single
 
 _Result = TypeVar("_Result")
 Sampling: TypeAlias = Generator[list[float], list[float], _Result]
 
-_SMALLEST_STEP = 1e-310
+_SMALLEST_STEP = 1e-310  # still leaves distinct subnormal numbers for every node
+_SMALLEST_SINGLE = 1e-44  # about the spacing of subnormal float32 numbers
+# The nine standard nodes stay distinct over this many units in the last place.
+_FEWEST_ULPS = 10
+# A little above ε^(1/3), a second difference stands some thousand times clear of the rounding.
+_PILOT_POWER = 0.38
+# Structure finer than this share of x is taken for noise; no model means to have it.
+_RESOLUTION = 1e-11
+# A step that showed nothing shrinks by this factor, and faster once it is below this share of x.
+_BLIND_SHRINK, _DEEP = 1e-3, 1e-9
 
 
 def drive(sampling: Sampling[_Result], evaluate: Callable[[list[float]], list[float]]) -> _Result:
@@ -35,7 +50,7 @@ def drive(sampling: Sampling[_Result], evaluate: Callable[[list[float]], list[fl
 
 
 @dataclass
-class Line:
+class LineSampler:
     """A function near `origin`, where its value is `centre`.
 
     Attributes:
@@ -43,7 +58,7 @@ class Line:
         precision: The relative spacing of the function's values.
         storage: The relative spacing of the points at which it can be evaluated.
         noise: Noise that the function is known to have, beyond its rounding.
-        witnesses: (offset, change) close to the origin, which every wider fit must explain.
+        check_points: (offset, change) close to the origin, which every wider fit must explain.
     """
 
     origin: float
@@ -55,16 +70,16 @@ class Line:
     storage: float
     order: int
     noise: float = 0.0
-    witnesses: list[tuple[float, float]] = field(default_factory=list)
+    check_points: list[tuple[float, float]] = field(default_factory=list)
     known: dict[float, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.known[self.origin] = self.centre
         self._declared = self.precision
         self._may_be_single = (
-            self.precision < SINGLE and math.frexp(self.centre)[0] * 2**24 % 1 == 0
+            self.precision < SINGLE and math.frexp(self.centre)[0] * 2**SINGLE_BITS % 1 == 0
         )
-        self.finest = max(10 * self.grid(0.0), _SMALLEST_STEP)
+        self.finest = max(_FEWEST_ULPS * self.grid(0.0), _SMALLEST_STEP)
 
     @property
     def room(self) -> float:
@@ -72,14 +87,14 @@ class Line:
         return min(self.origin - self.lower, self.upper - self.origin)
 
     @property
-    def scout_step(self) -> float:
+    def pilot_step(self) -> float:
         """About the shortest step at which an ordinary function shows its curvature."""
-        return max(rung(self.scale * self.precision**0.38), 8 * self.finest)
+        return max(ladder_step(self.scale * self.precision**_PILOT_POWER), 8 * self.finest)
 
     def grid(self, step: float) -> float:
         """The spacing of the numbers within `step` of the origin."""
         spacing = math.ulp(abs(self.origin) + step) * (self.storage / DOUBLE)
-        return spacing if self.storage == DOUBLE else max(spacing, 1e-44)
+        return spacing if self.storage == DOUBLE else max(spacing, _SMALLEST_SINGLE)
 
     def place(self, offsets: list[float]) -> list[float]:
         """The points at these offsets, as they will be stored."""
@@ -99,13 +114,15 @@ class Line:
 
     def _judge_precision(self) -> None:
         values = [value for value in self.known.values() if math.isfinite(value)]
-        self._may_be_single = all(math.frexp(value)[0] * 2**24 % 1 == 0 for value in values)
+        self._may_be_single = all(
+            math.frexp(value)[0] * 2**SINGLE_BITS % 1 == 0 for value in values
+        )
         is_single = self._may_be_single and looks_single(np.array(values))
         self.precision = SINGLE if is_single else self._declared
 
-    def fit(self, shape: Stencil, step: float) -> Sampling[Fit | None]:
+    def fit(self, shape: Stencil, step: float) -> Sampling[PolynomialFit | None]:
         """Fit a polynomial at about this step, or return None if it leaves the domain."""
-        step = max(rung(step), self.finest * (4 if shape.side or shape.degree > 8 else 1))
+        step = max(ladder_step(step), self.finest * (4 if shape.side or shape.degree > 8 else 1))
         if not math.isfinite(abs(self.origin) + step):
             return None
         grid = self.grid(step)
@@ -124,20 +141,20 @@ class Line:
                 return None
             shape = stencil(tuple(offset / spacing for offset in taken), shape.degree, shape.tail)
         unit = self.precision * (abs(self.centre) + max(map(abs, changes))) + self.noise / ROUNDING
-        return Fit(shape, step, changes, self.witnesses, unit, self.order)
+        return PolynomialFit(shape, step, changes, self.check_points, unit, self.order)
 
-    def argument_rounding(self, fit: Fit) -> float:
+    def argument_rounding(self, fit: PolynomialFit) -> float:
         """The noise that arises if the function rounds its argument, as in sin(1000·x)."""
         return max(self.precision, self.storage) * abs(self.origin) / fit.step * fit.variation / 8
 
-    def is_hairline(self, step: float) -> bool:
+    def is_below_resolution(self, step: float) -> bool:
         """Whether structure this fine, on top of a smooth trend, is better called noise."""
-        return step < 1e-11 * (min(abs(self.origin), self.scale) or self.scale)
+        return step < _RESOLUTION * (min(abs(self.origin), self.scale) or self.scale)
 
     def narrower(self, step: float) -> float:
         """The next step to try when this one showed nothing of the function's shape."""
         size = abs(self.origin)
         if 0 < size < step:
-            return max(size * 1e-3, self.finest)
+            return max(size * _BLIND_SHRINK, self.finest)
         # Near zero there are hundreds of decades to search, so the stride grows.
-        return max(step * min(1e-3, step / (size or self.scale) * 1e9), self.finest)
+        return max(step * min(_BLIND_SHRINK, step / (size or self.scale) / _DEEP), self.finest)

@@ -1,4 +1,10 @@
-"""Calling the user's function on many points, and checking what comes back."""
+"""The one policy for calling the user's function, in derivatives, descents, fits and pictures.
+
+A point is outside the function's domain if the function gives NaN, infinity or a complex number
+there, or raises one of `DOMAIN_ERRORS`. Only the exception's type counts, never its words. At the
+caller's own point that is an error; at a point that Downslope chose, the value is NaN. Every other
+exception passes through.
+"""
 
 import math
 from collections.abc import Callable, Iterable
@@ -19,16 +25,58 @@ _NOT_COMPLEX = (
 )
 
 
+class UndefinedError(ValueError):
+    """The function, or its gradient, is not finite at the caller's own point."""
+
+
+@dataclass(frozen=True)
+class _WithArgs:
+    """Unlike a closure, this can be sent to another process by any pickler."""
+
+    f: Callable[..., Any]
+    args: tuple[Any, ...]
+
+    def __call__(self, x: Any) -> Any:
+        return self.f(x, *self.args)
+
+
+def with_args(f: Callable[..., Any], args: object, name: str = "f") -> Callable[[Any], Any]:
+    """`f` as a function of x alone. As in SciPy, `args` that is no tuple is one argument."""
+    if not callable(f):
+        raise TypeError(f"{name} must be a function, not {type(f).__name__}")
+    extra = args if isinstance(args, tuple) else (args,)
+    return _WithArgs(f, extra) if extra else f
+
+
+def call_at_given_point(f: Callable[[Any], Any], point: Any, name: str, place: str) -> Any:
+    try:
+        return f(point)
+    except DOMAIN_ERRORS as error:
+        raise UndefinedError(
+            f"{name} has a fault or is not finite at {place}: it raised"
+            f" {type(error).__name__}: {error}"
+        ) from error
+
+
+def call_at_trial_point(f: Callable[[Any], Any], point: Any) -> tuple[Any, Exception | None]:
+    """What `f` returns; or NaN, and the exception by which it refused the point."""
+    try:
+        value = f(point)
+    except DOMAIN_ERRORS as error:
+        return math.nan, error
+    return value, None
+
+
+def real_or_nan(value: Any, name: str) -> Array:
+    """A float64 copy, since f may write its next result into the same array."""
+    if np.iscomplexobj(value):  # Python's (-1.0) ** 0.5, outside the real domain.
+        return np.where(np.imag(value) == 0, np.real(value), math.nan).astype(np.float64)
+    return real_array(value, name).astype(np.float64)
+
+
 def value_at_centre(f: Callable[[Any], Any], point: Any) -> tuple[Array, float]:
     """Return f at the point as a float64 array of its own, and the precision of its type."""
-    if not callable(f):
-        raise TypeError(f"f must be a function, not {type(f).__name__}")
-    try:
-        result = f(point)
-    except DOMAIN_ERRORS as error:
-        if isinstance(error, ValueError) and "math domain" not in str(error):
-            raise
-        raise ValueError(f"f is not finite at x: it raised {error!r}") from error
+    result = call_at_given_point(f, point, "f", "x")
     if result is None:
         raise TypeError("f returned None; it must return a number or an array")
     array = real_array(result, "the value of f")
@@ -38,7 +86,9 @@ def value_at_centre(f: Callable[[Any], Any], point: Any) -> tuple[Array, float]:
 def require_finite_centre(values: Array) -> None:
     if not np.isfinite(values).all():
         found = values[~np.isfinite(values)].flat[0]
-        raise ValueError(f"f is not finite at x (it gives {found}), so it has no derivative there")
+        raise UndefinedError(
+            f"f is not finite at x (it gives {found}), so it has no derivative there"
+        )
 
 
 def _undefined(shape: tuple[int, ...], is_complex: bool) -> Array:
@@ -92,7 +142,4 @@ class Caller:
             if array.dtype.kind != "c":
                 raise TypeError(_NOT_COMPLEX.format("returned real ones"))
             return array.astype(np.complex128)
-        if array.dtype.kind == "c":  # Python's (-1.0) ** 0.5, outside the real domain.
-            return np.where(array.imag == 0, array.real, math.nan)
-        # A copy, since f may write its next result into the same array.
-        return real_array(array, "the value of f").astype(np.float64)
+        return real_or_nan(array, "the value of f")

@@ -5,11 +5,22 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from downslope.derivatives.adaptive.stencils import Stencil
 from downslope.derivatives.precision import DOUBLE, ROUNDING, SAFETY, TINY
-from downslope.derivatives.stencils import Stencil
+
+# The spectrum's entries of degree 5 and 6, which are the last before the standard tail.
+_BEFORE_TAIL = slice(4, 6)
+# At any useful step, a smooth function's spectrum falls by more than this from there to the tail.
+_SMOOTH_FALL = 0.07
+# Truncation is predicted to within about this factor.
+_TRUNCATION_MARGIN = 10
+# A lone value at the centre shows in the even tail alone; chance seldom gives this ratio.
+_EVEN_OVER_ODD = 8
+# An entry of the spectrum stands clear of the noise at this multiple of it.
+_VISIBLE = 4
 
 
-class Fit:
+class PolynomialFit:
     """A derivative read from samples that reach `step` away, with its error.
 
     Attributes:
@@ -25,17 +36,17 @@ class Fit:
         stencil: Stencil,
         step: float,
         changes: list[float],
-        witnesses: Iterable[tuple[float, float]],
+        check_points: Iterable[tuple[float, float]],
         rounding_unit: float,
         order: int,
     ) -> None:
-        """`changes` are values less the one at the centre; `witnesses` are (offset, change)."""
+        """`changes` are values less the one at the centre; `check_points` are (offset, change)."""
         self.stencil, self.step = stencil, step
         rows: list[float] = np.dot(stencil.matrix, changes).tolist()
         self.taylor, self.spectrum = rows[: stencil.degree + 1], rows[stencil.degree + 1 :]
         residuals = self.spectrum[-stencil.tail :]
         self.tail = math.hypot(*residuals) / math.sqrt(stencil.tail)
-        for offset, change in witnesses:
+        for offset, change in check_points:
             if abs(offset) < step and offset * stencil.side >= 0:
                 residuals.append((change - self.change_at(offset)) / math.sqrt(2))
         self.residual = math.hypot(*residuals) / math.sqrt(len(residuals))
@@ -58,25 +69,25 @@ class Fit:
     @property
     def is_rough(self) -> bool:
         """Whether the spectrum has stopped falling, as it does for noise, kinks and jumps."""
-        return self.tail > 0.07 * math.hypot(*self.spectrum[4:6])
+        return self.tail > _SMOOTH_FALL * math.hypot(*self.spectrum[_BEFORE_TAIL])
 
     @property
     def shows_noise(self) -> bool:
         """Whether the residual is more than the truncation of a smooth function."""
-        return self.is_rough or self.residual > 10 * self.truncation()
+        return self.is_rough or self.residual > _TRUNCATION_MARGIN * self.truncation()
 
     @property
     def misses_centre(self) -> bool:
         """Whether the centre stands off from the rest, as on the far tail of a narrow peak."""
         odd, even = self.spectrum[-2:]
-        return abs(even) > 8 * max(abs(odd), self.rounding) and self.shows_noise
+        return abs(even) > _EVEN_OVER_ODD * max(abs(odd), self.rounding) and self.shows_noise
 
     def drift(self, distance: float) -> float:
         """How much the derivative changes over a short distance."""
         change = (self.order + 1) * abs(self.taylor[self.order + 1]) * (distance / self.step)
         return self._as_derivative(change)
 
-    def is_noisier_than(self, other: "Fit", factor: float) -> bool:
+    def is_noisier_than(self, other: "PolynomialFit", factor: float) -> bool:
         return self.residual > factor * max(other.noise, self.rounding)
 
     def change_at(self, offset: float) -> float:
@@ -85,17 +96,17 @@ class Fit:
             total = total * place + coefficient
         return total
 
-    def agrees_with(self, other: "Fit") -> bool:
+    def agrees_with(self, other: "PolynomialFit") -> bool:
         return abs(self.value - other.value) <= self.error + other.error
 
     def truncation(self) -> float:
         """The tail that the fall of the spectrum's visible entries predicts, without noise."""
-        if self.variation <= 4 * self.noise:
+        if self.variation <= _VISIBLE * self.noise:
             return 0.0
         visible = [
             (abs(entry) / self.variation) ** (1 / power)
             for power, entry in enumerate(self.spectrum[2:6], 2)
-            if abs(entry) > 4 * self.noise
+            if abs(entry) > _VISIBLE * self.noise
         ]
         ratio: float = visible[-1] if visible else math.sqrt(self.noise / self.variation)
         return self.variation * max([ratio, *visible[-2:]]) ** 6

@@ -9,19 +9,23 @@ from dataclasses import replace
 import numpy as np
 
 from downslope._checks import Array
+from downslope.derivatives.calling.evaluator import Evaluator
 from downslope.derivatives.estimate import OK, UNRELIABLE
-from downslope.derivatives.lines import Lines, Slopes
+from downslope.derivatives.lines import Derivatives, Lines
 from downslope.derivatives.methods import Method, differentiate
-from downslope.derivatives.problem import Problem
 
-_PAIRS_AT_ONCE = 1 << 14
+_PAIRS_AT_ONCE = 1 << 14  # bounds the working memory
+# A diagonal need not be much sharper than the two pure terms that are subtracted from it.
+_DIAGONAL_TOLERANCE = 8
+# The share of the scale to step by where a coordinate reported no step: about ε^(1/4).
+_FALLBACK_STEP = 1e-4
 
 
 def second_derivatives(
-    problem: Problem, axes: Lines, method: Method, step: Array | None
+    evaluator: Evaluator, axes: Lines, method: Method, step: Array | None
 ) -> tuple[Array, Array, Array]:
     """The symmetric matrices of values, errors and statuses."""
-    diagonal = Slopes(*(column[:, 0] for column in differentiate(axes, 2, method, step)))
+    diagonal = Derivatives(*(column[:, 0] for column in differentiate(axes, 2, method, step)))
     value, error, status = map(np.diag, diagonal[:3])
     is_searching = method in ("adaptive", "complex")
     stride = _strides(axes, diagonal.step, is_searching)
@@ -29,11 +33,11 @@ def second_derivatives(
     every_pair = np.argwhere(~np.tri(len(stride), dtype=bool))
     for start in range(0, len(every_pair), _PAIRS_AT_ONCE):
         pairs = every_pair[start : start + _PAIRS_AT_ONCE]
-        lines = _diagonals(problem, axes, pairs, stride)
+        lines = _diagonals(evaluator, axes, pairs, stride)
         known_error = own_error[pairs].sum(axis=1)
         if is_searching:
             reach = None if step is None else (step / np.abs(stride))[pairs].min(axis=1)
-            tolerance = np.nan_to_num(8 * known_error, posinf=0)
+            tolerance = np.nan_to_num(_DIAGONAL_TOLERANCE * known_error, posinf=0)
             along = differentiate(lines, 2, method, reach, tolerance)
         else:
             along = differentiate(lines, 2, method, np.ones(len(pairs)))
@@ -52,14 +56,14 @@ def second_derivatives(
 
 def _strides(axes: Lines, steps: Array, is_searching: bool) -> Array:
     """Each coordinate's part in the diagonals, pointing away from a bound that is close."""
-    steps = np.where(steps > 0, steps, 1e-4 * axes.scale)
+    steps = np.where(steps > 0, steps, _FALLBACK_STEP * axes.scale)
     if is_searching:
         steps = 2.0 ** np.round(np.log2(steps))  # Powers of two scale offsets without rounding.
     above, below = axes.upper - axes.origin, axes.origin - axes.lower
     return np.where((above < 2 * steps) & (above < below), -steps, steps)
 
 
-def _diagonals(problem: Problem, axes: Lines, pairs: Array, stride: Array) -> Lines:
+def _diagonals(evaluator: Evaluator, axes: Lines, pairs: Array, stride: Array) -> Lines:
     centres, strides = axes.origin[pairs], stride[pairs]
     lowers, uppers = axes.lower[pairs], axes.upper[pairs]
     # With this origin, the line's own numbers are as coarse as those of its coarser coordinate.
@@ -69,12 +73,12 @@ def _diagonals(problem: Problem, axes: Lines, pairs: Array, stride: Array) -> Li
         moved = centres[index] + (points - origin[index])[:, None] * strides[index]
         if moved.dtype.kind == "f":
             moved = moved.clip(lowers[index], uppers[index])
-        return problem.evaluate(pairs[index], moved)
+        return evaluator.evaluate(pairs[index], moved)
 
     ends = (np.array([lowers, uppers]) - centres) / strides
     lower, upper = origin + ends.min(axis=0).max(axis=1), origin + ends.max(axis=0).min(axis=1)
-    lines = problem.lines(evaluate, origin, lower, upper)
-    # The scale at which the first sweep reaches about half a stride.
+    lines = evaluator.lines(evaluate, origin, lower, upper)
+    # The scale at which the first batch fit reaches about half a stride.
     return replace(
-        lines, scale=np.full(len(pairs), problem.precision ** (-1 / 7) / 8), related=False
+        lines, scale=np.full(len(pairs), evaluator.precision ** (-1 / 7) / 8), related=False
     )

@@ -7,8 +7,21 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.derivatives.estimate import UNRELIABLE
-from downslope.derivatives.lines import Lines, Slopes
+from downslope.derivatives.lines import Derivatives, Lines
 from downslope.derivatives.precision import DOUBLE, SINGLE, looks_single
+
+# Truncation this many times the rounding shows that the step is far from its best.
+_TOO_WIDE = 1e3
+# A step shrinks at most this often, and by at most this factor at a time.
+_RETRIES, _MOST_SHRINKING = 3, 1e-3
+# A step of fewer units in the last place than this is mostly rounding.
+_FEWEST_ULPS = 1e3
+# Relative errors: one that needs no second try from another side, and one that still means much.
+_GOOD_ENOUGH, _USABLE = 1e-4, 0.1
+# The complex step's share of x. Its square is far below rounding, and it does not underflow.
+_IMAGINARY_STEP, _SMALLEST_SCALED = 1e-20, 1e-280
+# Complex arithmetic rounds several times in each operation.
+_COMPLEX_ULPS = 16
 
 
 class _Formula(NamedTuple):
@@ -29,12 +42,12 @@ _FORMULAS = {
 }
 
 
-def differences(lines: Lines, order: int, method: str, step: Array | None) -> Slopes:
+def differences(lines: Lines, order: int, method: str, step: Array | None) -> Derivatives:
     """Apply one formula. Where it leaves the domain, shrink a chosen step or change sides."""
     if step is not None and (step < 2 * lines.storage * np.abs(lines.origin)).any():
         raise ValueError("step is so small beside x that x + step rounds to x; take a larger one")
-    slopes = Slopes.unknown(lines.centre.shape)
-    slopes.value[:], slopes.error[:] = np.nan, np.inf
+    derivatives = Derivatives.unknown(lines.centre.shape)
+    derivatives.value[:], derivatives.error[:] = np.nan, np.inf
     cramped = np.ones(lines.centre.shape, bool)
     for name in dict.fromkeys((method, "forward", "backward")):
         index = np.flatnonzero(cramped.any(axis=1))
@@ -45,13 +58,15 @@ def differences(lines: Lines, order: int, method: str, step: Array | None) -> Sl
             else:
                 found = _apply(chosen, order, formula, step[index])[0]
                 left_domain = ~np.isfinite(found.error)
-            slopes.adopt(index, found, cramped[index] & (found.error < slopes.error[index]))
-            cramped[index] &= left_domain & ~(found.error < 1e-4 * np.abs(found.value))
-    slopes.status[~np.isfinite(slopes.error)] = UNRELIABLE
-    return slopes
+            derivatives.adopt(
+                index, found, cramped[index] & (found.error < derivatives.error[index])
+            )
+            cramped[index] &= left_domain & ~(found.error < _GOOD_ENOUGH * np.abs(found.value))
+    derivatives.status[~np.isfinite(derivatives.error)] = UNRELIABLE
+    return derivatives
 
 
-def _with_own_step(lines: Lines, order: int, formula: _Formula) -> tuple[Slopes, Array]:
+def _with_own_step(lines: Lines, order: int, formula: _Formula) -> tuple[Derivatives, Array]:
     """Start where truncation and rounding balance at the line's scale; shrink while it helps.
 
     Also returns where the first step left the domain.
@@ -63,24 +78,28 @@ def _with_own_step(lines: Lines, order: int, formula: _Formula) -> tuple[Slopes,
         return _with_own_step(replace(lines, precision=precision), order, formula)
     size, left_domain = np.abs(lines.origin), ~np.isfinite(best.error)
     index = np.arange(len(step))
-    for _ in range(3):
-        unsettled = ~(excess <= 1e3).all(axis=1) & (step > 1e3 * lines.storage * size[index])
+    for _ in range(_RETRIES):
+        unsettled = ~(excess <= _TOO_WIDE).all(axis=1) & (
+            step > _FEWEST_ULPS * lines.storage * size[index]
+        )
         index, step, excess = index[unsettled], step[unsettled], excess[unsettled]
         if not index.size:
             break
         straddles = (size[index] > 0) & (size[index] < step)
-        shrink = np.fmax(excess.max(axis=1) ** -exponent, 1e-3)
+        shrink = np.fmax(excess.max(axis=1) ** -exponent, _MOST_SHRINKING)
         step = np.where(straddles, size[index] * precision**exponent, step * shrink)
         found, excess, _ = _apply(lines.select(index), order, formula, step)
         before = best.error[index] / np.abs(best.value[index])
-        better = found.error / np.abs(found.value) < np.fmin(before / 2, 0.1)
+        better = found.error / np.abs(found.value) < np.fmin(before / 2, _USABLE)
         best.adopt(index, found, better | ~np.isfinite(best.error[index]))
-        excess[~better & (before < 0.1)] = 0
+        excess[~better & (before < _USABLE)] = 0
     return best, left_domain
 
 
-def _apply(lines: Lines, order: int, formula: _Formula, step: Array) -> tuple[Slopes, Array, float]:
-    """Return the slopes, their truncation error over their rounding error, and the precision."""
+def _apply(
+    lines: Lines, order: int, formula: _Formula, step: Array
+) -> tuple[Derivatives, Array, float]:
+    """The derivatives, their truncation error over their rounding error, and the precision."""
     nodes = np.array(formula.nodes)
     points = lines.origin + np.multiply.outer(nodes, step)
     if lines.storage > DOUBLE:
@@ -101,15 +120,20 @@ def _apply(lines: Lines, order: int, formula: _Formula, step: Array) -> tuple[Sl
     moved = np.abs(lines.origin[:, None] * table[1][0] / step)
     rounding = 2 * order**2 * precision * (np.abs(values).max(axis=0) + moved) * to_derivative
     excess = np.where(truncation == 0, 0, truncation / rounding)
-    status = UNRELIABLE * ((excess > 1e3) & (truncation > 0.5 * np.abs(value)))
+    status = UNRELIABLE * ((excess > _TOO_WIDE) & (truncation > 0.5 * np.abs(value)))
     steps = np.broadcast_to(step, value.shape).copy()
-    return Slopes(value, truncation + rounding, status, steps, np.abs(value)), excess, precision
+    return (
+        Derivatives(value, truncation + rounding, status, steps, np.abs(value)),
+        excess,
+        precision,
+    )
 
 
-def complex_slopes(lines: Lines, step: Array | None) -> Lines:
+def complex_step_lines(lines: Lines, step: Array | None) -> Lines:
     """The lines' first derivatives, Im f(x + ih) / h, as lines in their own right."""
     size = np.abs(lines.origin)
-    height = 1e-20 * np.where(size > 1e-280, np.minimum(size, 1), 1) if step is None else step
+    scale = np.where(size > _SMALLEST_SCALED, np.minimum(size, 1), 1)
+    height = _IMAGINARY_STEP * scale if step is None else step
 
     def evaluate(index: Array, points: Array) -> Array:
         values: Array = lines.evaluate(index, points + 1j * height[index]).imag
@@ -118,11 +142,11 @@ def complex_slopes(lines: Lines, step: Array | None) -> Lines:
     return replace(lines, evaluate=evaluate, centre=evaluate(np.arange(size.size), lines.origin))
 
 
-def complex_step(lines: Lines, step: Array | None) -> Slopes:
+def complex_step(lines: Lines, step: Array | None) -> Derivatives:
     """No values are subtracted, so a tiny step leaves only the rounding of the result."""
-    value = complex_slopes(lines, step).centre
-    error = 16 * lines.precision * np.abs(value)
+    value = complex_step_lines(lines, step).centre
+    error = _COMPLEX_ULPS * lines.precision * np.abs(value)
     if step is not None:
-        error += 3 * np.abs(value - complex_slopes(lines, step / 2).centre)
+        error += 3 * np.abs(value - complex_step_lines(lines, step / 2).centre)
     status = UNRELIABLE * ~np.isfinite(value)
-    return Slopes(value, error, status, np.zeros_like(value), np.abs(value))
+    return Derivatives(value, error, status, np.zeros_like(value), np.abs(value))

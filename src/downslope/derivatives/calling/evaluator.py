@@ -11,20 +11,24 @@ from typing import Any
 import numpy as np
 
 from downslope._checks import Array
-from downslope.derivatives.calls import Caller, require_finite_centre, value_at_centre
-from downslope.derivatives.layout import Block, Layout
+from downslope.derivatives.calling.layout import PointBlock, PointLayout
+from downslope.derivatives.calling.policy import Caller, require_finite_centre, value_at_centre
+from downslope.derivatives.calling.workers import Map, Workers, mapper
 from downslope.derivatives.lines import Lines
 from downslope.derivatives.precision import DOUBLE, SINGLE, precision_of
-from downslope.derivatives.workers import Map, Workers, mapper
 
 # Points are built in blocks of this many numbers, which stay in the processor's cache.
 _BLOCK = 1 << 14
-_TASKS = 64
-_MOST_ENTRIES = 1 << 27
+# A block still has this many points, unless each has more numbers than this.
+_FEWEST_POINTS, _HUGE_POINT = 8, 1 << 18
+_TASKS = 64  # enough to balance the workers' loads, and few enough to be cheap to send
+_MOST_ENTRIES = 1 << 27  # a gigabyte for each of the result's arrays
+# Shares of an entry's size by which it is nudged: enough to show in float32.
+_NUDGE = (0.01, 0.02)
 
 
 @dataclass(frozen=True)
-class _Evaluator:
+class _BatchCall:
     """Builds points and evaluates them. It can be pickled, and so sent to another process.
 
     A request is (entries, values): row k sets `entries[k]` of x to `values[k]`. If `entries` is
@@ -32,14 +36,14 @@ class _Evaluator:
     """
 
     caller: Caller
-    layout: Layout
+    layout: PointLayout
     vectorized: bool
     elementwise: bool
 
     def __call__(self, request: tuple[Array | None, Array]) -> Array:
         entries, values = request
         width = 1 if self.elementwise else self.layout.size
-        rows = max(8 if width <= 1 << 18 else 1, _BLOCK // width)
+        rows = max(_FEWEST_POINTS if width <= _HUGE_POINT else 1, _BLOCK // width)
         results = np.empty((len(values), *self.caller.shape), values.dtype)
         with np.errstate(all="ignore"):
             for start in range(0, len(values), rows):
@@ -66,13 +70,13 @@ class _Evaluator:
         return self.caller.each(each, is_complex)
 
 
-class Problem:
-    """Evaluates `f` around `x` and counts the evaluations. Make one with `posed`."""
+class Evaluator:
+    """Evaluates `f` around `x` and counts the evaluations. Make one with `evaluator_for`."""
 
     def __init__(
         self,
         f: Callable[[Any], Any],
-        layout: Layout,
+        layout: PointLayout,
         run: Map | None,
         *,
         vectorized: bool,
@@ -94,7 +98,7 @@ class Problem:
             )
         self.shape = centre.shape[1:] if vectorized else centre.shape
         self.evaluations = 1
-        self._evaluator = _Evaluator(Caller(f, self.shape), layout, vectorized, elementwise)
+        self._batch_call = _BatchCall(Caller(f, self.shape), layout, vectorized, elementwise)
         self.centre = centre.reshape(1, -1)
         require_room(layout.size * centre.size)
         if elementwise and layout.size > 1:
@@ -106,10 +110,10 @@ class Problem:
             raise ValueError(f"f must return one number, but returned shape {self.shape}; {advice}")
 
     def evaluate(self, entries: Array | None, values: Array) -> Array:
-        """A row of outputs for each row of the request; see `_Evaluator`."""
+        """A row of outputs for each row of the request; see `_BatchCall`."""
         self.evaluations += len(values)
         if self._run is None:
-            return self._evaluator((entries, values))
+            return self._batch_call((entries, values))
         size = -(-len(values) // _TASKS)
         tasks = [
             (
@@ -118,7 +122,7 @@ class Problem:
             )
             for start in range(0, len(values), size)
         ]
-        return np.concatenate(self._run(self._evaluator, tasks))
+        return np.concatenate(self._run(self._batch_call, tasks))
 
     def lines(
         self, evaluate: Callable[[Array, Array], Array], origin: Array, lower: Array, upper: Array
@@ -130,7 +134,7 @@ class Problem:
 
     def coordinates(self, lower: Array, upper: Array) -> Lines:
         """One line for each entry of x."""
-        elementwise = self._evaluator.elementwise
+        elementwise = self._batch_call.elementwise
 
         def evaluate(index: Array, points: Array) -> Array:
             if elementwise:
@@ -140,7 +144,7 @@ class Problem:
         lines = self.lines(evaluate, self.layout.flat, lower, upper)
         return replace(lines, related=False) if elementwise else lines
 
-    def refuse_ignored_argument(self, blocks: list[Block], lower: Array, upper: Array) -> None:
+    def refuse_ignored_argument(self, blocks: list[PointBlock], lower: Array, upper: Array) -> None:
         """Tell a function that is constant in these blocks from one that reads the caller's own.
 
         The arrays are nudged for one evaluation, at which the argument is still x.
@@ -149,14 +153,14 @@ class Problem:
         if self._in_place or not blocks:
             return
         flat = self.layout.flat
-        shift = np.random.default_rng(0).uniform(0.01, 0.02, flat.size) * np.maximum(abs(flat), 1)
+        shift = np.random.default_rng(0).uniform(*_NUDGE, flat.size) * np.maximum(abs(flat), 1)
         moved = np.where(flat + shift <= upper, flat + shift, np.maximum(flat - shift, lower))
         self.evaluations += 1
         with _preserved(blocks):
             for block in blocks:
                 nudged = moved[block.start : block.stop].reshape(block.shape)
                 block.given[...] = nudged if block.given.dtype.kind == "f" else np.ceil(nudged)
-            value = self._evaluator((None, flat[None].copy()))
+            value = self._batch_call((None, flat[None].copy()))
         if not np.array_equal(value, self.centre):
             raise ValueError(
                 "f ignores its argument and reads the array that was passed as x, so every"
@@ -165,16 +169,16 @@ class Problem:
 
 
 @contextmanager
-def posed(
+def evaluator_for(
     f: Callable[[Any], Any],
-    layout: Layout,
+    layout: PointLayout,
     *,
     vectorized: bool = False,
     workers: Workers = None,
     in_place: bool = False,
     elementwise: bool = False,
-) -> Iterator[Problem]:
-    """Yield the problem, with NumPy's warnings off; the caller's arrays end as they began."""
+) -> Iterator[Evaluator]:
+    """Yield the evaluator, with NumPy's warnings off; the caller's arrays end as they began."""
     if layout.size == 0:
         raise ValueError("x is empty, so there is nothing to differentiate")
     if in_place and (vectorized or workers is not None):
@@ -182,7 +186,7 @@ def posed(
             "in_place=True changes one shared x, so it excludes vectorized and workers"
         )
     with _preserved(layout.blocks), np.errstate(all="ignore"), mapper(workers) as run:
-        yield Problem(
+        yield Evaluator(
             f,
             layout,
             None if workers is None else run,
@@ -205,7 +209,7 @@ def _is_writable(given: object) -> bool:
 
 
 @contextmanager
-def _preserved(blocks: list[Block]) -> Iterator[None]:
+def _preserved(blocks: list[PointBlock]) -> Iterator[None]:
     saved = [(block.given, block.given.copy()) for block in blocks if _is_writable(block.given)]
     try:
         yield
@@ -215,7 +219,7 @@ def _preserved(blocks: list[Block]) -> Iterator[None]:
                 given[...] = original
 
 
-def _storage_of(layout: Layout) -> float:
+def _storage_of(layout: PointLayout) -> float:
     for block in layout.blocks:
         if not _is_writable(block.given) or block.given.dtype not in (np.float32, np.float64):
             raise TypeError(
@@ -228,7 +232,7 @@ def _storage_of(layout: Layout) -> float:
     return min(SINGLE, max(precision_of(block.given.dtype) for block in layout.blocks))
 
 
-def _call_in_place(f: Callable[[Any], Any], layout: Layout, point: Any) -> Any:
+def _call_in_place(f: Callable[[Any], Any], layout: PointLayout, point: Any) -> Any:
     for block in layout.blocks:
         block.given[...] = point[block.key] if layout.is_dict else point
     return f(layout.given)

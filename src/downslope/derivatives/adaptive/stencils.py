@@ -20,6 +20,11 @@ from downslope._checks import Array
 SPAN = 4096
 # Steps are powers of two times this number, whose digits have no pattern.
 _IRREGULAR = 2**0.25
+# The standard tail starts at this degree, so its truncation grows as this power of the step.
+TAIL_DEGREE = 7
+LARGEST_STEP = 1e300  # leaves room to add it to x
+# A step counts as another one if it differs by this factor, which is less than the ladder's.
+DISTINCT = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,12 +100,12 @@ def quick() -> Stencil:
 
 
 @cache
-def watchful() -> Stencil:
+def guarded() -> Stencil:
     """The standard nodes, and one that watches for narrow features."""
     return stencil((*_STANDARD, 1), 8, 3)
 
 
-def rung(step: float) -> float:
+def ladder_step(step: float) -> float:
     """The nearest step on a fixed ladder, so that searches along one line share their points."""
     return math.ldexp(_IRREGULAR, round(math.log2(step / _IRREGULAR)))
 

@@ -1,0 +1,1 @@
+"""Checking a gradient that was derived by hand."""
