@@ -140,11 +140,30 @@ def test_softmax_cross_entropy(logits, label, as_label, dtype, padding):
 def test_losses_on_probabilities(y, t, dtype):
     y, t = np.array(y, dtype), np.array(t, dtype)
     pairs = [(p, q) for p, q in zip(exact(y), exact(t), strict=True) if q]
-    assert_close(ds.kl_divergence(y, target=t), sum(q * mp.log(q / p) for p, q in pairs), dtype)
+    divergence = sum(q * mp.log(q / p) for p, q in pairs) + sum(exact(y)) - sum(exact(t))
+    assert_close(ds.kl_divergence(y, target=t), divergence, dtype)
     assert_close(ds.cross_entropy(y, target=t), -sum(q * mp.log(p) for p, q in pairs), dtype)
     assert_close(ds.entropy(y), -sum(p * mp.log(p) for p in exact(y)), dtype)
     with_eps = -sum(q * mp.log(p + 1e-9) for p, q in pairs)
     assert_close(ds.cross_entropy(y, target=t, eps=1e-9), with_eps, dtype)
+
+
+def test_the_rounding_of_a_sum_does_not_bury_a_tiny_divergence():
+    y, t = np.float32([0.3, 0.7]), np.float32([0.3001, 0.6999])
+    assert ds.kl_divergence(y, target=t) == pytest.approx(1e-8 / 2 / 0.21, rel=1e-2)
+    assert ds.kl_divergence([0.2, 0.7], target=[0.3, 0.7]) == pytest.approx(0.3 * np.log(1.5))
+
+
+@pytest.mark.parametrize("types", [("f4", "f4"), ("f8", "f8"), ("f4", "f8"), ("f8", "f4")])
+@pytest.mark.parametrize("classes", [2, 10, 3000])
+def test_a_divergence_between_distributions_is_never_negative(types, classes):
+    random = np.random.default_rng(0)
+    logits = random.normal(0, 8, (200, classes))
+    nudged = logits + random.normal(0, 1, logits.shape) * np.logspace(-12, -2, 200)[:, None]
+    y, t = (np.exp(z.astype(dtype)) for z, dtype in zip((logits, nudged), types, strict=True))
+    y, t = (row / row.sum(axis=1, keepdims=True) for row in (y, t))
+    assert ds.kl_divergence(y, target=t, reduction="none").min() >= 0
+    assert ds.kl_divergence(y[:20], target=t[:20]) >= 0
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)

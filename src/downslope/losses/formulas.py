@@ -74,14 +74,14 @@ def entropy(y: Lanes, t: Lanes, options: Options) -> Terms:
 
 
 def kl_divergence(y: Lanes, t: Lanes, options: Options) -> Terms:
-    """Where y is close to t, the loss comes in two parts that are summed apart.
+    """The loss comes in two parts that are summed apart: one that is never negative, and t − y.
 
-    The first-order parts, t − y, cancel across a row, and would bury a tiny divergence.
+    The second parts cancel across a row, and their rounding would bury a tiny divergence.
     """
     gap = (y - t) / t
-    close = abs(gap) < _CLOSE
-    loss = times(t, where(close, log_shortfall(gap), log_of_ratio(t, y)))
-    return loss, where(t == 0, 0.0, -t / y), where(close, t - y, 0.0)
+    far = times(t, log_of_ratio(t, y)) + (y - t)
+    loss = where(abs(gap) < _CLOSE, t * log_shortfall(gap), far)
+    return loss, where(t == 0, 0.0, -t / y), t - y
 
 
 def binary_cross_entropy(y: Lanes, t: Lanes, options: Options) -> Terms:

@@ -116,9 +116,9 @@ def element_loop(name: str, given: str, varying_option: bool) -> Function:
         total = lost = 0.0
         for row in range(rows):
             weight = weights[row] if len(weights) else 1.0
-            row_loss = row_lost = 0.0
+            row_loss = row_lost = imbalance = mass = 0.0
             for start in range(0, columns, _RUN):
-                sums = second_sums = filled(settings, 0)
+                sums = second_sums = masses = filled(settings, 0)
                 for column in range(start, min(start + _RUN, columns), lanes_of(predicted)):
                     at, count = (row, column), columns - column
                     y = load_first(predicted, at, count, 0.5)
@@ -138,12 +138,19 @@ def element_loop(name: str, given: str, varying_option: bool) -> Function:
                     sums = add_wide(sums, loss)
                     if in_two_parts:
                         second_sums = add_wide(second_sums, second_part)
+                        masses = add_wide(masses, t)
                     if losses.shape[1] > 1:
                         store_first(losses, at, _combined(weight, loss, second_part), count)
                     if len(gradient):
                         store_first(gradient, at, slope, count)
-                run_loss = sum_lanes(sums) + (sum_lanes(second_sums) if in_two_parts else 0.0)
-                row_loss, row_lost = add_compensated(row_loss, row_lost, run_loss)
+                row_loss, row_lost = add_compensated(row_loss, row_lost, sum_lanes(sums))
+                if in_two_parts:
+                    imbalance += sum_lanes(second_sums)
+                    mass += sum_lanes(masses)
+            # Rows whose sums differ only by rounding are distributions. The first option says how
+            # much that is.
+            if in_two_parts and abs(imbalance) > settings[2] * mass:
+                row_loss, row_lost = add_compensated(row_loss, row_lost, imbalance)
             row_loss = weighted(weight, compensated(row_loss, row_lost))
             if losses.shape[1] == 1:
                 losses[row, 0] = row_loss

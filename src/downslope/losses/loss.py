@@ -15,6 +15,8 @@ from downslope.losses.formulas import FORMULAS
 from downslope.losses.inputs import class_labels, class_weights, sample_weights
 from downslope.losses.kernels import NO_LABELS, NO_WEIGHTS, SOFTMAX_FORMULAS, Operands, Variant
 
+# A softmax, or a division by the sum, leaves a row up to this many units in the last place from 1.
+_SUM_ULPS = 8
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _REDUCTIONS = ("mean", "sum", "none")
 _POSITIVE = Domain("finite and above 0", math.ulp(0))
@@ -240,6 +242,11 @@ class Loss:
                 )
             option = settings.first_option.reshape(shape)
 
+        numbers = settings.numbers
+        if self.formula == "kl_divergence" and settings.class_weight is None:
+            numbers = numbers.copy()
+            numbers[2] = _rounding_of_a_sum(y, t)
+
         divisor = count if reduction == "mean" else 1.0
         losses = np.empty((shape[0], 1) if self.by_row else shape, dtype) if each else nothing
         gradient = np.empty(shape, dtype) if with_gradient else nothing
@@ -252,7 +259,7 @@ class Loss:
                 weights,
                 factors,
                 option,
-                settings.numbers,
+                numbers,
                 1 / divisor,
                 losses,
                 gradient,
@@ -280,6 +287,12 @@ class Loss:
         if self.formula in SOFTMAX_FORMULAS and np.isneginf(y).all(axis=-1).any():
             raise ValueError("a row of logits is all -inf, which makes every class impossible")
         raise ValueError(f"{self.name} overflows on these inputs; scale them down, or use float64")
+
+
+def _rounding_of_a_sum(y: Array, t: Array | None) -> float:
+    """By how much the sums of two distributions may differ, in the coarser of their types."""
+    types = [array.dtype for array in (y, t) if array is not None and array.dtype.kind == "f"]
+    return _SUM_ULPS * max(float(np.finfo(dtype).eps) for dtype in (_FLOAT64, *types))
 
 
 def _like(predicted: Array, result: Array) -> Array:
