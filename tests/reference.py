@@ -73,3 +73,12 @@ def blobs(rows=200, columns=12, classes=3, seed=0):
     rng = np.random.default_rng(seed)
     labels = rng.integers(classes, size=rows)
     return rng.normal(size=(classes, columns))[labels] + rng.normal(size=(rows, columns)), labels
+
+
+def muon_direction(matrix):
+    """Muon's polynomial, applied to the singular values themselves."""
+    u, s, vt = np.linalg.svd(matrix, full_matrices=False)
+    s = s / (np.linalg.norm(s) or 1)
+    for _ in range(5):
+        s = 3.4445 * s - 4.7750 * s**3 + 2.0315 * s**5
+    return 0.2 * np.sqrt(max(matrix.shape)) * (u * s) @ vt

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from downslope import plot as plot
     from downslope.derivatives import *  # noqa: F403
     from downslope.descent import *  # noqa: F403
+    from downslope.descent.rules import *  # noqa: F403
     from downslope.estimators import *  # noqa: F403
     from downslope.losses import *  # noqa: F403
     from downslope.network import *  # noqa: F403
@@ -21,23 +22,30 @@ _NAMES = {
     " gaussian_nll poisson_nll softmax sigmoid",
     "derivatives": "derivative partial_derivative gradient jacobian hessian check_gradient"
     " assert_gradient Estimate GradientCheck",
-    "descent": "SGD Adam CosineDecay ExponentialDecay OneCycle StepDecay minimize find_minima"
-    " scipy_method",
+    "descent": "CosineDecay ExponentialDecay OneCycle StepDecay minimize find_minima scipy_method",
     "network": "Network train History OwnLoss find_learning_rate learning_rate_search",
     "estimators": "MLPClassifier MLPRegressor DivergedError load",
 }
 _PACKAGE_OF = {name: package for package, names in _NAMES.items() for name in names.split()}
 
+_SUBPACKAGES = ("plot",)
+
 if not TYPE_CHECKING:
-    __all__ = [*_PACKAGE_OF, "plot"]
+
+    def _rules() -> list[str]:
+        exported = vars(import_module("downslope.descent.rules"))
+        return [name for name, value in exported.items() if isinstance(value, type)]
 
     def __getattr__(name: str) -> object:
-        if name == "plot":
-            return import_module("downslope.plot")
-        if name not in _PACKAGE_OF:
+        if name == "__all__":
+            return [*_PACKAGE_OF, *_rules(), *_SUBPACKAGES]
+        if name in _SUBPACKAGES:
+            return import_module(f"downslope.{name}")
+        if name not in _PACKAGE_OF and not (name[:1].isupper() and name in _rules()):
             raise AttributeError(f"module 'downslope' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"downslope.{_PACKAGE_OF[name]}"), name)
+        package = import_module(f"downslope.{_PACKAGE_OF.get(name, 'descent.rules')}")
+        value = globals()[name] = getattr(package, name)
         return value
 
     def __dir__() -> list[str]:
-        return [*__all__, "__version__"]
+        return [*__getattr__("__all__"), "__version__"]

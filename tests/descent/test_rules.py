@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+import reference
 from scipy.optimize import rosen, rosen_der
 
 import downslope as ds
@@ -85,3 +86,37 @@ def test_a_schedule_spans_a_long_run():
 def test_bad_settings(make, words):
     with pytest.raises((ValueError, TypeError), match=words):
         make()
+
+
+def test_rmsprop_and_adagrad_as_published():
+    x, z, square, total = START, START, 0, 0
+    for _ in range(40):
+        square = 0.9 * square + 0.1 * rosen_der(x) ** 2
+        x = x - 0.01 * (rosen_der(x) / (np.sqrt(square) + 0.01) + 0.1 * x)
+        total = total + rosen_der(z) ** 2
+        z = z - 0.1 * (rosen_der(z) / (np.sqrt(total) + 0.01) + 0.1 * z)
+    np.testing.assert_allclose(path(ds.RMSprop(0.01, 0.9, 0.01, 0.1))[-1], x, rtol=1e-10)
+    np.testing.assert_allclose(path(ds.AdaGrad(0.1, 0.01, 0.1))[-1], z, rtol=1e-10)
+
+
+@pytest.mark.parametrize("shape", [(3, 7), (7, 3), (2, 3, 4)])
+def test_muon_moves_a_matrix_along_its_singular_vectors(shape):
+    target = np.random.default_rng(0).normal(size=shape)
+    x, mean = np.zeros(shape).reshape(-1, shape[-1]), 0
+    for _ in range(6):
+        gradient = 2 * (x - target.reshape(x.shape))
+        mean = 0.95 * mean + 0.05 * gradient
+        x = x - 0.1 * (reference.muon_direction(0.95 * mean + 0.05 * gradient) + 0.2 * x)
+    result = ds.minimize(
+        lambda x: ((x - target) ** 2).sum(),
+        np.zeros(shape),
+        lambda x: 2 * (x - target),
+        ds.Muon(0.1, weight_decay=0.2),
+        max_steps=6,
+        tol=0,
+    )
+    np.testing.assert_allclose(result.path[-1], x.reshape(shape), rtol=1e-9)
+
+
+def test_muon_is_adam_on_a_vector():
+    np.testing.assert_array_equal(path(ds.Muon(0.02)), path(ds.Adam(0.02, 0.95)))

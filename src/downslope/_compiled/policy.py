@@ -18,7 +18,7 @@ Function = Callable[..., Any]
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
-_KERNEL_SOURCES = ("_compiled/*.py", "losses/*.py", "network/engine/*.py", "descent/rules.py")
+_KERNEL_SOURCES = ("_compiled/*.py", "losses/*.py", "network/engine/*.py", "descent/rules/*.py")
 
 # No fastmath: it deletes NaN checks. No runtime (`_nrt`): kernels then cannot allocate, and threads
 # do not fight over the reference counts of the arrays that they share.

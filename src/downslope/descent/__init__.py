@@ -1,13 +1,12 @@
 """Update rules, schedules, `minimize` and the diagnosis of a run."""
 
 from downslope.descent.minimization import minimize, scipy_method
-from downslope.descent.rules import SGD, Adam
+from downslope.descent.rules import SGD
 from downslope.descent.schedules import CosineDecay, ExponentialDecay, OneCycle, StepDecay
 from downslope.descent.starts import find_minima
 
 __all__ = [
     "SGD",
-    "Adam",
     "CosineDecay",
     "ExponentialDecay",
     "OneCycle",

@@ -2,9 +2,9 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, repeat
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,9 +14,10 @@ from downslope.descent.curves import blow_up_limit
 from downslope.descent.inspection import DEFAULT_TOL, Inspection, inspect
 from downslope.descent.objective import Objective, Point, largest
 from downslope.descent.result import Trail
-from downslope.descent.rules import RULES, Optimizer, Terms
+from downslope.descent.rules import Optimizer
 
 Halt = Literal["rested", "blew_up", "stopped", "out_of_steps"]
+Terms = Sequence[Any]
 
 _BLOCK = 1024
 _TAIL_POINTS = 64
@@ -41,14 +42,14 @@ class GivenRule:
     def run(self) -> Halt:
         objective, trail, remember = self.objective, self.trail, self.tail.append
         objective.restart()
-        rule, moment_count = RULES[self.optimizer.rule]
+        rule = self.optimizer.formula.flat_step([objective.shape])
         x, value, gradient = self.point
-        moments = [np.zeros_like(x)] * moment_count
+        state = [np.zeros_like(x)] * len(self.optimizer.state_names)
         limit, watched = blow_up_limit(value), trail.callback is not None
         next_check = 1  # checks thin out, so a run lasts at most 6% longer than it needs to
         for step, coefficients in enumerate(self._coefficients(), 1):
             earlier_gradient = gradient
-            x, *moments = rule(x, gradient, moments, coefficients)
+            x, *state = rule(x, gradient, *state, *coefficients)
             remember(x)
             if watched or step % trail.stride == 0 or step == self.max_steps:
                 value = objective.value(x)

@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from downslope._checks import Array, one_of, real_array, whole_number
-from downslope.descent.rules import COEFFICIENTS
 from downslope.losses import softmax_cross_entropy
 from downslope.network.engine import layout
 from downslope.network.engine.activations import ACTIVATIONS
-from downslope.network.engine.inference import infer
+from downslope.network.engine.inference import activated, infer
 from downslope.network.engine.layout import Architecture
 from downslope.network.objective import LINKS, Objective, Targets
 from downslope.network.rows import ALL_ROWS, Features, Rows, as_rows, refuse_values, source_of
@@ -122,6 +121,34 @@ class Network:
         self._parameters[:] = given
 
     @property
+    def values(self) -> Array:
+        """`parameters`, followed by the running statistics of layers such as `BatchNorm`."""
+        return self._parameters
+
+    @values.setter
+    def values(self, values: ArrayLike) -> None:
+        self.parameters = values
+
+    @property
+    def n_outputs(self) -> int:
+        return self._sizes[-1]
+
+    def activations(self, X: object) -> list[Array]:
+        """Each layer's output, for the rows of `X`."""
+        rows, outputs = self.rows(X), []
+        for end in range(2, len(self._sizes) + 1):
+            front = Network(
+                self._sizes[:end], self.activation, dtype=self.dtype, features=self.features
+            )
+            front.parameters = self.parameters[: len(front.parameters)]
+            z = front.logits(rows)
+            outputs += [z, activated(self.activation, z)]
+        return outputs[:-1]
+
+    def to_tree(self) -> dict[str, Any]:
+        return self.__getstate__()
+
+    @property
     def weights(self) -> list[Array]:
         """Each layer's weights, shaped inputs × outputs, as views of `parameters`."""
         return [weights for weights, _ in layout.split_layers(self._parameters, self._sizes)]
@@ -200,7 +227,7 @@ class Network:
         for start in range(0, rows.used, size):
             block = rows.indices(start, start + size)
             packed[:] = 0
-            _, failed = stepper.run(block, np.zeros((1, COEFFICIENTS)), losses)
+            _, failed = stepper.run(block, np.zeros((1, 2)), losses)
             stepper.session.unpack(packed, part)
             value += losses[0] * len(block) / rows.used
             total += np.nan if failed else part * (len(block) / rows.used)

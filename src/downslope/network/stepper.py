@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from downslope._checks import Array, one_of
+from downslope.descent.rules import Optimizer
 from downslope.losses.loss import Loss
 from downslope.network import differences
 from downslope.network.engine import session, steps
 from downslope.network.engine.layout import Architecture, split_layers
 from downslope.network.engine.session import Session
-from downslope.network.engine.updates import GRADIENT
+from downslope.network.engine.updates import GRADIENT, RULES
 from downslope.network.objective import BuiltinObjective, Objective, Targets, builtin_loss
 from downslope.network.own_loss import OwnLoss, OwnObjective, RowFunction
 from downslope.network.rows import Rows, refuse_values, source_of
@@ -49,11 +50,14 @@ class Stepper:
         rows: Rows,
         loss: object,
         batch_size: int,
-        rule: str | None,
+        optimizer: Optimizer | str | None,
         gradient: str = "backprop",
         dropout: float = 0.0,
         threads: int | None = None,
     ) -> None:
+        rule = optimizer.rule if isinstance(optimizer, Optimizer) else optimizer
+        self.batch_size, self.is_random = batch_size, dropout > 0
+        self._state_names = RULES[rule or "plain"].state_names
         one_of(gradient, "gradient", ("backprop", "numerical"))
         if batch_size * (sum(network.sizes) - rows.sparse_width) > MAX_SIGNALS:
             raise ValueError(f"a batch of {batch_size:,} rows is too large for this network")
@@ -81,6 +85,27 @@ class Stepper:
         layers = range(len(network.sizes) - 1)
         self._logits = self.session.matrix(-1, "outputs")
         self._deltas = [self.session.matrix(layer, "deltas") for layer in layers]
+
+    @property
+    def steps_in_a_call(self) -> int:
+        return self.session.pace.steps
+
+    @property
+    def rule_state(self) -> dict[str, Array]:
+        state = {
+            name: np.empty(len(self.network.parameters), self.dtype) for name in self._state_names
+        }
+        for packed, flat in zip(self.session.updater.moments, state.values(), strict=True):
+            self.session.unpack(packed, flat)
+        return state
+
+    @rule_state.setter
+    def rule_state(self, state: dict[str, Array]) -> None:
+        for packed, name in zip(self.session.updater.moments, self._state_names, strict=True):
+            self.session.pack(state[name], packed)
+
+    def reset_rule_state(self) -> None:
+        self.session.updater.moments[:] = 0
 
     def use(self, rows: Rows, targets: Targets) -> None:
         """Take the next steps on these rows."""
@@ -114,7 +139,7 @@ class Stepper:
             self._source,
             self._scorer,
             order.astype(np.int64, copy=False),
-            coefficients,
+            np.c_[coefficients, np.zeros((len(coefficients), 6 - coefficients.shape[1]))],
             losses,
             limit,
             key,

@@ -10,7 +10,6 @@ import numpy as np
 from downslope._checks import Array
 from downslope._compiled.policy import address, unchecked
 from downslope._compiled.threads import thread_count, with_helpers
-from downslope.descent.rules import RULES
 from downslope.network.engine import layout, steps, teamwork
 from downslope.network.engine.activations import MASK_STARTS, activation_kernel
 from downslope.network.engine.layout import Architecture, Model
@@ -24,6 +23,7 @@ from downslope.network.engine.updates import (
     BLOCK_ROWS,
     DEPTH,
     GRADIENT,
+    RULES,
     UPDATE,
     Updater,
     dense_update_kernel,
@@ -85,7 +85,7 @@ class Session:
         halved = halved and phases in (COMPILED_STEP, PYTHON_LOSS_STEP)
         self._room = weights + layout.spare(dtype)
         self._mirrored = halved and self._threads == 2
-        size, moments = self._room * (1 + self._mirrored), RULES[rule].moments
+        size, moments = self._room * (1 + self._mirrored), len(RULES[rule].state_names)
 
         keeps = "slopes" if any(phase & BACKWARD for phase in phases) else "inputs"
         self.model = Model(

@@ -16,12 +16,14 @@ from downslope._compiled.policy import array_type, call, kernel
 from downslope._compiled.prefetch import CACHE_LINE, start_of
 from downslope._compiled.tracing import lanewise_from
 from downslope._compiled.vectors import filled, lanes_of, load, on_stack, store
-from downslope.descent.rules import RULES, Rule, Terms
+from downslope.descent.rules import SGD, AdaGrad, Adam, RMSprop
+from downslope.descent.rules.optimizer import Formula
 from downslope.network.engine.layout import Model, model_type, panel_width
 from downslope.network.engine.passes import add_scaled
 from downslope.network.engine.reading import Source, source_type
 from downslope.network.engine.tiles import ADD, OVERWRITE
 
+RULES = {o.rule: o.formula for o in (SGD(1), SGD(1, 0.5), Adam(), RMSprop(), AdaGrad())}
 BLOCK_ROWS = 48
 DEPTH = 512  # batch rows in one product
 _MOST_PREFETCHED = 256
@@ -44,11 +46,13 @@ def updater_type(dtype: Any) -> Any:
     return types.NamedTuple([*fields, types.boolean, types.int64], Updater)
 
 
-def _stepped(rule: Rule, weight: Lanes, gradient: Lanes, moments: Terms, factors: Terms) -> Terms:
+def _stepped(rule: Formula, weight: Lanes, gradient: Lanes, moments: Any, factors: Any) -> Any:
     """The rule's step. Moments that fade on a dead unit are cut off before they turn subnormal."""
-    weight, *changed = rule.step(weight, gradient, moments, factors)
+    weight, *changed = rule.step(
+        weight, gradient, *moments[: len(rule.state_names)], *factors[: len(rule.coefficient_names)]
+    )
     faint = float(weight.info.smallest_normal) * 2.0**20
-    return weight, *(where(abs(m) < faint, 0.0, m) for m in changed), *moments[rule.moments :]
+    return weight, *(where(abs(m) < faint, 0.0, m) for m in changed), *moments[len(changed) :]
 
 
 _step = lanewise_from({name: functools.partial(_stepped, rule) for name, rule in RULES.items()})
@@ -57,7 +61,7 @@ _step = lanewise_from({name: functools.partial(_stepped, rule) for name, rule in
 @functools.cache
 def rule_kernel(name: str, dtype: np.dtype[Any]) -> Any:
     """Applies a rule to some rows of a panel, whose gradient has the same row stride."""
-    count = RULES[name].moments
+    count = len(RULES[name].state_names)
 
     def apply_rule(
         weights: Array,
