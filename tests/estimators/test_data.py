@@ -11,8 +11,8 @@ from sklearn.linear_model import RidgeCV
 from sklearn.metrics import log_loss
 
 import downslope as ds
-from downslope.estimators import spool
-from downslope.estimators.scaling import Sample
+from downslope.estimators.defaults.scaling import ColumnSample
+from downslope.estimators.ensemble import streams
 
 QUICK = {"hidden_layer_sizes": (32,), "n_networks": 2, "max_iter": 30, "random_state": 0}
 X, y = blobs(400)
@@ -81,8 +81,8 @@ def test_the_defaults_on_bundled_data():
 
 def test_a_table_scaled_to_one_range_is_not_taken_for_pixels():
     rng = np.random.default_rng(0)
-    assert Sample.of(load_digits().data, rng).are_pixels()
-    assert not Sample.of(rng.random((500, 64)), rng).are_pixels()
+    assert ColumnSample.of(load_digits().data, rng).are_pixels()
+    assert not ColumnSample.of(rng.random((500, 64)), rng).are_pixels()
 
 
 @pytest.mark.parametrize("rows", [2, 10])
@@ -136,7 +136,7 @@ def test_probabilities_are_calibrated():
 
 
 def test_a_stream_sorted_by_class(monkeypatch):
-    monkeypatch.setattr(spool, "SHARD_BYTES", 20_000)
+    monkeypatch.setattr(streams, "SHARD_BYTES", 20_000)
     frame, amounts = shop(3000)
     frame, labels = frame.iloc[np.argsort(amounts)], np.repeat(["low", "mid", "top"], 1000)
     batches = ((frame[i : i + 500], labels[i : i + 500]) for i in range(0, 3000, 500))
@@ -156,6 +156,7 @@ def test_a_stream_sorted_by_class(monkeypatch):
         (X, np.zeros(400), "only 1 class"),
         (X, X[:, 0], "MLPRegressor"),
         (X, np.array([None, "a", "b", "a"] * 100), "holds None"),
+        (X, [np.nan, "a", "b", "a"] * 100, "holds nan"),
         (X, np.where(y, y, np.nan), "NaN"),
         (np.where(X > 4, np.inf, X), y, "infinite"),
     ],

@@ -1,6 +1,7 @@
 import pickle
 from pathlib import Path
 
+import model_samples
 import numpy as np
 import pandas as pd
 import pytest
@@ -63,7 +64,7 @@ def test_a_bare_network(path):
 @pytest.mark.parametrize(
     "spoil",
     [
-        lambda model: model.pop("coding"),
+        lambda model: model.pop("targets"),
         lambda model: model["encoder"].update(n_features=400),
         lambda model: model["members"][0]["network"].update(sizes=[4, 800, 3]),
         lambda model: model["members"][0]["network"]["features"]["picks"].fill(99),
@@ -86,3 +87,39 @@ def test_files_of_format_1_still_open_whole():
     np.testing.assert_allclose(model.predict_proba(frame)[:, 0], frame.after, atol=1e-4)
     network = ds.load(folder / "network.downslope")
     np.testing.assert_allclose(network(frame[["a", "b"]])[:, 0], frame.network, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", model_samples.CASES)
+@pytest.mark.parametrize("version", range(1, storage.FORMAT_VERSION + 1))
+def test_each_formats_samples_predict_and_train_on_as_they_did(version, name, tmp_path):
+    sample = Path(__file__).parent / f"format_{version}" / f"{name}.downslope"
+    assert storage.read(sample).version == version
+    found = model_samples.behaviour(sample)
+    np.testing.assert_allclose(found, np.load(sample.with_suffix(".npy")), atol=2e-4)
+    ds.load(sample).save(tmp_path / sample.name)
+    assert (model_samples.behaviour(tmp_path / sample.name) == found).all()
+
+
+def test_a_format_1_history_comes_whole():
+    sample = Path(__file__).parent / "format_1" / "frame.downslope"
+    model, old = ds.load(sample), storage.read_tree(sample)["model"]["members"][0]
+    assert model.history_.message == old["history"]["message"]
+    assert (model.history_.loss == old["history"]["loss"]).all()
+    assert (model.best_epoch_, model.validation_scores_) == (old["best_epoch"], [*old["scores"]])
+
+
+def keys_of(tree):
+    """Every key in a tree, apart from those that other parts of the package define."""
+    if isinstance(tree, list):
+        return {key for item in tree for key in keys_of(item)}
+    if not isinstance(tree, dict):
+        return set()
+    foreign = ("encoder", "network", "parameters", "generator", "rule_state")
+    return set(tree).union(*(keys_of(value) for key, value in tree.items() if key not in foreign))
+
+
+def test_the_docs_name_every_key_of_a_model(path):
+    docs = (Path(__file__).parents[2] / "docs").glob("*.md")
+    text = "".join(d.read_text("utf-8") for d in docs if d.stem in ("model-files", "estimators"))
+    ds.MLPRegressor(**QUICK).partial_fit(X[:3], y[:3]).save(path)
+    assert [key for key in keys_of(storage.read_tree(path)) if f"`{key}`" not in text] == []

@@ -61,6 +61,8 @@ def test_each_loss_finds_its_own_summary_of_a_skewed_target(loss, summary):
         {"loss": "sigmoid_cross_entropy"},
         {"loss": ds.kl_divergence},
         {"solver": "sgd", "activation": "logistic"},
+        {"solver": "rmsprop"},
+        {"solver": "adagrad"},
         {"gradient": "numerical"},
         {"hidden_layer_sizes": ()},
     ],

@@ -9,8 +9,7 @@ import pytest
 from reference import blobs
 
 import downslope as ds
-from downslope.estimators import checkpoint
-from downslope.estimators.member import Member
+from downslope.network.training import checkpoint, trainer
 
 X, y = blobs(3000)
 FOREVER = 10**7
@@ -38,14 +37,18 @@ def test_train_stops_inside_an_epoch():
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_an_estimator_is_left_usable(threads, monkeypatch, tmp_path):
-    averaged, timer, once = Member._averaged, threading.Timer(0.05, press_ctrl_c), threading.Lock()
+    averaged, timer, once = (
+        trainer.running_average,
+        threading.Timer(0.05, press_ctrl_c),
+        threading.Lock(),
+    )
 
-    def watched(member, parameters, epochs):
+    def watched(average, values, share, epochs):
         if epochs == 20 and once.acquire(blocking=False):
             timer.start()
-        return averaged(member, parameters, epochs)
+        return averaged(average, values, share, epochs)
 
-    monkeypatch.setattr(Member, "_averaged", watched)
+    monkeypatch.setattr(trainer, "running_average", watched)
     model = ds.MLPClassifier(max_iter=FOREVER, learning_rate="constant", threads=threads)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
@@ -80,7 +83,8 @@ def test_a_fit_killed_again_and_again_ends_on_the_same_bits(random_state, tmp_pa
     whole = ds.MLPClassifier(random_state=0, **options)
     if random_state is None:
         checkpoint.write_tree(
-            tmp_path / "fresh", {"kind": "checkpoint", "seed": seed, "members": {}}
+            tmp_path / "fresh",
+            {"kind": "checkpoint", "seed": seed, "digest": None, "snapshots": {}},
         )
         whole.set_params(random_state=None, checkpoint=tmp_path / "fresh")
     assert (model.predict_proba(X) == whole.fit(X, y).predict_proba(X)).all()
@@ -103,3 +107,53 @@ def test_a_kill_at_the_epoch_that_stops_early(tmp_path, monkeypatch):
     with pytest.raises(Killed):
         model.fit(X, y)
     assert model.set_params(callback=None).fit(X, y).loss_curve_ == whole.loss_curve_
+
+
+def power_loss(power):
+    return lambda outputs, target: (abs(outputs - target) ** power).sum(axis=1)
+
+
+def error_scorer(power):
+    return lambda model, X, y: -np.mean(abs(model.predict(X) - y) ** power)
+
+
+def fit_with(path, *, stream=None, held=None, **options):
+    small = {"hidden_layer_sizes": 4, "n_networks": 2, "max_iter": 2, "random_state": 0}
+    model, rows = ds.MLPRegressor(checkpoint=path, **small | options), (X[:200], X[:200, 0])
+    if stream:
+        return model.fit_stream([rows, (X[stream], X[stream, 0])], rows=400, sample=rows)
+    return model.fit(*rows, **held or {})
+
+
+HELD = {"X_val": X[200:300], "y_val": X[200:300, 0]}
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (lambda: {"stream": slice(200, 400)}, {"stream": slice(400, 600)}),
+        (lambda: {"loss": power_loss(2)}, {"loss": power_loss(1.5)}),
+        (lambda: {"scoring": error_scorer(2)}, {"scoring": error_scorer(1)}),
+        (lambda: {"held": HELD}, {"held": HELD | {"X_val": X[300:400]}}),
+        (lambda: {"held": HELD}, {"held": HELD | {"y_val": X[300:400, 0]}}),
+        (lambda: {"held": HELD}, {"held": HELD | {"sample_weight_val": np.arange(100)}}),
+        (lambda: {"held": HELD}, {}),
+    ],
+)
+def test_a_checkpoint_takes_back_only_its_own_fit(first, second, tmp_path):
+    expected = fit_with(tmp_path / "run", **first()).predict(X)
+    again = fit_with(tmp_path / "run", callback=lambda _: pytest.fail("trained again"), **first())
+    assert (again.predict(X) == expected).all()
+    with pytest.raises(ValueError, match="other data or settings"):
+        fit_with(tmp_path / "run", **second)
+
+
+def test_fit_raises_the_very_interrupt_that_stopped_it():
+    interrupt = KeyboardInterrupt("mine")
+
+    def callback(history):
+        raise interrupt
+
+    with pytest.raises(KeyboardInterrupt) as raised:
+        ds.MLPClassifier(callback=callback).fit(X, y)
+    assert raised.value is interrupt

@@ -10,7 +10,7 @@ from reference import blobs
 from scipy import sparse
 
 import downslope as ds
-from downslope.network.training import Shards
+from downslope.network.training.datasets import Shards
 
 X, y = blobs(230)
 
@@ -82,10 +82,19 @@ def test_very_wide_sparse_rows_move_only_the_inputs_that_they_use():
     np.testing.assert_allclose(network.parameters[unused.size :], narrow.parameters, atol=1e-3)
 
 
-def test_a_memory_map_is_read_in_place(tmp_path):
-    np.save(tmp_path / "X.npy", X)
+@pytest.mark.parametrize(("dtype", "order"), [(np.float64, "C"), (np.int8, "C"), (np.float32, "F")])
+def test_a_memory_map_is_read_in_place(dtype, order, tmp_path):
+    np.save(tmp_path / "X.npy", np.asarray(X, dtype, order=order))
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
-    assert (trained(X=mapped)[0].parameters == trained()[0].parameters).all()
+    writer = np.load(tmp_path / "X.npy", mmap_mode="r+")
+    expected, history = trained(X=np.array(mapped), epochs=1)
+    trained(expected, X=mapped // 2, epochs=1, state=history.state)
+
+    def halve_the_file(history):  # A run that had made a copy would not see this.
+        writer[:] //= 2
+
+    network, _ = trained(X=mapped, epochs=2, callback=halve_the_file)
+    assert (network.parameters == expected.parameters).all()
 
 
 def test_shards_are_all_visited():

@@ -37,7 +37,7 @@ def saved(tmp_path):
 )
 def test_arrays_come_back_equal_and_writable(tmp_path, array):
     storage.write(tmp_path / "f", {"a": array, "odd": np.ones(3, np.uint8)}, METADATA)
-    arrays, metadata = storage.read(tmp_path / "f")
+    arrays, metadata, _ = storage.read(tmp_path / "f")
     np.testing.assert_array_equal(arrays["a"], array)
     assert (arrays["a"].shape, arrays["a"].dtype.name) == (array.shape, array.dtype.name)
     assert arrays["a"].flags.writeable
@@ -46,7 +46,7 @@ def test_arrays_come_back_equal_and_writable(tmp_path, array):
 
 def test_numpy_values_and_infinity_in_metadata(tmp_path):
     storage.write(tmp_path / "f", {}, {"n": np.int64(3), "best": np.inf, "by": {1: np.ones(1)}})
-    assert storage.read(tmp_path / "f") == ({}, {"n": 3, "best": np.inf, "by": {"1": [1.0]}})
+    assert storage.read(tmp_path / "f") == ({}, {"n": 3, "best": np.inf, "by": {"1": [1.0]}}, 2)
 
 
 def test_same_contents_give_same_bytes(saved, tmp_path):
@@ -79,7 +79,7 @@ def test_no_changed_byte_changes_what_is_read(saved):
             changed[position] ^= mask
             saved.write_bytes(changed)
             try:
-                arrays, metadata = storage.read(saved)
+                arrays, metadata, _ = storage.read(saved)
             except ValueError:
                 continue
             assert metadata == METADATA  # Only the header's white space may differ.
@@ -97,8 +97,8 @@ def test_foreign_file(saved, content):
 
 
 def test_newer_file(saved):
-    saved.write_bytes(safetensors.numpy.save(ARRAYS, {"downslope": '{"version": 2}'}))
-    with pytest.raises(ValueError, match=r"newer Downslope \(format 2"):
+    saved.write_bytes(safetensors.numpy.save(ARRAYS, {"downslope": '{"version": 3}'}))
+    with pytest.raises(ValueError, match=r"newer Downslope \(format 3"):
         storage.read(saved)
 
 

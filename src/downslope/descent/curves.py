@@ -1,7 +1,7 @@
 """The reading of a loss curve, shared by `minimize` and `train`."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,6 +23,13 @@ class Finding:
     kind: str
     message: str
     suggested_learning_rate: float | None = None
+    observation: str = field(default="", compare=False, repr=False)  # a message less its advice
+
+    @classmethod
+    def about_rate(cls, kind: str, observation: str, rate: float, suggestion: float) -> "Finding":
+        """What was seen at `rate`, and the rate to try instead."""
+        advice = f"The learning rate is too {'high' if suggestion < rate else 'low'}"
+        return cls(kind, f"{observation} {advice}: try {suggestion:g}.", suggestion, observation)
 
     def __str__(self) -> str:
         return self.message
@@ -54,11 +61,10 @@ def read_curve(
     kind, observation, factor = fault
     if factor is None:
         return [Finding(kind, observation)]
-    advice = f"The learning rate is too {'high' if factor < 1 else 'low'}"
     if not rate:
-        return [Finding(kind, f"{observation} {advice}.")]
-    suggestion = float(f"{rate * factor:.1g}")
-    return [Finding(kind, f"{observation} {advice}: try {suggestion:g}.", suggestion)]
+        direction = "high" if factor < 1 else "low"
+        return [Finding(kind, f"{observation} The learning rate is too {direction}.")]
+    return [Finding.about_rate(kind, observation, rate, float(f"{rate * factor:.1g}"))]
 
 
 def read_validation(train_losses: ArrayLike, validation_losses: ArrayLike) -> list[Finding]:

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from downslope.estimators.ensemble.members import DivergedError
 from downslope.estimators.files import load
-from downslope.estimators.member import DivergedError
 
 if TYPE_CHECKING:
     from downslope.estimators.mlp import MLPClassifier, MLPRegressor

@@ -3,8 +3,9 @@
 import os
 from typing import TYPE_CHECKING
 
+from downslope.estimators import format_1
 from downslope.estimators.model import Model
-from downslope.network.network import Network
+from downslope.network import Network
 from downslope.storage import read_tree
 
 if TYPE_CHECKING:
@@ -14,17 +15,17 @@ if TYPE_CHECKING:
 def open_model(path: str | os.PathLike[str]) -> Model | Network:
     """What a file holds, without the scikit-learn estimator around a model."""
     try:
-        tree = read_tree(path)
+        tree = read_tree(path, migrations={1: format_1.migrate})
         if tree["kind"] == "checkpoint":
             raise ValueError(f"{path} is a checkpoint, not a model; resume training from it")
         try:
-            kind = {"model": Model, "network": Network}[tree["kind"]]
-            opened: Model | Network = kind.from_tree(tree[tree["kind"]])  # type: ignore[attr-defined]
+            if tree["kind"] == "network":
+                return Network.from_tree(tree["network"])
+            return Model.from_tree(tree["model"])
         except ValueError as error:
             raise ValueError(f"{path} is damaged: {error}") from None
     except (KeyError, TypeError, AttributeError, IndexError) as error:
         raise ValueError(f"{path} is damaged: part of the model is missing ({error!r})") from None
-    return opened
 
 
 def load(path: str | os.PathLike[str]) -> "MLPClassifier | MLPRegressor | Network":
@@ -34,6 +35,6 @@ def load(path: str | os.PathLike[str]) -> "MLPClassifier | MLPRegressor | Networ
         return opened
     from downslope.estimators.mlp import MLPClassifier, MLPRegressor
 
-    if opened.coding.task == "regression":
+    if opened.task == "regression":
         return MLPRegressor.from_model(opened)
     return MLPClassifier.from_model(opened)

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from downslope._checks import Array, real_array, require_finite
-from downslope.estimators.coding import Coding
+from downslope.estimators.targets import TargetTransform
 from downslope.losses.domains import NON_NEGATIVE, PROBABILITIES
 
 NO_CLASSES = np.empty(0)
@@ -24,6 +24,9 @@ def _array(y: Any) -> Array:
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None")
     values = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
+    if values.dtype.kind in "SU" and isinstance(y, list | tuple):
+        given = np.array(y, object)  # NumPy has turned any NaN or number among the text into text.
+        values = values if all(isinstance(item, str | bytes) for item in given.flat) else given
     if values.dtype.kind == "c":
         raise ValueError("Complex data not supported: y must hold real numbers or labels")
     if values.ndim not in (1, 2) or not values.size:
@@ -84,12 +87,8 @@ def _distinct(labels: Array) -> Array:
     )
 
 
-def class_weights(
-    class_weight: Any, coding: Coding, coded: Array, weights: Array | None
-) -> Array | None:
-    """One weight for each class, from a dict by label or "balanced" over these rows."""
-    if class_weight is None:
-        return None
+def class_weights(class_weight: Any, coding: TargetTransform, totals: Array) -> Array:
+    """One weight for each class, from a dict by label or "balanced" for classes of these totals."""
     if coding.task == "multilabel":
         raise ValueError(
             "class_weight needs one class in a row; use sample_weight for multi-label y"
@@ -105,6 +104,6 @@ def class_weights(
         return by_class.astype(np.float64)
     if not (isinstance(class_weight, str) and class_weight == "balanced"):
         raise ValueError(f'class_weight must be "balanced", a dict or None, not {class_weight!r}')
-    shares = coding.mean_target(coded, weights)
+    shares = totals / (totals.sum() or 1)
     balanced: Array = 1 / np.where(shares > 0, coding.outputs * shares, 1)
     return balanced

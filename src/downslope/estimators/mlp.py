@@ -1,259 +1,42 @@
-"""The scikit-learn estimators."""
+"""The estimators for tables."""
 
-import contextlib
-import os
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, fields, replace
-from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.exceptions import NotFittedError
-
-from downslope._checks import Array, whole_number
-from downslope.estimators import settings, spool
-from downslope.estimators.fitting import Batch, Fit, Split
-from downslope.estimators.labels import Labels, class_targets, regression_targets
-from downslope.estimators.model import Model
-from downslope.estimators.recipe import Plan
-from downslope.network.history import History
-from downslope.network.network import Seed
-from downslope.network.stepper import AnyLoss
-
-Auto: TypeAlias = Literal["auto"]
-
-
-@contextlib.contextmanager
-def _progress_bar(shown: bool) -> Iterator[Callable[[float], None] | None]:
-    if not shown:
-        yield None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), redirect_stdout=False) as bar:
-        task = bar.add_task("Training", total=1.0)
-        yield lambda share: bar.update(task, completed=share)
-        bar.update(task, completed=1.0)
+from downslope.estimators.base import Auto, NetworkClassifier, NetworkEstimator, NetworkRegressor
+from downslope.estimators.defaults.recipe import Defaults
+from downslope.estimators.defaults.tables import TableDefaults
+from downslope.network.rows import Rows
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class _MLP(BaseEstimator):  # type: ignore[misc]
+class _MLP(NetworkEstimator):
     hidden_layer_sizes: Iterable[int] | int | Auto = field(default="auto", kw_only=False)
     activation: str = field(default="auto", kw_only=False)
-    loss: str | AnyLoss = "auto"
-    solver: Literal["adam", "sgd"] = "adam"
-    learning_rate_init: float | Auto = "auto"
-    learning_rate: Literal["auto", "cycle", "constant"] = "auto"
-    batch_size: int | Auto = "auto"
-    max_iter: int | Auto = "auto"
-    momentum: float = 0.9
-    beta_1: float = 0.9
-    beta_2: float = 0.95
-    weight_decay: float | Auto = "auto"
-    dropout: float | Auto = "auto"
-    sparsity: float | Auto = "auto"
-    weight_averaging: float | Auto = "auto"
     embedding_bins: int | Auto = "auto"
-    n_networks: int | Auto = "auto"
-    early_stopping: bool = True
-    validation_fraction: float | Auto = "auto"
-    n_iter_no_change: int | Auto | None = "auto"
-    scoring: str | Callable[..., float] | None = "loss"
-    gradient: Literal["backprop", "numerical"] = "backprop"
-    warm_start: bool = False
-    callback: Callable[[History], bool | None] | None = None
-    checkpoint: str | os.PathLike[str] | None = None
-    verbose: bool = False
-    threads: int | None = None
-    n_jobs: int | None = None
-    random_state: Seed = None
 
-    def _labels(self, y: object, classes: ArrayLike | None = None) -> Labels:
-        raise NotImplementedError
-
-    def _parameters(self) -> dict[str, Any]:
-        return {parameter.name: getattr(self, parameter.name) for parameter in fields(self)}
-
-    def _start(self, batch: Batch, warm: bool) -> Fit:
-        return Fit(self._parameters(), batch, vars(self).get("model_") if warm else None)
-
-    def fit(
-        self,
-        X: object,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        *,
-        X_val: object = None,
-        y_val: ArrayLike | None = None,
-        sample_weight_val: ArrayLike | None = None,
-    ) -> Self:
-        """Train on an array, sparse matrix or data frame.
-
-        `X_val` and `y_val` replace the rows that would be held out. After Ctrl-C the estimator is
-        fitted with the best weights so far, and the KeyboardInterrupt goes on.
-        """
-        if (X_val is None) != (y_val is None):
-            raise ValueError("X_val and y_val must be given together")
-        validation = None if X_val is None else Batch(X_val, self._labels(y_val), sample_weight_val)
-        fit = self._start(Batch(X, self._labels(y), sample_weight), self.warm_start)
-        plan = fit.plan()
-        return self._train(fit, plan, fit.folds(plan.validation_fraction, validation))
-
-    def fit_stream(
-        self,
-        batches: Iterable[tuple[Any, ...]],
-        *,
-        rows: int,
-        sample: tuple[Any, ...],
-        classes: ArrayLike | None = None,
-    ) -> Self:
-        """Train on more rows than fit in memory, in whatever order they come.
-
-        `batches` yields (X, y) or (X, y, sample_weight), about `rows` rows in all, and is read
-        once, into shuffled files in the temporary folder. Encoding and scaling are learned from
-        `sample`, an (X, y) drawn from all over the training rows. Name the `classes` if the sample
-        may lack some.
-        """
-        fit = self._start(Batch(sample[0], self._labels(sample[1], classes)), self.warm_start)
-        plan = fit.plan(whole_number(rows, "rows"))
-        encoded = (
-            fit.encoded(Batch(X, self._labels(y), *rest)) for X, y, *rest in batches if len(y)
-        )
-        with tempfile.TemporaryDirectory(prefix="downslope-") as folder:
-            shuffled = spool.Spool(
-                encoded, spool.shard_count(fit.examples, rows), Path(folder), fit.seed
-            )
-            parts = shuffled.split(plan.validation_fraction)
-            return self._train(fit, plan, lambda index: parts)
-
-    def _train(self, fit: Fit, plan: Plan, split: Split) -> Self:
-        try:
-            with _progress_bar(self.verbose) as progress:
-                fit.train(plan, split, progress)
-        except KeyboardInterrupt:
-            if fit.model.members:
-                self._adopt(fit.model)
-            raise
-        return self._adopt(fit.model)
-
-    def _partial_fit(self, X: object, labels: Labels, sample_weight: ArrayLike | None) -> Self:
-        fit = self._start(Batch(X, labels, sample_weight), warm=True)
-        fit.train_once()
-        return self._adopt(fit.model)
-
-    def _adopt(self, model: Model) -> Self:
-        first = model.members[0]
-        self.model_, self.history_ = model, first.history
-        self.networks_ = [member.network for member in model.members]
-        self.n_features_in_, self.n_outputs_ = model.encoder.n_features, model.coding.outputs
-        self.n_iter_ = first.history.epochs if first.history else 0
-        self.best_epoch_, self.validation_scores_ = first.best_epoch, first.scores
-        self.loss_curve_, self.validation_loss_curve_ = model.loss_curve, model.validation_curve
-        if "feature_names_in_" in vars(self):
-            delattr(self, "feature_names_in_")
-        if model.encoder.names is not None:
-            self.feature_names_in_ = np.array(model.encoder.names, dtype=object)
-        if model.coding.task != "regression":
-            self.classes_ = model.coding.classes
-        return self
-
-    def _fitted(self) -> Model:
-        if "model_" not in vars(self):
-            raise NotFittedError(f"this {type(self).__name__} is not fitted yet; call fit first")
-        return self.model_
-
-    def predict(self, X: object) -> Array:
-        """The prediction for each row. Frames are matched by column name."""
-        return self._fitted().predict(X, self.threads)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file, atomically, that `downslope.load` can predict and train on from."""
-        replace(self._fitted(), parameters=settings.to_tree(self._parameters())).save(path)
-
-    @classmethod
-    def from_model(cls, model: Model) -> Self:
-        return cls(**settings.from_tree(model.parameters))._adopt(model)
+    def _defaults(self, rows: Rows, n_outputs: int, seed: int) -> Defaults:
+        return TableDefaults(rows, n_outputs, seed)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = tags.input_tags.string = True
-        tags.target_tags.multi_output = True
         return tags
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class MLPClassifier(ClassifierMixin, _MLP):  # type: ignore[misc]
+class MLPClassifier(NetworkClassifier, _MLP):
     """Networks that classify the rows of a table, with defaults that follow the data.
 
     `y` holds labels of any kind, or a 0/1 column for each label, or with `soft_labels=True` a row
     of class probabilities. docs/estimators.md describes every parameter.
     """
 
-    class_weight: dict[Any, float] | Literal["balanced"] | None = None
-    label_smoothing: float | Auto = "auto"
-    soft_labels: bool = False
-    calibrate: bool = True
-
-    def _labels(self, y: object, classes: ArrayLike | None = None) -> Labels:
-        labels = class_targets(y, self.soft_labels)
-        if classes is None or labels.task != "classes":
-            return labels
-        return labels._replace(classes=class_targets(classes, False).classes)
-
-    def partial_fit(
-        self,
-        X: object,
-        y: ArrayLike,
-        classes: ArrayLike | None = None,
-        sample_weight: ArrayLike | None = None,
-    ) -> Self:
-        """One more epoch, on these rows. Name the `classes` if the first rows may lack some."""
-        labels = self._labels(y, classes)
-        if (
-            classes is not None
-            and "model_" in vars(self)
-            and not np.array_equal(labels.classes, self.classes_)
-        ):
-            raise ValueError(
-                f"classes is {labels.classes.tolist()}, but the model has {self.classes_.tolist()}"
-            )
-        return self._partial_fit(X, labels, sample_weight)
-
-    def predict_proba(self, X: object) -> Array:
-        """Calibrated probabilities, one column for each of `classes_`."""
-        return self._fitted().predict_proba(X, self.threads)
-
-    def predict_log_proba(self, X: object) -> Array:
-        with np.errstate(divide="ignore"):
-            logarithms: Array = np.log(self.predict_proba(X))
-        return logarithms
-
-    def score(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The accuracy. With soft labels, the likeliest class counts as the true one."""
-        return float(
-            super().score(X, np.argmax(y, axis=1) if self.soft_labels else y, sample_weight)
-        )
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label, tags.target_tags.multi_output = True, False
-        return tags
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class MLPRegressor(RegressorMixin, _MLP):  # type: ignore[misc]
+class MLPRegressor(NetworkRegressor, _MLP):
     """Networks that predict one or several numbers for each row, with defaults to suit the data.
 
     docs/estimators.md describes every parameter.
     """
-
-    def _labels(self, y: object, classes: ArrayLike | None = None) -> Labels:
-        return regression_targets(y)
-
-    def partial_fit(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """One more epoch, on these rows."""
-        return self._partial_fit(X, self._labels(y), sample_weight)

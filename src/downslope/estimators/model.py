@@ -9,12 +9,13 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.data.encoding import Encoded, Encoder
-from downslope.estimators.coding import Coding
 from downslope.estimators.member import Member
+from downslope.estimators.running import RunningStatistics
+from downslope.estimators.targets import TargetTransform
 from downslope.network.rows import Rows
 from downslope.storage import write_tree
 
-_BLOCK_OUTPUTS = 1 << 20
+_BLOCK_OUTPUTS = 1 << 20  # so that the sum over the networks stays in the cache
 
 
 @dataclass(eq=False)
@@ -22,12 +23,13 @@ class Model:
     """It needs no scikit-learn, so a program that only predicts starts quickly."""
 
     encoder: Encoder
-    coding: Coding
+    coding: TargetTransform
     members: list[Member]
     sparse_scale: Array | None  # for each column of a sparse X
     split_seed: int  # a warm start must hold out the same rows
     loss_curve: list[float] = field(default_factory=list)  # the first network's, over all fits
     validation_curve: list[float] = field(default_factory=list)
+    running: RunningStatistics = field(default_factory=RunningStatistics)
     parameters: dict[str, Any] = field(default_factory=dict)  # of the estimator that saved it
     notes: dict[str, Any] = field(default_factory=dict)  # the caller's own JSON data
 
@@ -64,14 +66,14 @@ class Model:
         """The mean of the networks' outputs."""
         rows, step = self.rows(X), max(1, _BLOCK_OUTPUTS // self.coding.outputs)
         if rows.used <= step:
-            return self._mean_outputs(rows, threads)
+            return self.mean_logits(rows, threads)
         outputs = np.empty((rows.used, self.coding.outputs), np.float32)
         for start in range(0, rows.used, step):
             block = rows._replace(subset=rows.indices(start, start + step))
-            outputs[start : start + step] = self._mean_outputs(block, threads)
+            outputs[start : start + step] = self.mean_logits(block, threads)
         return outputs
 
-    def _mean_outputs(self, rows: Rows, threads: int | None) -> Array:
+    def mean_logits(self, rows: Rows, threads: int | None) -> Array:
         total = self.members[0].network.logits(rows, threads)
         for member in self.members[1:]:
             total += member.network.logits(rows, threads)
@@ -89,36 +91,41 @@ class Model:
         write_tree(path, {"kind": "model", "model": self.to_tree()})
 
     def to_tree(self) -> dict[str, Any]:
-        return vars(self) | {
+        return {
             "encoder": self.encoder.to_dict(),
-            "coding": self.coding.to_tree(),
+            "sparse_scale": self.sparse_scale,
+            "targets": self.coding.to_tree(),
             "members": [member.to_tree() for member in self.members],
+            "split_seed": self.split_seed,
             "loss_curve": np.array(self.loss_curve),
             "validation_curve": np.array(self.validation_curve),
+            "running": self.running.to_tree(),
+            "parameters": self.parameters,
+            "notes": self.notes,
         }
 
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> "Model":
-        rebuilt = {
-            "encoder": Encoder.from_dict(tree["encoder"]),
-            "coding": Coding.from_tree(tree["coding"]),
-            "members": [Member.from_tree(member) for member in tree["members"]],
-            "loss_curve": tree["loss_curve"].tolist(),
-            "validation_curve": tree["validation_curve"].tolist(),
-        }
-        model = cls(**{**tree, **rebuilt})
-        # Compiled code trusts these sizes, and a checksum does not prove that a file is ours.
-        encoder = model.encoder
-        for member in model.members:
-            sizes, features = member.network.sizes, member.network.features
-            if features is None or (
-                len(features.centres),
-                sizes[0] - len(features.picks),
-                sizes[-1],
-            ) != (
-                encoder.number_width,
-                encoder.number_width + encoder.indicator_width,
-                model.coding.outputs,
-            ):
-                raise ValueError("its networks do not fit its columns")
+        model = cls(
+            encoder=Encoder.from_dict(tree["encoder"]),
+            sparse_scale=tree["sparse_scale"],
+            coding=TargetTransform.from_tree(tree["targets"]),
+            members=[Member.from_tree(member) for member in tree["members"]],
+            split_seed=tree["split_seed"],
+            loss_curve=tree["loss_curve"].tolist(),
+            validation_curve=tree["validation_curve"].tolist(),
+            running=RunningStatistics.from_tree(tree["running"]),
+            parameters=tree["parameters"],
+            notes=tree["notes"],
+        )
+        model._require_parts_to_fit()
         return model
+
+    def _require_parts_to_fit(self) -> None:
+        """A checksum does not prove that a file is ours, so try each network's sizes on a row."""
+        sparse = np.zeros(2, np.int64), np.empty(0), np.empty(0), self.encoder.indicator_width
+        row = Rows(np.broadcast_to(0.0, (1, self.encoder.number_width)), sparse)
+        for member in self.members:
+            member.network.rows(row, "its encoder")
+        if {member.network.n_outputs for member in self.members} != {self.n_outputs}:
+            raise ValueError("its networks do not fit its targets")

@@ -7,9 +7,10 @@ from numbers import Integral
 from typing import Any
 
 from downslope._checks import number, one_of, whole_number
-from downslope.estimators.recipe import Plan, Recipe, Shape, plan_for
+from downslope.estimators.defaults.recipe import SOLVERS, Plan, Recipe
 from downslope.losses.catalogue import LOSSES
 from downslope.network.engine.activations import ACTIVATIONS
+from downslope.network.network import generator
 from downslope.network.objective import builtin_loss
 from downslope.network.own_loss import OwnLoss
 from downslope.network.stepper import AnyLoss
@@ -20,6 +21,7 @@ MAX_NETWORKS = 1000
 MAX_BINS = 1000
 NOT_SAVED = "not saved"  # stands for a loss or metric that was the user's own code
 
+_RECIPE_FIELDS = {field.name for field in fields(Recipe)}
 _LOSS_ALIASES = {
     "squared_error": "mean_squared_error",
     "absolute_error": "mean_absolute_error",
@@ -58,7 +60,7 @@ def _share(value: Any, name: str) -> float:
 _CHECKS = {
     "hidden_layer_sizes": _layers,
     "activation": _choice(*ACTIVATIONS, "logistic"),
-    "solver": _choice("adam", "sgd"),
+    "solver": _choice(*SOLVERS),
     "learning_rate": _choice("cycle", "constant"),
     "learning_rate_init": lambda value, name: number(value, name, above=0),
     **dict.fromkeys(("weight_decay", "sparsity"), functools.partial(number, at_least=0)),
@@ -86,30 +88,44 @@ def chosen(parameters: Parameters) -> dict[str, Any]:
     }
 
 
-def with_choices(recipe: Recipe, parameters: Parameters) -> Recipe:
-    choices = chosen(parameters)
-    if parameters["gradient"] == "numerical":
-        choices.setdefault("dropout", 0.0)
-    if not (parameters["early_stopping"] and parameters.get("calibrate")):
-        choices.setdefault("label_smoothing", 0.0)  # Nothing would undo it.
-    if "max_iter" in choices or not parameters["early_stopping"]:
-        choices.setdefault("n_iter_no_change", None)
-    return replace(recipe, **{f.name: choices[f.name] for f in fields(recipe) if f.name in choices})
+class Settings:
+    """The `parameters` for one call that trains, with `choices`: those that are not "auto"."""
+
+    def __init__(self, parameters: Parameters, task: str) -> None:
+        _require_code(parameters)
+        self.parameters, self.choices = parameters, chosen(parameters)
+        self.loss = loss_for(task, parameters["loss"])
+
+    @property
+    def runs_users_code(self) -> bool:
+        """Such code need not be safe in threads."""
+        own_loss = builtin_loss(self.loss) is None
+        return own_loss or bool(self.parameters["callback"]) or callable(self.parameters["scoring"])
+
+    def new_seed(self) -> int:
+        return int(generator(self.parameters["random_state"]).integers(2**31))
+
+    def applied_to(self, recipe: Recipe) -> Recipe:
+        parameters, implied = self.parameters, dict[str, Any]()
+        if parameters["gradient"] == "numerical":
+            implied["dropout"] = 0.0
+        if not (parameters["early_stopping"] and parameters.get("calibrate")):
+            implied["label_smoothing"] = 0.0  # Nothing would undo it.
+        if "max_iter" in self.choices or not parameters["early_stopping"]:
+            implied["n_iter_no_change"] = None
+        own = {name: value for name, value in self.choices.items() if name in _RECIPE_FIELDS}
+        return replace(recipe, **implied | own)
+
+    def applied_to_plan(self, plan: Plan) -> Plan:
+        fraction = self.choices.get("validation_fraction", plan.validation_fraction)
+        return Plan(
+            recipes=list(dict.fromkeys(map(self.applied_to, plan.recipes))),
+            networks=self.choices.get("n_networks", plan.networks),
+            validation_fraction=fraction if self.parameters["early_stopping"] else 0.0,
+        )
 
 
-def plan(shape: Shape, parameters: Parameters) -> Plan:
-    choices = chosen(parameters)
-    defaults = plan_for(shape, choices)
-    recipes = list(dict.fromkeys(with_choices(recipe, parameters) for recipe in defaults.recipes))
-    fraction = choices.get("validation_fraction", defaults.validation_fraction)
-    return Plan(
-        recipes,
-        choices.get("n_networks", defaults.networks),
-        fraction * bool(parameters["early_stopping"]),
-    )
-
-
-def require_code(parameters: Parameters) -> None:
+def _require_code(parameters: Parameters) -> None:
     for name in ("loss", "scoring"):
         if isinstance(parameters[name], str) and parameters[name] == NOT_SAVED:
             raise ValueError(
@@ -132,7 +148,7 @@ def loss_for(task: str, loss: Any) -> AnyLoss:
     return builtin_loss(loss) or loss
 
 
-def to_tree(parameters: Parameters) -> dict[str, Any]:
+def parameters_to_tree(parameters: Parameters) -> dict[str, Any]:
     """The parameters as plain data. Code is left out, and so are paths."""
 
     def plain(value: Any) -> Any:
@@ -154,12 +170,12 @@ def to_tree(parameters: Parameters) -> dict[str, Any]:
     return {name: plain(value) for name, value in parameters.items()} | left_out
 
 
-def from_tree(tree: Parameters) -> dict[str, Any]:
+def parameters_from_tree(tree: Parameters) -> dict[str, Any]:
     def rebuilt(value: Any) -> Any:
         if isinstance(value, dict) and "pairs" in value:
             return dict(value["pairs"])
         if isinstance(value, dict):
-            return LOSSES[value["loss"]].with_options(**from_tree(value["options"]))
+            return LOSSES[value["loss"]].with_options(**parameters_from_tree(value["options"]))
         return tuple(value) if isinstance(value, list) else value
 
     return {name: rebuilt(value) for name, value in tree.items()}

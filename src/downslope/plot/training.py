@@ -104,7 +104,7 @@ def loss_and_accuracy(
     elif loss is None and moved.output == "sigmoid":
         loss = catalogue.binary_cross_entropy
     elif loss is None:
-        single = moved.sizes[-1] == 1
+        single = moved.n_outputs == 1
         loss = catalogue.sigmoid_cross_entropy if single else catalogue.softmax_cross_entropy
     _, gradient = moved.value_and_grad(X, y, loss=loss)
     index = int(np.abs(gradient).argmax()) if index is None else whole_number(index, "index", 0)

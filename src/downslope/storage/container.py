@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
@@ -14,7 +14,7 @@ import safetensors.numpy
 from downslope._checks import Array
 from downslope.storage.atomic import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_FILE_BYTES = 16 << 30
 
 # One header entry holds everything: safetensors writes several in a random order, and the same
@@ -22,6 +22,12 @@ MAX_FILE_BYTES = 16 << 30
 _ENTRY = "downslope"
 _SIGNATURE = b'{"__metadata__":{"downslope":'
 _LENGTH_BYTES = 8
+
+
+class StoredFile(NamedTuple):
+    arrays: dict[str, Array]
+    metadata: dict[str, Any]
+    version: int
 
 
 def write(
@@ -41,8 +47,8 @@ def write(
         temporary.write_bytes(content)
 
 
-def read(path: str | os.PathLike[str]) -> tuple[dict[str, Array], dict[str, Any]]:
-    """Return the arrays and metadata in a file. A ValueError says why one cannot be trusted."""
+def read(path: str | os.PathLike[str]) -> StoredFile:
+    """Read a file of this format or an earlier one. A ValueError says why it cannot be trusted."""
     content = _content(Path(path))
     header_end = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")
     try:
@@ -51,20 +57,20 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Array], dict[str, Any]
         entry = json.loads(json.loads(content[_LENGTH_BYTES:header_end])["__metadata__"][_ENTRY])
         version = entry["version"]
         newer = version > FORMAT_VERSION
-        whole = version == FORMAT_VERSION and entry["sha256"] == _checksum(
+        whole = version in range(1, FORMAT_VERSION + 1) and entry["sha256"] == _checksum(
             arrays, entry["metadata"]
         )
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RecursionError):
         raise ValueError(f"{path} is damaged: it is cut off or its header is broken") from None
     if newer:
         raise ValueError(
-            f"{path} was written by a newer Downslope (format {version}; this one reads format"
+            f"{path} was written by a newer Downslope (format {version}; this one reads up to"
             f" {FORMAT_VERSION}); upgrade Downslope to load it"
         )
     if not whole:
         raise ValueError(f"{path} is damaged: its contents do not match its checksum")
     writable = {name: np.require(arrays[name], requirements=["A", "W"]) for name in sorted(arrays)}
-    return writable, entry["metadata"]
+    return StoredFile(writable, entry["metadata"], version)
 
 
 def _content(path: Path) -> bytes:

@@ -1,13 +1,15 @@
 """Nested dicts and lists with arrays at their leaves, stored as arrays plus JSON."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from downslope._checks import Array
-from downslope.storage.container import read, write
+from downslope.storage.container import FORMAT_VERSION, read, write
+
+Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
 _REFERENCE = "$array"
 
@@ -30,8 +32,11 @@ def write_tree(path: str | os.PathLike[str], tree: Mapping[str, Any]) -> None:
     write(path, arrays, metadata)
 
 
-def read_tree(path: str | os.PathLike[str]) -> dict[str, Any]:
-    arrays, metadata = read(path)
+def read_tree(
+    path: str | os.PathLike[str], migrations: Mapping[int, Migration] | None = None
+) -> dict[str, Any]:
+    """`migrations[n]` takes a tree of format n to the next. With none, the tree is as written."""
+    arrays, metadata, version = read(path)
 
     def attach(node: Any) -> Any:
         if isinstance(node, dict):
@@ -41,4 +46,10 @@ def read_tree(path: str | os.PathLike[str]) -> dict[str, Any]:
         return [attach(value) for value in node] if isinstance(node, list) else node
 
     tree: dict[str, Any] = attach(metadata)
+    if migrations is not None:
+        for step in range(version, FORMAT_VERSION):
+            try:
+                tree = migrations[step](tree)
+            except ValueError as error:
+                raise ValueError(f"{path} is damaged: {error}") from None
     return tree

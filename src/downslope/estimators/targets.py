@@ -16,9 +16,36 @@ from downslope.network.stepper import AnyLoss
 
 MAX_OUTPUTS = 100_000
 
+_ROUNDING = 1e-14  # of a target's size: a smaller spread is that of a constant
+_MOST_LOG_TEMPERATURE = 1.5  # A network that is further off needs more than a temperature.
+
+
+def link_for(task: str, loss: AnyLoss) -> str | None:
+    """What turns the logits that `loss` trains into a prediction. None is a change of scale."""
+    link, builtin = link_of(loss), builtin_loss(loss)
+    if task == "multilabel" and link == "softmax":
+        raise ValueError(
+            f"{loss} is for one class in a row; for several labels use sigmoid_cross_entropy"
+        )
+    if task != "regression":
+        return link or ("sigmoid" if task == "multilabel" else "softmax")
+    return "exp" if builtin and builtin.formula == "poisson" else link
+
+
+def network_output(task: str, loss: AnyLoss) -> str | None:
+    """A network's `output`: a loss such as squared error compares probabilities with labels."""
+    on_probabilities = task != "regression" and builtin_loss(loss) and not link_of(loss)
+    return link_for(task, loss) if on_probabilities else None
+
+
+def _needs_one_scale(loss: AnyLoss) -> bool:
+    """Huber's loss has one delta for all the outputs."""
+    builtin = builtin_loss(loss)
+    return builtin is not None and builtin.formula == "huber"
+
 
 @dataclass(frozen=True, eq=False)
-class Coding:
+class TargetTransform:
     """`task` is "classes", "soft" (class probabilities), "multilabel" or "regression".
 
     A prediction is link(outputs · scale + offset). For classes, `scale` is the calibration.
@@ -34,34 +61,33 @@ class Coding:
     @classmethod
     def learn(
         cls, task: str, y: Array, classes: Array, loss: AnyLoss, weights: Array | None
-    ) -> "Coding":
+    ) -> "TargetTransform":
         outputs = y[0].size if task == "regression" else len(classes)
         if outputs > MAX_OUTPUTS:
             raise ValueError(f"y has {outputs:,} classes or outputs; the limit is {MAX_OUTPUTS:,}")
-        offset, scale, link, builtin = (
-            np.zeros(outputs),
-            np.ones(outputs),
-            link_of(loss),
-            builtin_loss(loss),
+        link = link_for(task, loss)
+        flat = task == "regression" and y.ndim == 1
+        plain = cls(task, link, np.zeros(outputs), np.ones(outputs), classes, flat)
+        if link is not None:
+            return plain
+        columns = y.reshape(len(y), -1)
+        mean = np.average(columns, axis=0, weights=weights)
+        reach = abs(columns - mean).max(axis=0).clip(1e-300)  # Squares must not overflow.
+        squares = ((columns - mean) / reach) ** 2
+        deviation = reach * np.sqrt(np.average(squares, axis=0, weights=weights))
+        return plain.standardizing(mean, deviation, loss)
+
+    def standardizing(self, mean: Array, deviation: Array, loss: AnyLoss) -> "TargetTransform":
+        """The transform of a regression whose targets have these moments."""
+        if _needs_one_scale(loss):
+            deviation = np.full(len(deviation), deviation.mean())
+        varies = deviation > _ROUNDING * abs(mean)
+        return replace(
+            self, offset=mean, scale=np.where(varies, deviation, np.maximum(abs(mean), 1))
         )
-        if task == "multilabel" and link == "softmax":
-            raise ValueError(
-                f"{loss} is for one class in a row; for several labels use sigmoid_cross_entropy"
-            )
-        if task != "regression":
-            link = link or ("sigmoid" if task == "multilabel" else "softmax")
-        elif builtin and builtin.formula == "poisson":
-            link = "exp"
-        elif link is None:
-            columns = y.reshape(len(y), -1)
-            offset = np.average(columns, axis=0, weights=weights)
-            reach = abs(columns - offset).max(axis=0).clip(1e-300)  # Squares must not overflow.
-            squares = ((columns - offset) / reach) ** 2
-            scale = reach * np.sqrt(np.average(squares, axis=0, weights=weights))
-            if builtin and builtin.formula == "huber":  # Its one delta needs one scale.
-                scale[:] = scale.mean()
-            scale = np.where(scale > 1e-14 * abs(offset), scale, np.maximum(abs(offset), 1))
-        return cls(task, link, offset, scale, classes, task == "regression" and y.ndim == 1)
+
+    def scale_suits(self, loss: AnyLoss) -> bool:
+        return not _needs_one_scale(loss) or bool(np.ptp(self.scale) == 0)
 
     @property
     def outputs(self) -> int:
@@ -84,15 +110,6 @@ class Coding:
         standardised: Array = (y.reshape(len(y), -1) - self.offset) / self.scale
         return standardised
 
-    def decode(self, coded: Array, loss: AnyLoss) -> Array:
-        """The truth that a metric holds predictions against."""
-        if self.task in ("classes", "soft"):
-            labels: Array = self.classes[coded if self.task == "classes" else coded.argmax(axis=1)]
-            return labels
-        if self.task == "regression" and builtin_loss(loss):
-            coded = coded * self.scale + self.offset
-        return coded.reshape(-1) if self.flat else coded
-
     def training_loss(self, loss: AnyLoss, smoothing: float) -> AnyLoss:
         """`loss` as a function of the networks' outputs. The user's own sees the original units."""
         if builtin := builtin_loss(loss):
@@ -111,18 +128,20 @@ class Coding:
             return loss.with_options(label_smoothing=smoothing)
         return loss
 
-    def mean_target(self, coded: Array, weights: Array | None) -> Array:
-        if self.task != "classes":
-            return np.average(coded.reshape(len(coded), -1), axis=0, weights=weights)
-        counts = np.bincount(coded, weights, self.outputs)
-        shares: Array = counts / counts.sum()
-        return shares
+    def class_totals(self, coded: Array, weights: Array | None) -> Array:
+        """The weight of each class's rows; in general, the weighted sum of each target."""
+        if self.task == "classes":
+            return np.bincount(coded, weights, self.outputs).astype(float)
+        columns = coded.reshape(len(coded), -1)
+        totals: Array = (columns if weights is None else columns * weights[:, None]).sum(0, float)
+        return totals
 
     def starting_biases(self, coded: Array, weights: Array | None) -> Array:
         """Outputs that predict the average target, so that rare classes start out rare."""
         if self.link is None:
             return np.zeros(self.outputs)
-        mean, floor = self.mean_target(coded, weights), 0.5 / len(coded)
+        total = len(coded) if weights is None else weights.sum()
+        mean, floor = self.class_totals(coded, weights) / total, 0.5 / len(coded)  # half a row
         odds = (mean.clip(0) + floor) / (
             (1 - mean).clip(0) + floor if self.link == "sigmoid" else 1
         )
@@ -149,7 +168,7 @@ class Coding:
         labels: Array = self.classes[outputs.argmax(axis=1)]
         return labels
 
-    def calibrated(self, outputs: Array, coded: Array, weights: Array | None) -> "Coding":
+    def calibrated(self, outputs: Array, coded: Array, weights: Array | None) -> "TargetTransform":
         """With the temperature that fits held-out rows best."""
         from scipy.optimize import minimize_scalar
 
@@ -166,16 +185,24 @@ class Coding:
             misfit = loss(z * math.exp(log_factor), target=coded, sample_weight=weights)
             return misfit + log_factor**2 / len(coded)
 
-        best = minimize_scalar(cost, bounds=(-1.5, 1.5), method="bounded", options={"xatol": 0.003})
+        bounds = -_MOST_LOG_TEMPERATURE, _MOST_LOG_TEMPERATURE
+        best = minimize_scalar(cost, bounds=bounds, method="bounded", options={"xatol": 0.003})
         return replace(self, scale=np.full(self.outputs, math.exp(best.x)))
 
     def to_tree(self) -> dict[str, Any]:
-        kind = self.classes.dtype.kind
-        classes = self.classes.astype(str) if kind in "SMm" else self.classes
-        return vars(self) | {"classes": classes.tolist(), "class_dtype": self.classes.dtype.str}
+        classes = self.classes.astype(str) if self.classes.dtype.kind in "SMm" else self.classes
+        return {
+            "task": self.task,
+            "link": self.link,
+            "offset": self.offset,
+            "scale": self.scale,
+            "classes": classes.tolist(),
+            "class_dtype": self.classes.dtype.str,
+            "flat": self.flat,
+        }
 
     @classmethod
-    def from_tree(cls, tree: Mapping[str, Any]) -> "Coding":
+    def from_tree(cls, tree: Mapping[str, Any]) -> "TargetTransform":
         classes = np.array(tree["classes"], tree["class_dtype"])
         return cls(tree["task"], tree["link"], tree["offset"], tree["scale"], classes, tree["flat"])
 
@@ -185,7 +212,7 @@ class _InUnits:
     """A user's loss or its gradient, called with outputs in the target's units."""
 
     function: Any
-    coding: Coding
+    coding: TargetTransform
     is_gradient: bool
 
     def __call__(self, outputs: Array, target: Array) -> Array:

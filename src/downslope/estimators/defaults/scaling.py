@@ -6,24 +6,30 @@ from typing import NamedTuple
 import numpy as np
 
 from downslope._checks import Array, require_finite
+from downslope.data.encoding import Indicators
 from downslope.network.rows import Features
 
-_SAMPLE_ROWS = 50_000
-_SAMPLE_ELEMENTS = 2_000_000
-_FEWEST_PIXELS, _SURELY_PIXELS = 48, 256
+QUARTILE_RANGE = 1.349  # of a normal distribution, in standard deviations
+
+_SAMPLE_ROWS, _SAMPLE_ELEMENTS = 50_000, 2_000_000  # Quantiles gain nothing from more.
+_FEWEST_PIXELS, _SURELY_PIXELS = 48, 256  # about 7×7, and 16×16
+_SHARE_OF_RANGE = 0.9  # Most pixels run from nearly black to nearly white.
+_NEIGHBOUR_CORRELATION = 0.2  # far above chance, and below that of any image
 _FAR = 1e6  # in spreads; the soft clip has long been flat, and its square is still finite
-_SOFTNESS = 1 / 3
-_RAMP_HEIGHT = 0.7
+_SOFTNESS = 1 / 3  # RealMLP's soft clip, which keeps a value within 3 spreads
+_BIN_HEIGHT = 0.7  # tuned on the table benchmark; it sets how fast a bin's weights take effect
+_SMALLEST_SPREAD = 1e-30  # whose inverse float32 can hold
+_OFFSET, _SCALE, _SOFTNESS_ROW = 0, 1, 4  # rows of `Features.shaping`
 
 
-class Sample(NamedTuple):
+class ColumnSample(NamedTuple):
     """Some training rows, one column to a row, with NaN in the gaps."""
 
     columns: Array
     has_gaps: Array
 
     @classmethod
-    def of(cls, numbers: Array, rng: np.random.Generator) -> "Sample":
+    def of(cls, numbers: Array, rng: np.random.Generator) -> "ColumnSample":
         count = min(_SAMPLE_ROWS, max(256, _SAMPLE_ELEMENTS // max(1, numbers.shape[1])))
         rows = numbers
         if len(numbers) > count:
@@ -38,13 +44,15 @@ class Sample(NamedTuple):
         if len(self.columns) < _FEWEST_PIXELS or self.has_gaps.any():
             return False
         spans = np.ptp(self.columns, axis=1)
-        if not np.median(spans) > 0.9 * np.ptp(self.columns) > 0:
+        if not np.median(spans) > _SHARE_OF_RANGE * np.ptp(self.columns) > 0:
             return False
         if len(self.columns) >= _SURELY_PIXELS:
             return True
         # A table scaled to 0–1 has one range too, but its neighbouring columns are not alike.
         centred = self.columns - self.columns.mean(axis=1, keepdims=True)
-        return bool((centred[1:] * centred[:-1]).sum() > 0.2 * (centred * centred).sum())
+        return bool(
+            (centred[1:] * centred[:-1]).sum() > _NEIGHBOUR_CORRELATION * (centred * centred).sum()
+        )
 
     def features(self, bins: int) -> Features:
         return (
@@ -52,7 +60,7 @@ class Sample(NamedTuple):
         )
 
 
-def pixel_features(sample: Sample) -> Features:
+def pixel_features(sample: ColumnSample) -> Features:
     """Centred, on one scale: a scale for each pixel would blow up the noise in the corners."""
     shaping = np.array([0, 1 / np.ptp(sample.columns), -_FAR, _FAR, 0, 0])
     count = len(sample.columns)
@@ -61,11 +69,11 @@ def pixel_features(sample: Sample) -> Features:
     )
 
 
-def table_features(sample: Sample, bins: int) -> Features:
-    """Each column robustly scaled and softly clipped, a flag for its gaps, and `bins` ramps.
+def table_features(sample: ColumnSample, bins: int) -> Features:
+    """Each column robustly scaled and softly clipped, a flag for its gaps, and an embedding.
 
-    A ramp rises across one bin and is flat outside it. Together they let the first layer give a
-    column any piecewise-linear shape, which a plain network is slow to learn.
+    The embedding is piecewise linear: each of its inputs rises across one of the `bins` and is flat
+    outside it, so the first layer can give a column any shape, which a plain network learns slowly.
     """
     centres, own, picks, extra = [], [], [], []
     for index, column in enumerate(sample.columns):
@@ -77,7 +85,7 @@ def table_features(sample: Sample, bins: int) -> Features:
         edges = _edges(values, bins) - centre
         for low, high in itertools.pairwise(edges.tolist()):
             # Zero at the median, where a gap is put too.
-            middle, slope = min(max(0, low), high), _RAMP_HEIGHT / max(high - low, 1e-30)
+            middle, slope = min(max(0, low), high), _BIN_HEIGHT / max(high - low, _SMALLEST_SPREAD)
             added.append([middle, slope, slope * (low - middle), slope * (high - middle), 0, 0])
         extra += added
         picks += [index] * len(added)
@@ -93,7 +101,7 @@ def _centre_and_spread(values: Array) -> tuple[float, float]:
     if spread == 0:  # Mostly one value: measure by the others.
         others = abs(values[values != centre] - centre)
         spread = np.median(others) if len(others) else max(abs(centre), 1.0)
-    return float(centre), max(float(spread), 1e-30)
+    return float(centre), max(float(spread), _SMALLEST_SPREAD)
 
 
 def _edges(values: Array, bins: int) -> Array:
@@ -109,9 +117,32 @@ def _edges(values: Array, bins: int) -> Array:
     )
 
 
-def sparse_scale(columns: Array, values: Array, width: int) -> Array:
+def is_shared(features: Features) -> bool:
+    """Whether these are `pixel_features`, with one scale for all columns."""
+    return not features.shaping[_SOFTNESS_ROW].any()
+
+
+def centres_and_spreads(features: Features, columns: Array) -> tuple[Array, Array]:
+    return features.centres[columns], 1 / features.shaping[_SCALE, columns]
+
+
+def rescaled(features: Features, columns: Array, centres: Array, spreads: Array) -> Features:
+    """`table_features` with new centres and spreads for some columns. Bins stay put."""
+    all_centres, shaping = features.centres.copy(), features.shaping.copy()
+    all_centres[columns] = centres
+    shaping[_SCALE, columns] = 1 / np.maximum(spreads, _SMALLEST_SPREAD)
+    shaping[_OFFSET, len(all_centres) :] -= (all_centres - features.centres)[features.picks]
+    return Features(all_centres, features.picks, shaping)
+
+
+def sparse_maxima(sparse: Indicators) -> Array:
+    """The largest size in each column."""
+    maxima = np.zeros(sparse.width, np.float32)
+    np.maximum.at(maxima, sparse.indices, abs(sparse.values))
+    return maxima
+
+
+def sparse_scale(maxima: Array) -> Array:
     """Factors that bring each sparse column's largest size to 1, and keep its zeros."""
-    largest = np.zeros(width, np.float32)
-    np.maximum.at(largest, columns, abs(values))
-    scale: Array = 1 / np.where(largest > 1e-30, largest, np.float32(1))
+    scale: Array = 1 / np.where(maxima > _SMALLEST_SPREAD, maxima, np.float32(1))
     return scale

@@ -1,0 +1,272 @@
+"""scikit-learn's interface, shared by every estimator. A subclass adds only its defaults."""
+
+import contextlib
+import functools
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import NotFittedError
+
+from downslope._checks import Array, whole_number
+from downslope.estimators.defaults.recipe import Defaults, Plan
+from downslope.estimators.ensemble.fit import EnsembleBuilder
+from downslope.estimators.ensemble.folds import Splitter
+from downslope.estimators.ensemble.increments import train_once
+from downslope.estimators.ensemble.streams import split_stream
+from downslope.estimators.labels import Labels, class_targets, regression_targets
+from downslope.estimators.model import Model
+from downslope.estimators.settings import Settings, parameters_from_tree, parameters_to_tree
+from downslope.network import History
+from downslope.network.network import Seed
+from downslope.network.rows import Rows
+from downslope.network.stepper import AnyLoss
+
+Auto: TypeAlias = Literal["auto"]
+
+
+@contextlib.contextmanager
+def _progress_bar(shown: bool) -> Iterator[Callable[[float], None] | None]:
+    if not shown:
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), redirect_stdout=False) as bar:
+        task = bar.add_task("Training", total=1.0)
+        yield lambda share: bar.update(task, completed=share)
+        bar.update(task, completed=1.0)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
+    """The parameters of training, and the methods that do not depend on the task."""
+
+    loss: str | AnyLoss = "auto"
+    solver: Literal["adam", "sgd", "muon", "rmsprop", "adagrad"] = "adam"
+    learning_rate_init: float | Auto = "auto"
+    learning_rate: Literal["auto", "cycle", "constant"] = "auto"
+    batch_size: int | Auto = "auto"
+    max_iter: int | Auto = "auto"
+    momentum: float = 0.9
+    beta_1: float = 0.9
+    beta_2: float | Auto = "auto"
+    weight_decay: float | Auto = "auto"
+    dropout: float | Auto = "auto"
+    sparsity: float | Auto = "auto"
+    weight_averaging: float | Auto = "auto"
+    n_networks: int | Auto = "auto"
+    early_stopping: bool = True
+    validation_fraction: float | Auto = "auto"
+    n_iter_no_change: int | Auto | None = "auto"
+    scoring: str | Callable[..., float] | None = "loss"
+    gradient: Literal["backprop", "numerical"] = "backprop"
+    warm_start: bool = False
+    callback: Callable[[History], bool | None] | None = None
+    checkpoint: str | os.PathLike[str] | None = None
+    verbose: bool = False
+    threads: int | None = None
+    n_jobs: int | None = None
+    random_state: Seed = None
+
+    def _labels(self, y: object, classes: ArrayLike | None = None) -> Labels:
+        raise NotImplementedError
+
+    def _parameters(self) -> dict[str, Any]:
+        return {parameter.name: getattr(self, parameter.name) for parameter in fields(self)}
+
+    def _defaults(self, rows: Rows, n_outputs: int, seed: int) -> Defaults:
+        raise NotImplementedError
+
+    def _builder(self, X: object, labels: Labels, sample_weight: object) -> EnsembleBuilder:
+        parameters = self._parameters()
+        return EnsembleBuilder(
+            Settings(parameters, labels.task),
+            X,
+            labels,
+            sample_weight,
+            earlier=vars(self).get("model_") if self.warm_start else None,
+            defaults=self._defaults,
+            as_estimator=functools.partial(self.from_model, parameters=parameters),
+        )
+
+    def fit(
+        self,
+        X: object,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        X_val: object = None,
+        y_val: ArrayLike | None = None,
+        sample_weight_val: ArrayLike | None = None,
+    ) -> Self:
+        """Train on an array, sparse matrix or data frame.
+
+        `X_val` and `y_val` replace the rows that would be held out. After Ctrl-C the estimator is
+        fitted with the best weights so far, and the KeyboardInterrupt goes on.
+        """
+        if (X_val is None) != (y_val is None):
+            raise ValueError("X_val and y_val must be given together")
+        builder = self._builder(X, self._labels(y), sample_weight)
+        plan = builder.plan()
+        if X_val is None:
+            split = builder.folds(plan.validation_fraction)
+        else:
+            split = builder.own_validation(X_val, self._labels(y_val), sample_weight_val)
+        return self._train(builder, plan, split)
+
+    def fit_stream(
+        self,
+        batches: Iterable[tuple[Any, ...]],
+        *,
+        rows: int,
+        sample: tuple[Any, ...],
+        classes: ArrayLike | None = None,
+    ) -> Self:
+        """Train on more rows than fit in memory, in whatever order they come.
+
+        `batches` yields (X, y) or (X, y, sample_weight), about `rows` rows in all, and is read
+        once, into shuffled files in the temporary folder. Rows with no weight count as 1. Encoding
+        and scaling are learned from `sample`, an (X, y) drawn from all over the training rows. Name
+        the `classes` if the sample may lack some.
+        """
+        builder = self._builder(sample[0], self._labels(sample[1], classes), None)
+        plan = builder.plan(whole_number(rows, "rows"))
+        with tempfile.TemporaryDirectory(prefix="downslope-") as folder:
+            checked = self._checked_batches(batches)
+            split = split_stream(builder, checked, rows, plan.validation_fraction, Path(folder))
+            return self._train(builder, plan, lambda fold: split)
+
+    def _checked_batches(
+        self, batches: Iterable[tuple[Any, ...]]
+    ) -> Iterator[tuple[object, Labels, object]]:
+        for batch in batches:
+            if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+                raise TypeError("each batch must be a pair (X, y), or (X, y, sample_weight)")
+            if len(batch[1]):
+                yield batch[0], self._labels(batch[1]), batch[2] if len(batch) == 3 else None
+
+    def _train(self, builder: EnsembleBuilder, plan: Plan, split: Splitter) -> Self:
+        try:
+            with _progress_bar(self.verbose) as progress:
+                builder.train(plan, split, progress)
+        except KeyboardInterrupt:
+            if builder.has_trained:
+                self._adopt(builder.model)
+            raise
+        return self._adopt(builder.model)
+
+    def _partial_fit(self, X: object, labels: Labels, sample_weight: ArrayLike | None) -> Self:
+        settings, earlier = Settings(self._parameters(), labels.task), vars(self).get("model_")
+        return self._adopt(
+            train_once(settings, X, labels, sample_weight, earlier=earlier, defaults=self._defaults)
+        )
+
+    def _adopt(self, model: Model) -> Self:
+        history = model.members[0].history
+        self.model_, self.history_ = model, history
+        self.networks_ = [member.network for member in model.members]
+        self.n_features_in_, self.n_outputs_ = model.encoder.n_features, model.n_outputs
+        self.n_iter_, self.best_epoch_ = (history.epochs, history.best_epoch) if history else (0, 0)
+        self.validation_scores_ = history.validation_score if history else []
+        self.loss_curve_, self.validation_loss_curve_ = model.loss_curve, model.validation_curve
+        if "feature_names_in_" in vars(self):
+            delattr(self, "feature_names_in_")
+        if model.encoder.names is not None:
+            self.feature_names_in_ = np.array(model.encoder.names, dtype=object)
+        if model.task != "regression":
+            self.classes_ = model.classes
+        return self
+
+    def _fitted(self) -> Model:
+        if "model_" not in vars(self):
+            raise NotFittedError(f"this {type(self).__name__} is not fitted yet; call fit first")
+        return self.model_
+
+    def predict(self, X: object) -> Array:
+        """The prediction for each row. Frames are matched by column name."""
+        return self._fitted().predict(X, self.threads)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, atomically, that `downslope.load` can predict and train on from."""
+        replace(self._fitted(), parameters=parameters_to_tree(self._parameters())).save(path)
+
+    @classmethod
+    def from_model(cls, model: Model, parameters: dict[str, Any] | None = None) -> Self:
+        """An estimator around `model`, by default with the parameters that it was saved with."""
+        return cls(**parameters or parameters_from_tree(model.parameters))._adopt(model)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class NetworkClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
+    class_weight: dict[Any, float] | Literal["balanced"] | None = None
+    label_smoothing: float | Auto = "auto"
+    soft_labels: bool = False
+    calibrate: bool = True
+
+    def _labels(self, y: object, classes: ArrayLike | None = None) -> Labels:
+        labels = class_targets(y, self.soft_labels)
+        if classes is None or labels.task != "classes":
+            return labels
+        return labels._replace(classes=class_targets(classes, False).classes)
+
+    def partial_fit(
+        self,
+        X: object,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """One more epoch, on these rows. Name the `classes` if the first rows may lack some."""
+        labels = self._labels(y, classes)
+        if (
+            classes is not None
+            and "model_" in vars(self)
+            and not np.array_equal(labels.classes, self.classes_)
+        ):
+            raise ValueError(
+                f"classes is {labels.classes.tolist()}, but the model has {self.classes_.tolist()}"
+            )
+        return self._partial_fit(X, labels, sample_weight)
+
+    def predict_proba(self, X: object) -> Array:
+        """Calibrated probabilities, one column for each of `classes_`."""
+        return self._fitted().predict_proba(X, self.threads)
+
+    def predict_log_proba(self, X: object) -> Array:
+        with np.errstate(divide="ignore"):
+            logarithms: Array = np.log(self.predict_proba(X))
+        return logarithms
+
+    def score(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy. With soft labels, the likeliest class counts as the true one."""
+        return float(
+            super().score(X, np.argmax(y, axis=1) if self.soft_labels else y, sample_weight)
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label, tags.target_tags.multi_output = True, False
+        return tags
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class NetworkRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
+    def _labels(self, y: object, classes: ArrayLike | None = None) -> Labels:
+        return regression_targets(y)
+
+    def partial_fit(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """One more epoch, on these rows."""
+        return self._partial_fit(X, self._labels(y), sample_weight)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags

@@ -1,0 +1,1 @@
+"""What is chosen for the user: recipes, scaling and starting networks."""

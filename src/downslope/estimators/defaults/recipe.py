@@ -1,0 +1,125 @@
+"""How one network is built and trained, and the plan for a model's networks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
+
+from downslope._checks import Array
+from downslope.descent.rules import SGD, AdaGrad, Adam, Muon, Optimizer, RMSprop
+from downslope.descent.schedules import LearningRate, OneCycle
+from downslope.network import Network
+
+SOLVERS = ("adam", "sgd", "muon", "rmsprop", "adagrad")
+
+# With no end in sight the rate cannot decay, so it is about the mean of a cycle's second half.
+_STEADY_RATE_DIVISOR = 3
+# Adam divides by the size of recent gradients. Where a call brings one row or one class, only a
+# long memory keeps that from cancelling the rows' weights.
+_INCREMENTAL_BETA_2 = 0.999
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One network and its training. The names are those of the estimators' parameters."""
+
+    hidden_layer_sizes: tuple[int, ...]
+    activation: str
+    embedding_bins: int
+    learning_rate_init: float
+    batch_size: int
+    max_iter: int
+    weight_decay: float
+    dropout: float
+    label_smoothing: float
+    weight_averaging: float
+    sparsity: float = 0.0
+    n_iter_no_change: int | None = None
+    solver: str = "adam"
+    learning_rate: str = "cycle"
+    momentum: float = 0.9
+    beta_1: float = 0.9
+    beta_2: float = 0.95  # RealMLP's
+
+    def optimizer(self, slowdown: float = 1.0) -> Optimizer:
+        peak = self.learning_rate_init / slowdown
+        rate: LearningRate = OneCycle(peak) if self.learning_rate == "cycle" else peak
+        if self.solver == "sgd":
+            return SGD(rate, self.momentum, self.momentum > 0, self.weight_decay)
+        if self.solver == "rmsprop":
+            return RMSprop(rate, self.beta_2, weight_decay=self.weight_decay)
+        if self.solver == "adagrad":
+            return AdaGrad(rate, weight_decay=self.weight_decay)
+        kind = Muon if self.solver == "muon" else Adam
+        return kind(rate, self.beta_1, self.beta_2, weight_decay=self.weight_decay)
+
+    def for_increments(self, choices: Mapping[str, Any]) -> "Recipe":
+        """One epoch of `partial_fit`. `choices` are the user's own settings."""
+        steady = self.learning_rate_init / _STEADY_RATE_DIVISOR
+        return replace(
+            self,
+            max_iter=1,
+            learning_rate="constant",
+            learning_rate_init=choices.get("learning_rate_init", steady),
+            beta_2=choices.get("beta_2", _INCREMENTAL_BETA_2),
+            sparsity=choices.get("sparsity", 0.0),  # Its default suits a table of known size.
+            weight_averaging=0.0,
+        )
+
+    def to_tree(self) -> dict[str, Any]:
+        return {
+            "hidden_layer_sizes": list(self.hidden_layer_sizes),
+            "activation": self.activation,
+            "embedding_bins": self.embedding_bins,
+            "learning_rate_init": self.learning_rate_init,
+            "batch_size": self.batch_size,
+            "max_iter": self.max_iter,
+            "weight_decay": self.weight_decay,
+            "dropout": self.dropout,
+            "label_smoothing": self.label_smoothing,
+            "weight_averaging": self.weight_averaging,
+            "sparsity": self.sparsity,
+            "n_iter_no_change": self.n_iter_no_change,
+            "solver": self.solver,
+            "learning_rate": self.learning_rate,
+            "momentum": self.momentum,
+            "beta_1": self.beta_1,
+            "beta_2": self.beta_2,
+        }
+
+    @classmethod
+    def from_tree(cls, tree: Mapping[str, Any]) -> "Recipe":
+        return cls(
+            hidden_layer_sizes=tuple(tree["hidden_layer_sizes"]),
+            activation=tree["activation"],
+            embedding_bins=tree["embedding_bins"],
+            learning_rate_init=tree["learning_rate_init"],
+            batch_size=tree["batch_size"],
+            max_iter=tree["max_iter"],
+            weight_decay=tree["weight_decay"],
+            dropout=tree["dropout"],
+            label_smoothing=tree["label_smoothing"],
+            weight_averaging=tree["weight_averaging"],
+            sparsity=tree["sparsity"],
+            n_iter_no_change=tree["n_iter_no_change"],
+            solver=tree["solver"],
+            learning_rate=tree["learning_rate"],
+            momentum=tree["momentum"],
+            beta_1=tree["beta_1"],
+            beta_2=tree["beta_2"],
+        )
+
+
+class Plan(NamedTuple):
+    recipes: list[Recipe]  # rivals, to be told apart on validation rows
+    networks: int
+    validation_fraction: float
+
+
+class Defaults(Protocol):
+    """All that differs between kinds of data, such as tables and images, once they are encoded."""
+
+    def plan(self, rows: int, choices: Mapping[str, Any]) -> Plan:
+        """The defaults for so many rows. Some follow `choices`, the user's own settings."""
+
+    def network(self, recipe: Recipe, biases: Array, output: str | None, seed: int) -> Network:
+        """An untrained network whose logits are `biases`."""

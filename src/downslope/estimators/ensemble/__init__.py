@@ -1,0 +1,1 @@
+"""Train a model's networks with `train`, choose between recipes, and combine them."""

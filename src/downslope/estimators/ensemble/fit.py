@@ -1,0 +1,199 @@
+"""One call to `fit` or `fit_stream`, from the user's rows to a trained model."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from downslope.estimators.defaults.recipe import Defaults, Plan, Recipe
+from downslope.estimators.ensemble import inputs
+from downslope.estimators.ensemble.combining import best_recipe, calibrated
+from downslope.estimators.ensemble.folds import Folds, Split, Splitter
+from downslope.estimators.ensemble.members import MemberJob, new_member, with_recipe
+from downslope.estimators.ensemble.pool import MemberPool
+from downslope.estimators.ensemble.scoring import needs_given_rows, scorer_for, take_rows
+from downslope.estimators.labels import Labels, class_weights
+from downslope.estimators.member import Member
+from downslope.estimators.model import Model
+from downslope.estimators.settings import Settings, parameters_to_tree
+from downslope.network.rows import Rows
+from downslope.network.training.checkpoint import Checkpoint, fingerprint
+from downslope.network.training.datasets import Dataset
+
+_FREE_PARAMETERS = ("threads", "n_jobs", "verbose")  # They do not change the result.
+
+
+class EnsembleBuilder:
+    """`model` is new, or a copy of `earlier`. It gets its trained members even after Ctrl-C.
+
+    `defaults` makes the `Defaults` from the rows, the number of outputs and a seed. `as_estimator`
+    wraps a model for a scorer.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        X: object,
+        labels: Labels,
+        sample_weight: object,
+        *,
+        earlier: Model | None,
+        defaults: Callable[[Rows, int, int], Defaults],
+        as_estimator: Callable[[Model], object],
+    ) -> None:
+        self._settings, self._as_estimator = settings, as_estimator
+        self._X, self._y = X, labels.y
+        parameters, loss = settings.parameters, settings.loss
+        self.seed, self._checkpoint = settings.new_seed(), None
+        if parameters["checkpoint"] is not None:
+            self._checkpoint = Checkpoint(parameters["checkpoint"], self.seed)
+            if parameters["random_state"] is None:
+                self.seed = self._checkpoint.seed
+        if earlier is None:
+            self.model, encoded = inputs.new_model(X, labels, sample_weight, loss, self.seed)
+        else:
+            self.model = inputs.continued_model(earlier, labels, loss)
+            encoded = earlier.encoder.transform(X)
+        dataset = inputs.dataset_for(self.model, encoded, labels, sample_weight, loss)
+        _require_some_weight(dataset)
+        self._by_class = None
+        if (class_weight := parameters.get("class_weight")) is not None:
+            totals = self.model.coding.class_totals(dataset.y, dataset.weights)
+            self._by_class = class_weights(class_weight, self.model.coding, totals)
+        self.dataset = inputs.with_class_weights(dataset, self._by_class)
+        _require_some_weight(self.dataset)
+        self._defaults = defaults(dataset.rows, self.model.n_outputs, self.seed)
+        self.keeps_given_rows = needs_given_rows(parameters["scoring"])
+        self.has_trained = False
+
+    def encode(self, X: object, labels: Labels, sample_weight: object = None) -> Dataset:
+        """Further rows, encoded and weighted like the first."""
+        model, loss = self.model, self._settings.loss
+        dataset = inputs.dataset_for(model, model.encoder.transform(X), labels, sample_weight, loss)
+        return inputs.with_class_weights(dataset, self._by_class)
+
+    def plan(self, rows: int | None = None) -> Plan:
+        """The user's settings over the defaults for so many rows, by default those in hand."""
+        defaults = self._defaults.plan(rows or self.dataset.rows.used, self._settings.choices)
+        return self._settings.applied_to_plan(defaults)
+
+    def folds(self, fraction: float) -> Splitter:
+        """Each fold holds out another `fraction` of the rows."""
+        dataset, rows = self.dataset, self.dataset.rows.used
+        usable = np.ones(rows, bool) if dataset.weights is None else dataset.weights > 0
+        labels = dataset.y if self.model.task == "classes" else None
+        folds = Folds(usable, labels, fraction, self.model.split_seed)
+
+        def split(fold: int) -> Split:
+            kept, held = folds.indices(fold)
+            training = dataset if len(kept) == rows else dataset.subset(kept)
+            if not len(held):
+                return Split(training)
+            X = take_rows(self._X, held) if self.keeps_given_rows else None
+            return Split(training, dataset.subset(held), X, self._y[held])
+
+        return split
+
+    def own_validation(self, X: object, labels: Labels, sample_weight: object) -> Splitter:
+        """Every network trains on all the rows, and is judged on these."""
+        training, validation = self.folds(0)(0).training, self.encode(X, labels, sample_weight)
+        split = Split(training, validation, X if self.keeps_given_rows else None, labels.y)
+        return lambda fold: split
+
+    def train(self, plan: Plan, split: Splitter, progress: Callable[[float], None] | None) -> None:
+        job_for, earlier = functools.partial(self._job, split), self.model.members
+        rivals = plan.recipes if not earlier and split(0).validation else plan.recipes[:1]
+        trial_folds = max(1, plan.networks // 2) if len(rivals) > 1 else plan.networks
+        if earlier:
+            members = {f"{i}": self._continued(m, rivals[0]) for i, m in enumerate(earlier)}
+        else:
+            members = self._new_members(plan, rivals, range(trial_folds))
+        self._claim_checkpoint(plan, job_for(next(iter(members.values()))))
+        expected = len(earlier) or plan.networks + trial_folds * (len(rivals) - 1)
+        pool = MemberPool(self._settings, job_for, self._checkpoint, progress, expected)
+        keys = list(members)
+        try:
+            pool.train(members)
+            if len(rivals) > 1 and not pool.stopped:
+                trials = [pool.trained[key] for key in keys]
+                threads, mixing = self._settings.parameters["threads"], plan.networks > 1
+                if best := best_recipe(trials, job_for, mixing, threads):
+                    keys = [key for key in keys if members[key].recipe == best]
+                folds = range(trial_folds, trial_folds + plan.networks - len(keys))
+                rest = self._new_members(plan, [best or rivals[0]], folds)
+                keys += rest
+                pool.train(rest)
+        except KeyboardInterrupt:
+            self._adopt([pool.trained.get(key) for key in keys], split)
+            raise
+        self._adopt([pool.trained.get(key) for key in keys], split)
+
+    def _new_members(self, plan: Plan, recipes: list[Recipe], folds: range) -> dict[str, Member]:
+        biases = self.model.coding.starting_biases(self.dataset.y, self.dataset.weights)
+        return {
+            f"{plan.recipes.index(recipe)}.{fold}": new_member(
+                recipe,
+                fold,
+                defaults=self._defaults,
+                model=self.model,
+                biases=biases,
+                loss=self._settings.loss,
+            )
+            for recipe in recipes
+            for fold in folds
+        }
+
+    def _continued(self, member: Member, default: Recipe) -> Member:
+        """For a warm start: the schedule follows these rows, and the user's changes apply."""
+        recipe = replace(
+            member.recipe,
+            max_iter=default.max_iter,
+            batch_size=default.batch_size,
+            n_iter_no_change=default.n_iter_no_change,
+            # The default has no lasso if this fit is too short for it.
+            sparsity=member.recipe.sparsity if default.sparsity else 0.0,
+        )
+        return with_recipe(member, self._settings.applied_to(recipe))
+
+    def _job(self, splitter: Splitter, member: Member) -> MemberJob:
+        split, settings = splitter(member.fold), self._settings
+        loss = self.model.coding.training_loss(settings.loss, member.recipe.label_smoothing)
+        scorer = scorer_for(settings.parameters["scoring"], self.model, split, self._as_estimator)
+        return MemberJob(member, loss, split.training, split.validation, scorer)
+
+    def _claim_checkpoint(self, plan: Plan, job: MemberJob) -> None:
+        if self._checkpoint:
+            parameters = parameters_to_tree(self._settings.parameters)
+            settings = (
+                {name: value for name, value in parameters.items() if name not in _FREE_PARAMETERS},
+                (plan, self.seed, self.model.coding.to_tree(), self.model.encoder.to_dict()),
+                [member.network.values for member in self.model.members],
+            )
+            network, score = job.member.network, job.monitor if job.scorer else None
+            digest = fingerprint(settings, network, job.training, job.validation, job.loss, score)
+            self._checkpoint.claim(digest)
+
+    def _adopt(self, results: list[Member | None], split: Splitter) -> None:
+        """Make a model of the members that finished, or else of those that began."""
+        model, parameters = self.model, self._settings.parameters
+        begun = [member for member in results if member]
+        if not begun:
+            return
+        finished = [m for m in begun if m.history and m.history.status != "interrupted"]
+        if model.members:  # A warm start that was cut short loses no network.
+            model.members = [new or old for new, old in zip(results, model.members, strict=True)]
+        else:
+            model.members = finished or begun
+        history = model.members[0].history
+        assert history is not None
+        model.loss_curve = model.loss_curve + history.epoch_loss
+        model.validation_curve = model.validation_curve + history.validation_loss
+        self.has_trained = True
+        if model.task != "regression" and parameters["calibrate"]:
+            model.coding = calibrated(model.coding, finished, split, parameters["threads"])
+
+
+def _require_some_weight(dataset: Dataset) -> None:
+    if dataset.weights is not None and not dataset.weights.any():
+        raise ValueError("every sample weight is zero, so there is nothing to learn from")

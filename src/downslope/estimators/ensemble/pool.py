@@ -1,0 +1,117 @@
+"""Train a model's networks side by side: in threads, or wherever joblib sends them."""
+
+import threading
+from collections.abc import Callable, Mapping
+
+from downslope._compiled.threads import map_in_threads, thread_count
+from downslope.estimators.ensemble.members import MemberJob
+from downslope.estimators.member import Member
+from downslope.estimators.settings import Settings
+from downslope.network import History
+from downslope.network.training.checkpoint import Checkpoint, CheckpointEntry
+
+
+class MemberPool:
+    """Trains members under keys that stay the same when a fit is run again.
+
+    `trained` has every member that has begun, also after Ctrl-C. `job_for` is called only when a
+    member's turn comes, since a job holds a list of rows.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        job_for: Callable[[Member], MemberJob],
+        checkpoint: Checkpoint | None,
+        progress: Callable[[float], None] | None,
+        expected: int,  # members in all, for the progress
+    ) -> None:
+        self._settings, self._job_for, self._checkpoint = settings, job_for, checkpoint
+        self._progress, self._expected = progress, expected
+        self._shares: dict[str, float] = {}
+        self._cancel = threading.Event()
+        self.trained: dict[str, Member] = {}
+        self.stopped = False  # by the user's callback
+
+    def train(self, members: Mapping[str, Member]) -> None:
+        waiting = {}
+        for key, member in members.items():
+            if self._checkpoint and (saved := self._checkpoint.load(key)):
+                self.trained[key] = Member.from_tree(saved)
+                self._report(key, 1.0)
+            else:
+                waiting[key] = member
+        if self._settings.parameters["n_jobs"] in (None, 1):
+            self._in_threads(waiting)
+        else:
+            self._through_joblib(waiting)
+
+    def _in_threads(self, members: Mapping[str, Member]) -> None:
+        threads = thread_count(self._settings.parameters["threads"])
+        # Whole networks need no barriers, so they are the better way to fill the cores.
+        at_once = 1 if self._settings.runs_users_code else max(1, min(threads, len(members)))
+        busy = {key: threading.Lock() for key in members}
+
+        def work(key: str) -> None:
+            try:
+                with busy[key]:
+                    if not (self.stopped or self._cancel.is_set()):
+                        self._train_here(key, members[key], threads // at_once)
+            except BaseException:
+                self._cancel.set()
+                raise
+
+        try:
+            map_in_threads(work, members, at_once)
+        except BaseException:  # Ctrl-C may also come while this thread only waits for the others.
+            self._cancel.set()
+            for lock in busy.values():
+                with lock:
+                    pass
+            raise
+
+    def _train_here(self, key: str, member: Member, threads: int) -> None:
+        callback = self._settings.parameters["callback"]
+
+        def call_back(history: History) -> bool:
+            self.stopped = bool(callback(history))
+            return self.stopped
+
+        member, interruption = self._job_for(member).run(
+            self._settings,
+            checkpoint=CheckpointEntry(self._checkpoint, key) if self._checkpoint else None,
+            threads=threads,
+            callback=callback and call_back,
+            progress=self._progress and (lambda share: self._report(key, share)),
+            cancel=self._cancel,
+        )
+        self._record(key, member, interruption)
+
+    def _through_joblib(self, members: Mapping[str, Member]) -> None:
+        from joblib import Parallel, delayed
+
+        settings, parameters = self._settings, self._settings.parameters
+        if parameters["callback"]:
+            raise ValueError(
+                "a callback cannot watch networks in other processes; leave n_jobs unset"
+            )
+        calls = (
+            delayed(MemberJob.run)(self._job_for(member), settings, threads=parameters["threads"])
+            for member in members.values()
+        )
+        for key, result in zip(members, Parallel(parameters["n_jobs"])(calls), strict=True):
+            self._record(key, *result)
+
+    def _record(self, key: str, member: Member, interruption: KeyboardInterrupt | None) -> None:
+        self.trained[key] = member
+        if interruption:
+            raise interruption
+        if member.history and member.history.status != "interrupted":
+            if self._checkpoint:
+                self._checkpoint.save(key, member.to_tree, now=True)
+            self._report(key, 1.0)
+
+    def _report(self, key: str, share: float) -> None:
+        self._shares[key] = share
+        if self._progress:
+            self._progress(sum(list(self._shares.values())) / self._expected)

@@ -1,0 +1,1 @@
+"""The one training loop. `api.train` checks the arguments, and `trainer.Trainer` runs them."""

@@ -1,0 +1,131 @@
+"""What a network's own weights and activations say about a run, beyond its loss curve."""
+
+import math
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.descent.curves import Finding
+from downslope.network.network import Network
+from downslope.network.rows import Rows
+from downslope.network.training.datasets import spread_sample
+
+_GLANCED_ROWS = 16  # enough to clear a healthy network
+_SAMPLE_ROWS = 1024
+_SAMPLE_ACTIVATIONS = 1 << 24  # fewer rows of a network with large layers
+_FEWEST_ROWS = 32
+_DEAD_SHARE = 0.5  # Healthy deep ReLU layers often idle a third of their units.
+
+# A layer's gain is the factor by which its weights scale their inputs: 1 to 2 when it starts well.
+_SAMPLED_WEIGHTS = 256
+_BAD_GAIN = 3.0  # or its inverse, in one layer
+_BAD_TOTAL_GAIN = 100.0  # or its inverse, over all such layers
+_SATURATING = 10.0  # the spread of inputs at which a sigmoid or tanh is mostly flat
+_REMEDY = 'Keep the starting weights that Network gives, or choose "he" or "xavier".'
+
+
+def with_causes(
+    findings: list[Finding], network: Network, rows: Rows, start: Array | None, diverged: bool
+) -> list[Finding]:
+    """The curve's `findings`, with what the network shows. `start` is its initialisation, if known.
+
+    A bad initialisation explains a bad curve and dead units, so it takes their place.
+    """
+    if not diverged:
+        findings = findings + _dead_units(network, rows)
+    symptoms = [finding for finding in findings if finding.kind != "overfitting"]
+    cause = start is not None and _bad_initialization(network, rows, start, bool(symptoms))
+    if not cause:
+        return findings
+    message = f"The initialisation is at fault: {cause}. {_REMEDY}"
+    if diverged:
+        return [Finding("diverged", f"{findings[0].observation or findings[0]} {message}")]
+    return [Finding("initialization", message), *(f for f in findings if f not in symptoms)]
+
+
+def _bad_initialization(network: Network, rows: Rows, start: Array, ailing: bool) -> str | None:
+    """Weights that look wrong are a cause only if the activations bear it out."""
+    hidden = network.weights[:-1]
+    if not (ailing or any(map(_has_twins, hidden)) or _total_gain(hidden) < 1 / _BAD_TOTAL_GAIN):
+        return None
+    initial = network.copy()
+    initial.values = start
+    before = initial.weights[:-1]
+    for layer, (old, new) in enumerate(zip(before, hidden, strict=True), 1):
+        if _has_twins(old) and (
+            _has_twins(new) or (ailing and not _hidden_spreads(initial, rows)[-1])
+        ):
+            found = "at zero" if not old.any() else "equal"
+            return (
+                f"the weights of layer {layer} all started {found}, so its units get the same"
+                " gradients, or none, and cannot learn different things"
+            )
+    # Few sparse inputs are non-zero at a time, so their weights are rightly larger.
+    gain = _total_gain(before[1:] if rows.sparse_width else before)
+    if 1 / _BAD_TOTAL_GAIN <= gain <= _BAD_TOTAL_GAIN:
+        return None
+    spreads = _hidden_spreads(initial, rows)
+    if gain < 1 and spreads[-1] < spreads[0] / _BAD_GAIN:
+        return (
+            f"the starting weights are too small for this depth, so the activations shrink to a"
+            f" spread of {spreads[-1]:.1g} and the gradients vanish"
+        )
+    if gain > 1 and ailing and not max(spreads) < _SATURATING:
+        return (
+            f"the starting weights are too large, so the activations grow to a spread of"
+            f" {max(spreads):.1g}, and the gradients explode or the units saturate"
+        )
+    return None
+
+
+def _has_twins(weights: Array) -> bool:
+    """Whether a layer's first and last units have the same weights, as then all have."""
+    units = weights.shape[-1]
+    if units < 2 or not math.isclose(weights.flat[0], weights.flat[units - 1], rel_tol=1e-3):
+        return False
+    return bool(np.allclose(weights[..., 0], weights[..., -1], rtol=1e-3, atol=0))
+
+
+def _total_gain(layers: list[Array]) -> float:
+    """The product of the gains that are far from 1."""
+    total = 1.0
+    for weights in layers:
+        some = weights.flat[:: 1 + weights.size // _SAMPLED_WEIGHTS].astype(float)
+        gain = math.sqrt(some @ some / len(some) * weights.size / weights.shape[-1])
+        total *= 1 if gain == 0 or 1 / _BAD_GAIN < gain < _BAD_GAIN else gain
+    return total
+
+
+def _hidden_spreads(network: Network, rows: Rows) -> list[float]:
+    """How much each hidden layer's outputs vary from row to row."""
+    outputs = network.activations(spread_sample(rows, _GLANCED_ROWS))[:-1]
+    with np.errstate(all="ignore"):
+        return [float(layer.std(axis=0, dtype=float).mean()) for layer in outputs]
+
+
+def _dead_units(network: Network, rows: Rows) -> list[Finding]:
+    """Name the first ReLU layer in which most units, or channels, are zero on every row."""
+    places = list(range(1, 2 * len(network.sizes) - 3, 2)) if network.activation == "relu" else []
+    if not places or rows.used < _FEWEST_ROWS:
+        return []
+    outputs = network.activations(spread_sample(rows, _GLANCED_ROWS))
+    if all(_idle(outputs[place]) <= _DEAD_SHARE * outputs[place].shape[-1] for place in places):
+        return []
+    affordable = _SAMPLE_ACTIVATIONS // sum(layer[0].size for layer in outputs)
+    sample = spread_sample(rows, max(_FEWEST_ROWS, min(_SAMPLE_ROWS, affordable)))
+    outputs = network.activations(sample)
+    for layer, place in enumerate(places, 1):
+        dead, units = _idle(outputs[place]), outputs[place].shape[-1]
+        if dead > _DEAD_SHARE * units:
+            message = (
+                f"{dead} of the {units} units in hidden layer {layer} are dead: they give zero"
+                f" on all {sample.used} rows tried, and no longer learn. Lower the learning rate,"
+                ' standardise the inputs, or use a smooth activation such as "silu".'
+            )
+            return [Finding("dead_units", message)]
+    return []
+
+
+def _idle(outputs: Array) -> int:
+    units = outputs.shape[-1]
+    return int(units - np.count_nonzero(outputs.reshape(-1, units).any(axis=0)))

@@ -1,0 +1,215 @@
+"""The record of a training run, and the state that another run can go on from."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.descent.curves import Finding
+
+Status: TypeAlias = Literal["running", "finished", "stopped", "interrupted", "diverged"]
+
+
+@dataclass(frozen=True, eq=False)
+class KeptWeights:
+    """Copies of `Network.values` that a run keeps beside those it trains. None is ever changed."""
+
+    average: Array | None = None
+    best: Array | None = None  # on the validation rows
+    latest: Array | None = None  # once the network has been given the average or the best instead
+    # To go back to after a blow-up: those with which an epoch opened at the lowest loss.
+    fallback: Array | None = None
+    fallback_loss: float = np.inf
+    fallback_epoch: int = 0
+
+    def to_tree(self) -> dict[str, Any]:
+        return {
+            "average": self.average,
+            "best": self.best,
+            "latest": self.latest,
+            "fallback": self.fallback,
+            "fallback_loss": self.fallback_loss,
+            "fallback_epoch": self.fallback_epoch,
+        }
+
+    @classmethod
+    def from_tree(cls, tree: Mapping[str, Any]) -> "KeptWeights":
+        return cls(
+            average=tree["average"],
+            best=tree["best"],
+            latest=tree["latest"],
+            fallback=tree["fallback"],
+            fallback_loss=tree["fallback_loss"],
+            fallback_epoch=tree["fallback_epoch"],
+        )
+
+
+class TrainingState(NamedTuple):
+    """All that the next step depends on, apart from the network."""
+
+    rule: str
+    rule_state: dict[str, Array]  # each in the order of `Network.parameters`
+    updates: int
+    generator: dict[str, Any]  # the state of the shuffling
+    kept: KeptWeights | None = None  # needed only to resume the same run
+
+    def to_tree(self) -> dict[str, Any]:
+        return {
+            "rule": self.rule,
+            "rule_state": self.rule_state,
+            "updates": self.updates,
+            "generator": self.generator,
+            "kept": self.kept and self.kept.to_tree(),
+        }
+
+    @classmethod
+    def from_tree(cls, tree: Mapping[str, Any]) -> "TrainingState":
+        return cls(
+            rule=tree["rule"],
+            rule_state=dict(tree["rule_state"]),
+            updates=tree["updates"],
+            generator=tree["generator"],
+            kept=tree["kept"] and KeptWeights.from_tree(tree["kept"]),
+        )
+
+
+@dataclass(repr=False, eq=False)
+class History:
+    """What `train` returns, and what a callback sees after each epoch."""
+
+    steps_per_epoch: int
+    epoch_loss: list[float] = field(default_factory=list)
+    validation_loss: list[float] = field(default_factory=list)
+    metrics: dict[str, list[float]] = field(default_factory=dict)
+    validation_metrics: dict[str, list[float]] = field(default_factory=dict)
+    validation_score: list[float] = field(default_factory=list)  # `monitor`; higher is better
+    best_epoch: int = 0  # whose weights the run keeps, counted from 1
+    status: Status = "running"
+    outcome: str = ""
+    interruption: KeyboardInterrupt | None = None  # for a caller that wants to raise it again
+    _steps: Array = field(default_factory=lambda: np.empty((2, 0)))  # losses, rates; spare room
+    _count: int = 0
+    _findings: list[Finding] = field(default_factory=list)
+    _refine: Callable[[list[Finding]], list[Finding]] | None = None
+    _state: TrainingState | Callable[[], TrainingState] | None = None
+
+    def record(self, losses: Array, rates: Array) -> None:
+        start, end = self._count, self._count + len(losses)
+        if end > self._steps.shape[1]:
+            grown = np.empty((2, max(2 * start, end)))
+            grown[:, :start] = self._steps[:, :start]
+            self._steps = grown
+        self._steps[0, start:end], self._steps[1, start:end] = losses, rates
+        self._count = end
+
+    @property
+    def loss(self) -> Array:
+        """The loss of each step's mini-batch, before that step's update."""
+        return self._steps[0, : self._count]
+
+    @property
+    def learning_rate(self) -> Array:
+        """The rate of each step."""
+        return self._steps[1, : self._count]
+
+    @property
+    def epochs(self) -> int:
+        """How many epochs are complete."""
+        return len(self.epoch_loss)
+
+    def report(
+        self,
+        findings: list[Finding],
+        refine: Callable[[list[Finding]], list[Finding]] | None = None,
+    ) -> None:
+        """Set the findings. `refine` is costly, so it runs only if someone reads them."""
+        self._findings, self._refine = findings, refine
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What went wrong, if anything did."""
+        if self._refine is not None:
+            self.report(self._refine(self._findings))
+        return self._findings
+
+    @property
+    def message(self) -> str:
+        """The outcome and the findings, in plain sentences."""
+        return " ".join([self.outcome, *map(str, self.findings)])
+
+    @property
+    def state(self) -> TrainingState | None:
+        """Pass this as `state=` to train on with the same moments. None after a divergence."""
+        return self._state() if callable(self._state) else self._state
+
+    @state.setter
+    def state(self, state: TrainingState | Callable[[], TrainingState] | None) -> None:
+        self._state = state
+
+    def compacted(self) -> "History":
+        """This record, with no hold on the training rows or on the weights that resuming needs."""
+        state = self.state
+        return replace(
+            self, interruption=None, _refine=None, _state=state and state._replace(kept=None)
+        )
+
+    def to_tree(self) -> dict[str, Any]:
+        """A snapshot as plain data, which later epochs do not change."""
+        state = self.state
+        return {
+            "steps_per_epoch": self.steps_per_epoch,
+            "loss": self.loss,
+            "learning_rate": self.learning_rate,
+            "epoch_loss": np.array(self.epoch_loss),
+            "validation_loss": np.array(self.validation_loss),
+            "metrics": {name: np.array(values) for name, values in self.metrics.items()},
+            "validation_metrics": {
+                name: np.array(values) for name, values in self.validation_metrics.items()
+            },
+            "validation_score": np.array(self.validation_score),
+            "best_epoch": self.best_epoch,
+            "status": self.status,
+            "outcome": self.outcome,
+            "findings": [
+                {
+                    "kind": finding.kind,
+                    "message": finding.message,
+                    "suggested_learning_rate": finding.suggested_learning_rate,
+                }
+                for finding in self.findings
+            ],
+            "state": state and state.to_tree(),
+        }
+
+    @classmethod
+    def from_tree(cls, tree: Mapping[str, Any]) -> "History":
+        history = cls(
+            steps_per_epoch=tree["steps_per_epoch"],
+            epoch_loss=tree["epoch_loss"].tolist(),
+            validation_loss=tree["validation_loss"].tolist(),
+            metrics={name: values.tolist() for name, values in tree["metrics"].items()},
+            validation_metrics={
+                name: values.tolist() for name, values in tree["validation_metrics"].items()
+            },
+            validation_score=tree["validation_score"].tolist(),
+            best_epoch=tree["best_epoch"],
+            status=tree["status"],
+            outcome=tree["outcome"],
+        )
+        history.record(tree["loss"], tree["learning_rate"])
+        history.report(
+            [
+                Finding(f["kind"], f["message"], f["suggested_learning_rate"])
+                for f in tree["findings"]
+            ]
+        )
+        history.state = tree["state"] and TrainingState.from_tree(tree["state"])
+        return history
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return History.from_tree, (self.to_tree(),)
+
+    def __repr__(self) -> str:
+        return f"History({self.status}, {self._count} steps: {self.message})"

@@ -1,0 +1,128 @@
+"""Scorers, and the choice between recipes."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from reference import blobs
+from scipy import sparse
+from sklearn import metrics
+from sklearn.base import is_classifier
+
+import downslope as ds
+
+QUICK = {"hidden_layer_sizes": (16,), "n_networks": 2, "max_iter": 4, "random_state": 0}
+X, y = blobs(400)
+WEIGHTS = np.random.default_rng(0).uniform(0.5, 2, 400)
+ALONE = QUICK | {"n_networks": 1, "calibrate": False}
+
+
+@pytest.mark.parametrize(
+    "scoring",
+    [
+        *("neg_log_loss", "neg_brier_score", "roc_auc_ovr", "roc_auc_ovo", "top_k_accuracy"),
+        *("average_precision", "f1_macro", metrics.get_scorer("neg_log_loss")),
+    ],
+)
+def test_a_class_that_the_validation_rows_lack(scoring):
+    labels = np.r_[y[:-6], [3] * 4, 4, 4]
+    model = ds.MLPClassifier(scoring=scoring, **QUICK).fit(X, labels, sample_weight=None)
+    assert np.isfinite(model.validation_scores_).all()
+
+
+def test_the_log_loss_still_counts_the_chance_given_to_an_absent_class():
+    held = {"X_val": X[y < 2], "y_val": y[y < 2], "sample_weight_val": WEIGHTS[y < 2]}
+    model = ds.MLPClassifier(scoring="neg_log_loss", **ALONE).fit(X, y, **held)
+    np.testing.assert_allclose(
+        model.validation_scores_, -np.array(model.validation_loss_curve_), rtol=1e-5
+    )
+
+
+def test_with_one_class_held_out_the_loss_is_the_score():
+    model = ds.MLPClassifier(scoring="roc_auc", **QUICK).fit(X, np.arange(400) < 2)
+    assert model.validation_scores_ == [-loss for loss in model.validation_loss_curve_]
+
+
+@pytest.mark.parametrize("name", ["f1", "precision", "recall", "jaccard", "average_precision"])
+@pytest.mark.parametrize(("names", "positive"), [(["No", "Yes"], "Yes"), ([1, 2], 1), ([2, 5], 5)])
+def test_the_positive_class_of_any_two_labels(name, names, positive):
+    labels = np.take(names, X[:, 0] + X[:, 5] * X[:, 6] > 0)
+    model = ds.MLPClassifier(scoring=name, **ALONE).fit(X, labels, X_val=X, y_val=labels)
+    predicted = model.predict(X) == positive
+    if name == "average_precision":
+        predicted = model.predict_proba(X)[:, names.index(positive)]
+    expected = getattr(metrics, f"{name}_score")(labels == positive, predicted)
+    assert max(model.validation_scores_) == pytest.approx(expected)
+
+
+def test_a_metric_that_takes_no_weights_is_given_none():
+    model = ds.MLPRegressor(scoring="neg_max_error", **QUICK).fit(X, 100 * X[:, 0], WEIGHTS)
+    assert -1000 < max(model.validation_scores_) < -10
+
+
+COLUMNS = {"number": np.arange(400.0), "a": X[:, 0], "b": X[:, 1]}
+TABLE = np.column_stack([*COLUMNS.values()])
+FORMS = {
+    "array": (lambda rows: TABLE[rows], lambda X: X[:, 0]),
+    "sparse": (lambda rows: sparse.coo_array(TABLE[rows]), lambda X: X.toarray()[:, 0]),
+    "pandas": (lambda rows: pd.DataFrame(COLUMNS).iloc[rows], lambda X: X["number"]),
+    "polars": (lambda rows: pl.DataFrame(COLUMNS)[rows], lambda X: X["number"]),
+    "arrow": (lambda rows: pa.table(COLUMNS).take(rows), lambda X: X["number"]),
+}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("form", FORMS)
+def test_a_function_gets_a_fitted_estimator_and_the_users_own_rows(form, stream):
+    (table, numbers_in), labels, seen = FORMS[form], np.array(["a", "b", "c"])[y], []
+
+    def scorer(estimator, X, y):
+        assert is_classifier(estimator)
+        assert (labels[np.asarray(numbers_in(X), int)] == y).all()
+        assert 20 < len(y) < 80
+        seen.append(estimator.score(X, y))
+        return seen[-1]
+
+    model, every = ds.MLPClassifier(scoring=scorer, class_weight={"a": 2}, **ALONE), np.arange(400)
+    if stream:
+        batches = ((table(rows), labels[rows]) for rows in np.split(every, 4))
+        model.fit_stream(batches, rows=400, sample=(table(every), labels))
+    else:
+        model.fit(table(every), labels, WEIGHTS)
+    assert model.validation_scores_ in (seen[:4], seen[4:8])
+
+
+def test_a_function_that_names_sample_weight_gets_it():
+    def scorer(estimator, X, y, sample_weight=None):
+        return sample_weight.sum()
+
+    held = {"X_val": X, "y_val": y, "sample_weight_val": WEIGHTS}
+    model = ds.MLPClassifier(scoring=scorer, **QUICK).fit(X, y, **held)
+    assert model.validation_scores_[0] == pytest.approx(WEIGHTS.sum())
+
+
+def detailed(model):
+    return [member.recipe.embedding_bins > 0 for member in model.model_.members]
+
+
+@pytest.mark.parametrize(
+    ("liked", "expected"),
+    [
+        ([True], [True] * 5),
+        ([False], [False] * 5),
+        ([True, False], [True, True, False, False, True]),
+    ],
+)
+def test_the_best_recipe_or_the_mix_fills_the_other_folds(liked, expected):
+    options = QUICK | {"n_networks": 5, "scoring": lambda model, X, y: detailed(model) == liked}
+    model = ds.MLPClassifier(**options).fit(X, y)
+    assert detailed(model) == expected
+    assert len({(member.recipe, member.fold) for member in model.model_.members}) == 5
+
+
+def test_bumps_choose_the_detailed_recipe_and_a_smooth_target_the_other():
+    rng = np.random.default_rng(0)
+    table, options = rng.normal(size=(1000, 12)), {"n_networks": 2, "random_state": 0}
+    assert all(detailed(ds.MLPRegressor(**options).fit(table, np.sin(9 * table[:, 0]))))
+    assert not any(detailed(ds.MLPRegressor(**options).fit(table, table[:, 0] * table[:, 1])))
