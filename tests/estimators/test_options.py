@@ -61,8 +61,6 @@ def test_each_loss_finds_its_own_summary_of_a_skewed_target(loss, summary):
         {"loss": "sigmoid_cross_entropy"},
         {"loss": ds.kl_divergence},
         {"solver": "sgd", "activation": "logistic"},
-        {"solver": "rmsprop"},
-        {"solver": "adagrad"},
         {"gradient": "numerical"},
         {"hidden_layer_sizes": ()},
     ],
@@ -71,6 +69,19 @@ def test_other_ways_to_classify(options):
     model = classifier(**options).fit(X, y)
     assert model.score(X, y) > 0.93
     np.testing.assert_allclose(model.predict_proba(X).sum(axis=1), 1)
+
+
+@pytest.mark.parametrize("solver", ["adam", "rmsprop", "adagrad"])
+def test_each_solver_fits_and_trains_on_from_a_file(solver, tmp_path):
+    model = classifier(solver=solver).fit(X, y)
+    assert (model.history_.state.rule, model.score(X, y) > 0.95) == (solver, True)
+    model.save(tmp_path / "model")
+    expected = model.partial_fit(X, y).predict_proba(X)
+    assert (ds.load(tmp_path / "model").partial_fit(X, y).predict_proba(X) == expected).all()
+    online = classifier(solver=solver)
+    for _ in range(5):
+        online.partial_fit(X, y)
+    assert online.score(X, y) > 0.93
 
 
 def test_the_best_epoch_is_restored():

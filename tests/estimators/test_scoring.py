@@ -27,7 +27,7 @@ ALONE = QUICK | {"n_networks": 1, "calibrate": False}
 )
 def test_a_class_that_the_validation_rows_lack(scoring):
     labels = np.r_[y[:-6], [3] * 4, 4, 4]
-    model = ds.MLPClassifier(scoring=scoring, **QUICK).fit(X, labels, sample_weight=None)
+    model = ds.MLPClassifier(scoring=scoring, **QUICK).fit(X, labels, sample_weight=WEIGHTS)
     assert np.isfinite(model.validation_scores_).all()
 
 
@@ -59,6 +59,13 @@ def test_the_positive_class_of_any_two_labels(name, names, positive):
 def test_a_metric_that_takes_no_weights_is_given_none():
     model = ds.MLPRegressor(scoring="neg_max_error", **QUICK).fit(X, 100 * X[:, 0], WEIGHTS)
     assert -1000 < max(model.validation_scores_) < -10
+
+
+@pytest.mark.parametrize("scoring", ["neg_mean_poisson_deviance", "neg_mean_squared_log_error"])
+def test_a_metric_of_positive_amounts_bears_a_negative_prediction(scoring):
+    options = QUICK | {"hidden_layer_sizes": (), "max_iter": 30, "scoring": scoring}
+    amounts = 100 * X[:, 0].clip(0) ** 2
+    assert np.isfinite(ds.MLPRegressor(**options).fit(X, amounts).validation_scores_).all()
 
 
 COLUMNS = {"number": np.arange(400.0), "a": X[:, 0], "b": X[:, 1]}

@@ -95,6 +95,8 @@ class Settings:
         _require_code(parameters)
         self.parameters, self.choices = parameters, chosen(parameters)
         self.loss = loss_for(task, parameters["loss"])
+        if not (isinstance(scoring := parameters["scoring"], str | None) or callable(scoring)):
+            raise TypeError(f"scoring must be one scorer or its name, not {scoring!r}")
 
     @property
     def runs_users_code(self) -> bool:

@@ -39,10 +39,9 @@ _SPARSE_WEIGHT_COST = 1000  # operations in an epoch, for its updates and its co
 # embeddings start smaller still, since each is seen in few rows.
 _FIRST_LAYER_SCALE, _SPARSE_SCALE, _EMBEDDING_SCALE = 0.6, 0.5, 0.1
 
-# What changes with the solver. The lasso's strength is in units of Adam's steps.
+# RMSprop and Muon take steps of Adam's size, in which the lasso is measured; these two do not.
 _FOR_SOLVER: dict[str, dict[str, Any]] = {
     "sgd": {"learning_rate_init": 0.05, "weight_decay": 0.001, "sparsity": 0.0},
-    "rmsprop": {"learning_rate_init": 0.004},
     "adagrad": {"learning_rate_init": 0.1, "weight_decay": 0.002, "sparsity": 0.0},
 }
 

@@ -47,6 +47,10 @@ class MemberPool:
             self._through_joblib(waiting)
 
     def _in_threads(self, members: Mapping[str, Member]) -> None:
+        if len(members) == 1:
+            [(key, member)] = members.items()
+            self._train_here(key, member, self._settings.parameters["threads"])
+            return
         threads = thread_count(self._settings.parameters["threads"])
         # Whole networks need no barriers, so they are the better way to fill the cores.
         at_once = 1 if self._settings.runs_users_code else max(1, min(threads, len(members)))
@@ -70,7 +74,7 @@ class MemberPool:
                     pass
             raise
 
-    def _train_here(self, key: str, member: Member, threads: int) -> None:
+    def _train_here(self, key: str, member: Member, threads: int | None) -> None:
         callback = self._settings.parameters["callback"]
 
         def call_back(history: History) -> bool:

@@ -21,6 +21,9 @@ from downslope.network.training.metrics import takes_sample_weight
 
 # These compare classes with one another, so a class with no rows is left out of them.
 _RANKING_METRICS = ("roc_auc_score", "average_precision_score")
+# These refuse a prediction below zero, which a network may well make in its first epochs.
+_POSITIVE_METRICS = ("squared_log_error", "poisson_deviance", "gamma_deviance")
+_TINY = float(np.finfo(np.float32).tiny)
 
 
 def _metric_of(scorer: object) -> Any:
@@ -103,7 +106,9 @@ class _MetricScorer:
         elif model.task != "regression":
             coded = split.validation.used_y
             self._prepare_classes(coded if coded.ndim == 1 else coded.argmax(axis=1))
-        if not takes_sample_weight(_metric_of(scorer)):
+        metric = _metric_of(scorer)
+        self._positive = getattr(metric, "__name__", "").endswith(_POSITIVE_METRICS)
+        if not takes_sample_weight(metric) or scorer._kwargs.get("multi_class") == "ovo":
             self._weights = None
 
     def _prepare_classes(self, indices: Array) -> None:
@@ -131,8 +136,10 @@ class _MetricScorer:
         outputs = replace(self._model, members=list(members)).mean_logits(self._rows, 1)
         values = self._model.coding.values(outputs)
         if self._columns is not None:
-            values = values[:, self._columns].clip(np.finfo(float).tiny)
+            values = values[:, self._columns].clip(_TINY)
             values /= values.sum(axis=1, keepdims=True)
+        elif self._positive:
+            values = values.clip(_TINY)
         elif self._padding:
             values = np.pad(values, ((0, self._padding), (0, 0)), "edge")
         options = {} if self._weights is None else {"sample_weight": self._weights}

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from downslope._checks import number, whole_number
 from downslope.descent.rules import Adam, Optimizer
 from downslope.losses import softmax_cross_entropy
-from downslope.network.network import Network, Seed, generator
+from downslope.network.network import Network, Seed
 from downslope.network.rows import row_major
 from downslope.network.stepper import AnyLoss, Stepper
 from downslope.network.training.checkpoint import Checkpoint, CheckpointEntry, fingerprint
@@ -120,7 +120,7 @@ def train(
         epochs=epochs,
         shuffle=shuffle,
         mean_weight=mean_weight,
-        rng=generator(random_state),
+        random_state=random_state,
         progress=progress,
         cancel=cancel,
     )

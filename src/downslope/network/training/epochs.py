@@ -1,5 +1,6 @@
 """One pass over the training rows: shuffling, the calls to the engine, and the record of steps."""
 
+import functools
 import math
 import threading
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ import numpy as np
 from downslope._checks import Array
 from downslope.descent.curves import blow_up_limit
 from downslope.descent.rules import Optimizer
+from downslope.network.network import Seed, generator
 from downslope.network.stepper import Stepper
 from downslope.network.training.datasets import Shards
 from downslope.network.training.history import History, KeptWeights, TrainingState
@@ -37,12 +39,12 @@ class EpochRunner:
         epochs: int,
         shuffle: bool,
         mean_weight: float | None,
-        rng: np.random.Generator,
+        random_state: Seed,
         progress: Callable[[float], None] | None,
         cancel: threading.Event | None,
     ) -> None:
         self.stepper, self.shards, self.optimizer = stepper, shards, optimizer
-        self._shuffle, self._mean_weight, self._rng = shuffle, mean_weight, rng
+        self._shuffle, self._mean_weight, self._random_state = shuffle, mean_weight, random_state
         self._progress, self._cancel = progress, cancel
         self.steps_per_epoch = sum(-(-size // stepper.batch_size) for size in shards.sizes)
         self.total_steps = epochs * self.steps_per_epoch
@@ -50,6 +52,11 @@ class EpochRunner:
         self._step = self._earlier_updates = 0
         self._shard = -1
         self._use(0)
+
+    @functools.cached_property
+    def _rng(self) -> np.random.Generator:
+        """Made on first use, since `restore` may bring another, and seeding one is slow."""
+        return generator(self._random_state)
 
     def state(self, kept: KeptWeights) -> TrainingState:
         return TrainingState(
@@ -110,15 +117,17 @@ class EpochRunner:
     def _take_steps(self, order: Array, key: int, history: History) -> bool:
         """One call to the engine, short enough for Ctrl-C to be answered. False on a blow-up."""
         size = self.stepper.batch_size
-        # The very first loss sets the limit for all the others.
-        steps = min(self.stepper.steps_in_a_call, -(-len(order) // size)) if self._step else 1
+        steps = min(self.stepper.steps_in_a_call, -(-len(order) // size))
         numbers, losses = np.arange(self._step, self._step + steps), np.empty(steps)
         table = self.optimizer.coefficients(numbers, self.total_steps, self._earlier_updates)
         done, blew_up = self.stepper.run(
             order[: steps * size], table, losses, self.limit or _NO_LIMIT, key + self._step
         )
+        if self.limit is None:  # The very first loss sets it, so this call is checked afterwards.
+            self.limit = blow_up_limit(losses[0])
+            if (over := losses[:done] > self.limit).any():
+                done, blew_up = int(over.argmax()), True
         history.record(losses[: done + blew_up], table[: done + blew_up, 0])
-        self.limit = self.limit or blow_up_limit(history.loss[0])
         self._step += done
         return not blew_up
 

@@ -20,6 +20,7 @@ _DEAD_SHARE = 0.5  # Healthy deep ReLU layers often idle a third of their units.
 _SAMPLED_WEIGHTS = 256
 _BAD_GAIN = 3.0  # or its inverse, in one layer
 _BAD_TOTAL_GAIN = 100.0  # or its inverse, over all such layers
+_VANISHING = 10.0  # A norm or a shortcut keeps the spread from falling by so much.
 _SATURATING = 10.0  # the spread of inputs at which a sigmoid or tanh is mostly flat
 _REMEDY = 'Keep the starting weights that Network gives, or choose "he" or "xavier".'
 
@@ -60,12 +61,14 @@ def _bad_initialization(network: Network, rows: Rows, start: Array, ailing: bool
                 f"the weights of layer {layer} all started {found}, so its units get the same"
                 " gradients, or none, and cannot learn different things"
             )
+    if len(start) > len(network.parameters):  # Batch normalisation undoes the weights' scale.
+        return None
     # Few sparse inputs are non-zero at a time, so their weights are rightly larger.
     gain = _total_gain(before[1:] if rows.sparse_width else before)
     if 1 / _BAD_TOTAL_GAIN <= gain <= _BAD_TOTAL_GAIN:
         return None
     spreads = _hidden_spreads(initial, rows)
-    if gain < 1 and spreads[-1] < spreads[0] / _BAD_GAIN:
+    if gain < 1 and spreads[-1] < spreads[0] / _VANISHING:
         return (
             f"the starting weights are too small for this depth, so the activations shrink to a"
             f" spread of {spreads[-1]:.1g} and the gradients vanish"
