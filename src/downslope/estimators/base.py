@@ -22,7 +22,11 @@ from downslope.estimators.ensemble.increments import train_once
 from downslope.estimators.ensemble.streams import split_stream
 from downslope.estimators.labels import Labels, class_targets, regression_targets
 from downslope.estimators.model import Model
-from downslope.estimators.settings import Settings, parameters_from_tree, parameters_to_tree
+from downslope.estimators.settings import (
+    EstimatorSettings,
+    parameters_from_tree,
+    parameters_to_tree,
+)
 from downslope.network import History
 from downslope.network.network import Seed
 from downslope.network.rows import Rows
@@ -88,7 +92,7 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
     def _builder(self, X: object, labels: Labels, sample_weight: object) -> EnsembleBuilder:
         parameters = self._parameters()
         return EnsembleBuilder(
-            Settings(parameters, labels.task),
+            EstimatorSettings(parameters, labels.task),
             X,
             labels,
             sample_weight,
@@ -164,7 +168,10 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         return self._adopt(builder.model)
 
     def _partial_fit(self, X: object, labels: Labels, sample_weight: ArrayLike | None) -> Self:
-        settings, earlier = Settings(self._parameters(), labels.task), vars(self).get("model_")
+        settings, earlier = (
+            EstimatorSettings(self._parameters(), labels.task),
+            vars(self).get("model_"),
+        )
         return self._adopt(
             train_once(settings, X, labels, sample_weight, earlier=earlier, defaults=self._defaults)
         )

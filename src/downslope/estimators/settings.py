@@ -88,7 +88,7 @@ def chosen(parameters: Parameters) -> dict[str, Any]:
     }
 
 
-class Settings:
+class EstimatorSettings:
     """The `parameters` for one call that trains, with `choices`: those that are not "auto"."""
 
     def __init__(self, parameters: Parameters, task: str) -> None:

@@ -16,7 +16,7 @@ from downslope.estimators.ensemble.scoring import needs_given_rows, scorer_for, 
 from downslope.estimators.labels import Labels, class_weights
 from downslope.estimators.member import Member
 from downslope.estimators.model import Model
-from downslope.estimators.settings import Settings, parameters_to_tree
+from downslope.estimators.settings import EstimatorSettings, parameters_to_tree
 from downslope.network.rows import Rows
 from downslope.network.training.checkpoint import Checkpoint, fingerprint
 from downslope.network.training.datasets import Dataset
@@ -33,7 +33,7 @@ class EnsembleBuilder:
 
     def __init__(
         self,
-        settings: Settings,
+        settings: EstimatorSettings,
         X: object,
         labels: Labels,
         sample_weight: object,

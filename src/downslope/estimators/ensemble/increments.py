@@ -11,13 +11,13 @@ from downslope.estimators.ensemble.rescaling import begin_following, follow_rows
 from downslope.estimators.labels import Labels, class_weights
 from downslope.estimators.member import Member
 from downslope.estimators.model import Model
-from downslope.estimators.settings import Settings
+from downslope.estimators.settings import EstimatorSettings
 from downslope.network.rows import Rows
 from downslope.network.training.datasets import Dataset
 
 
 def train_once(
-    settings: Settings,
+    settings: EstimatorSettings,
     X: object,
     labels: Labels,
     sample_weight: object,
@@ -66,7 +66,7 @@ def train_once(
 
 
 def _first_members(
-    model: Model, dataset: Dataset, defaults: Defaults, settings: Settings
+    model: Model, dataset: Dataset, defaults: Defaults, settings: EstimatorSettings
 ) -> list[Member]:
     recipe = defaults.plan(dataset.rows.used, settings.choices).recipes[0]
     # No rows are held out, so calibration could not undo any smoothing.

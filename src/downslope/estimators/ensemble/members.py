@@ -8,7 +8,7 @@ from downslope._checks import Array
 from downslope.estimators.defaults.recipe import Defaults, Recipe
 from downslope.estimators.member import Member
 from downslope.estimators.model import Model
-from downslope.estimators.settings import Settings
+from downslope.estimators.settings import EstimatorSettings
 from downslope.estimators.targets import network_output
 from downslope.network import History, Network, train
 from downslope.network.stepper import AnyLoss
@@ -63,7 +63,7 @@ class MemberJob:
         return self.scorer([replace(self.member, network=network)])
 
     def run(
-        self, settings: Settings, checkpoint: CheckpointEntry | None = None, **options: Any
+        self, settings: EstimatorSettings, checkpoint: CheckpointEntry | None = None, **options: Any
     ) -> tuple[Member, KeyboardInterrupt | None]:
         """The trained member, and the Ctrl-C that cut it short. `options` go on to `train`."""
         member, recipe = self.member, self.member.recipe

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from downslope._compiled.threads import map_in_threads, thread_count
 from downslope.estimators.ensemble.members import MemberJob
 from downslope.estimators.member import Member
-from downslope.estimators.settings import Settings
+from downslope.estimators.settings import EstimatorSettings
 from downslope.network import History
 from downslope.network.training.checkpoint import Checkpoint, CheckpointEntry
 
@@ -20,7 +20,7 @@ class MemberPool:
 
     def __init__(
         self,
-        settings: Settings,
+        settings: EstimatorSettings,
         job_for: Callable[[Member], MemberJob],
         checkpoint: Checkpoint | None,
         progress: Callable[[float], None] | None,

@@ -10,7 +10,7 @@ from downslope.estimators.defaults import scaling
 from downslope.estimators.member import Member
 from downslope.estimators.model import Model
 from downslope.estimators.running import Moments, RunningStatistics
-from downslope.estimators.settings import Settings
+from downslope.estimators.settings import EstimatorSettings
 
 _ROWS_FOR_QUARTILES = 50  # Fewer give a column's spread too roughly to keep.
 _ROWS_TO_SETTLE = 2000  # By then a spread is known to within a few per cent.
@@ -38,7 +38,7 @@ def begin_following(model: Model, encoded: Encoded, y: Array) -> None:
     model.running = seen
 
 
-def follow_rows(model: Model, encoded: Encoded, y: Array, settings: Settings) -> None:
+def follow_rows(model: Model, encoded: Encoded, y: Array, settings: EstimatorSettings) -> None:
     """Bring the unsettled scaling up to date with these rows, before training on them."""
     seen = model.running
     if not (seen.column_moments or seen.target_moments) and seen.sparse_maxima is None:

@@ -21,7 +21,7 @@ from downslope.network.training.epochs import EpochRunner
 from downslope.network.training.history import History, TrainingState
 from downslope.network.training.metrics import Metrics
 from downslope.network.training.trainer import Trainer
-from downslope.network.training.validation import Evaluator, Monitor
+from downslope.network.training.validation import EpochScorer, Monitor
 
 _COMPARED_STEPS = 1000  # at which a checkpoint's schedule must match, spread over the run
 
@@ -124,9 +124,9 @@ def train(
         progress=progress,
         cancel=cancel,
     )
-    evaluator = None
+    scorer = None
     if validation is not None or metrics:
-        evaluator = Evaluator(
+        scorer = EpochScorer(
             network,
             loss,
             training=shards.load(0) if metrics or monitor == "accuracy" else None,
@@ -140,17 +140,17 @@ def train(
         settings = (
             (optimizer.rule, optimizer.coefficients(steps, runner.total_steps, 0)),
             (batch_size, epochs, gradient, mean_weight, shuffle, dropout, sparsity),
-            (weight_averaging, early_stopping, patience, [*evaluator.metrics] if evaluator else []),
+            (weight_averaging, early_stopping, patience, [*scorer.metrics] if scorer else []),
             (state and state.to_tree(), random_state if isinstance(random_state, Integral) else -1),
         )
-        held = evaluator.validation.dataset if evaluator and evaluator.validation else None
-        score = evaluator.score if evaluator and held else None
+        held = scorer.validation.dataset if scorer and scorer.validation else None
+        score = scorer.score if scorer and held else None
         checkpoint = CheckpointEntry(Checkpoint(checkpoint), "run")
         checkpoint.file.claim(fingerprint(settings, network, shards, held, loss, score))
 
     trainer = Trainer(
         runner=runner,
-        evaluator=evaluator,
+        scorer=scorer,
         loss=loss,
         epochs=epochs,
         sparsity=sparsity,

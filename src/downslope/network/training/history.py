@@ -18,6 +18,7 @@ class KeptWeights:
 
     average: Array | None = None
     best: Array | None = None  # on the validation rows
+    best_score: float = -np.inf
     latest: Array | None = None  # once the network has been given the average or the best instead
     # To go back to after a blow-up: those with which an epoch opened at the lowest loss.
     fallback: Array | None = None
@@ -28,6 +29,7 @@ class KeptWeights:
         return {
             "average": self.average,
             "best": self.best,
+            "best_score": self.best_score,
             "latest": self.latest,
             "fallback": self.fallback,
             "fallback_loss": self.fallback_loss,
@@ -39,6 +41,7 @@ class KeptWeights:
         return cls(
             average=tree["average"],
             best=tree["best"],
+            best_score=tree["best_score"],
             latest=tree["latest"],
             fallback=tree["fallback"],
             fallback_loss=tree["fallback_loss"],

@@ -10,6 +10,7 @@ import numpy as np
 from downslope._checks import Array
 from downslope.descent.curves import Finding, blow_up_limit, read_curve, read_validation
 from downslope.network.network import Network
+from downslope.network.stepper import AnyLoss
 from downslope.network.training.checkpoint import CheckpointEntry
 from downslope.network.training.datasets import spread_sample
 from downslope.network.training.epochs import EpochRunner
@@ -17,7 +18,7 @@ from downslope.network.training.findings import with_causes
 from downslope.network.training.history import History, KeptWeights, TrainingState
 from downslope.network.training.rate_search import rate_adviser
 from downslope.network.training.regularization import running_average, shrink_inputs
-from downslope.network.training.validation import Evaluator
+from downslope.network.training.validation import EpochScorer
 
 # The final weights are tested on a few rows always, and on many if the curve looks blown up.
 _TESTED_ROWS, _ROWS_IF_SUSPECTED = 16, 1024
@@ -29,8 +30,8 @@ class Trainer:
     """One call to `train`, whose arguments these are. The network changes when an epoch ends."""
 
     runner: EpochRunner
-    evaluator: Evaluator | None
-    loss: Any
+    scorer: EpochScorer | None
+    loss: AnyLoss
     epochs: int
     sparsity: float
     weight_averaging: float
@@ -134,13 +135,13 @@ class Trainer:
         return self.network.copy()
 
     def _evaluate(self, candidate: Network) -> None:
-        history, scores = self.history, self.history.validation_score
-        if self.evaluator:
-            self.evaluator.record(candidate, history)
+        history = self.history
+        if self.scorer:
+            self.scorer.record(candidate, history)
         if not self.early_stopping:
             history.best_epoch = history.epochs
-        elif self._kept.best is None or scores[-1] >= scores[history.best_epoch - 1]:
-            self._kept = replace(self._kept, best=candidate.values.copy())
+        elif (score := history.validation_score[-1]) >= self._kept.best_score:
+            self._kept = replace(self._kept, best=candidate.values.copy(), best_score=score)
             history.best_epoch = history.epochs
 
     def _save_and_call_back(self) -> None:

@@ -53,7 +53,7 @@ def as_dataset(network: Network, given: tuple[Any, Any, Any]) -> Dataset:
     return Dataset(rows, y, None if given[2] is None else real_array(given[2], "sample_weight"))
 
 
-class Evaluator:
+class EpochScorer:
     """Adds each epoch's validation loss, metrics and score to the history."""
 
     def __init__(
