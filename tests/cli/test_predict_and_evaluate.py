@@ -1,4 +1,5 @@
 import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -129,8 +130,8 @@ def test_categories_match_despite_case_and_new_ones_are_noted(run, plants, train
     plants.to_csv("new.csv", index=False)
     result = run("predict m.downslope new.csv")
     assert result.out.splitlines()[:3] == expected[:3]
-    assert "full stop: rows 2, 3" in result.err
-    assert "absent in training: row 4\n" in result.err
+    assert re.search(r"despite their spelling, such as .*: rows 2, 3\n", result.err)
+    assert "has not learned, such as 'loam': row 4\n" in result.err
     assert "kept apart" in run("train new.csv --target kind").out
     scored = run("train plants.csv --test new.csv --target price --model p --json").json["metrics"]
     assert run("evaluate p new.csv --json").json["metrics"] == pytest.approx(scored)

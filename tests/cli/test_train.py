@@ -9,9 +9,9 @@ import polars as pl
 import pytest
 
 import downslope as ds
-from downslope.cli.splits import fold_numbers, held_out
-from downslope.cli.targets import likely_task
-from downslope.data import parquet
+from downslope.cli.train.splits import fold_numbers, held_out
+from downslope.data.files import parquet
+from downslope.data.targets import array_column, likely_task
 
 KIND = "train plants.csv --target kind --drop price"
 
@@ -127,7 +127,7 @@ def test_npz_with_several_outputs_and_bad_values(run):
 
 def test_streams_parquet_that_is_sorted_by_class(run, monkeypatch):
     monkeypatch.setattr(parquet, "_BLOCK_CELLS", 3000)
-    monkeypatch.setattr("downslope.cli.streaming._SAMPLE_CELLS", 1)
+    monkeypatch.setattr("downslope.cli.train.streaming._SAMPLE_CELLS", 1)
     y = np.repeat([0, 1, 2], 3000)
     labels = np.array(["a", "b", "c"], object)[y]
     labels[[200, 201]] = "rare", None
@@ -188,7 +188,7 @@ def test_bad_input_gets_one_line_before_training(run, plants, options, words):
     ],
 )
 def test_task(name, values, task):
-    assert likely_task(pl.Series(name, [*values] * 20, pl.Float64)) == task
+    assert likely_task(array_column(name, np.array([*values] * 20, float))) == task
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -77,11 +77,11 @@ def test_every_library_gives_the_same_matrix(make, repeats):
 def test_kinds_widths_and_saving():
     frame = pl.DataFrame(mixed(1))
     encoder = Encoder.fit(frame)
-    assert [column.kind for column in encoder.columns] == [
-        *("number", "number", "boolean", "number", "category", "datetime", "datetime"),
-        *("zoned datetime", "duration", "time", "empty", "number"),
+    assert list(encoder.schema.kinds.values()) == [
+        *("number", "number", "boolean", "number", "category", "date", "date"),
+        *("date", "duration", "time", "empty", "number"),
     ]
-    assert encoder.columns[5].cycles == ("year", "week")
+    assert encoder.numbers[4].cycles == ("year", "week")
     encoded = encoder.transform(frame)
     assert encoded.numbers.shape == (4, encoder.number_width)
     assert encoded.numbers.dtype == np.float32 and encoded.numbers.flags.c_contiguous
@@ -124,7 +124,7 @@ def test_arrays_pass_through(tmp_path):
     for array in (mapped, np.ones((3, 2), np.uint8), np.full((3, 2), np.inf).T.copy().T):
         encoder = Encoder.fit(array)
         assert encoder.transform(array).numbers is array
-        assert (encoder.names, encoder.number_width, len(encoder.columns)) == (None, 2, 2)
+        assert (encoder.names, encoder.number_width) == (None, 2)
 
 
 def test_masked_entries_are_gaps():
@@ -152,15 +152,15 @@ def test_numbers_among_text():
     frame = pd.DataFrame(
         {
             "amount": [*amounts, " "],
-            "postcode": [f"{i:05}" for i in range(61)],
-            "marked": [*range(60), "?"],
+            "postcode": [f"{i % 20:05}" for i in range(61)],
+            "marked": [*range(5, 65), "?"],
             "mixed": [1, "a", 2.0] * 20 + [None],
         }
     )
-    columns = Encoder.fit(frame).columns
-    assert [column.kind for column in columns] == ["number", "category", "number", "category"]
-    assert columns[3].categories == ("1", "2", "a")
-    with pytest.raises(ValueError, match="'a' holds number values, but also 'oops' in row 60"):
+    encoder = Encoder.fit(frame)
+    assert list(encoder.schema.kinds.values()) == ["number", "category", "number", "category"]
+    assert encoder.categories[1].categories == ("1", "2", "a")
+    with pytest.raises(ValueError, match="row 60 has 'oops' in column 'a', which holds numbers"):
         Encoder.fit(pd.DataFrame({"a": [*amounts, "oops"]}))
 
 
@@ -175,13 +175,13 @@ def test_columns_match_by_name_and_changed_types_are_coerced():
 @pytest.mark.parametrize(
     ("train", "test", "message"),
     [
-        ({"a": [1.0, np.inf]}, None, "'a' contains infinity in row 1"),
+        ({"a": [1.0, np.inf]}, None, "row 1 has 'inf' in column 'a'"),
         ({"a": [1.0]}, {"a": [-1e300]}, "too large for float32"),
-        ({"a": [1], "b": [2]}, {"b": [2]}, "missing columns seen in training: 'a'"),
-        ({"a": [1]}, {"a": ["one"]}, "'a' held number values in training, but now holds 'one'"),
+        ({"a": [1], "b": [2]}, {"b": [2]}, "are missing: 'a'"),
+        ({"a": [1]}, {"a": ["one"]}, "'one' in column 'a', which holds numbers"),
         ({"a": ["x"]}, {"a": [1.0]}, "held categories such as 'x'"),
         ({"a": ["001", "01"]}, {"a": [1]}, "could be any of"),
-        ({"a": [1]}, {"a": pd.to_datetime(["2020-01-01"])}, "now holds datetime"),
+        ({"a": [1]}, {"a": pd.to_datetime(["2020-01-01"])}, "'2020-01-01 00:00:00' in column 'a'"),
         ({"a": [[1], [2]]}, None, "'a' holds list values"),
         ({"a": []}, None, "X is empty"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), None, "duplicate columns named 'a'"),

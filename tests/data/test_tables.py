@@ -13,7 +13,7 @@ import pytest
 import xlsxwriter
 from polars.testing import assert_frame_equal
 
-from downslope.data import streams
+from downslope.data.files import streams
 from downslope.data.tables import (
     ParquetTable,
     ReadOptions,
@@ -148,7 +148,7 @@ def parquet(frame, **options):
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_reads_as_the_clean_table(read, form):
     assert_frame_equal(read(FORMS[form]).frame, CLEAN, check_exact=True)
-    schema = Schema.from_dict(json.loads(json.dumps(read(TEXT).schema.to_dict())))
+    schema = Schema.from_dict(json.loads(json.dumps(read(TEXT, "rooms").schema.to_dict())))
     assert_frame_equal(read(FORMS[form], schema=schema).frame, CLEAN, check_exact=True)
 
 
@@ -171,7 +171,7 @@ def test_encodings(read, encoding, text):
 def test_encoding_option(read):
     content = "город,n\nКазань,1\n".encode("koi8-r")
     assert read(content, encoding="KOI8-R").frame["город"][0] == "Казань"
-    with pytest.raises(ValueError, match=r"not all of it is utf-8 text.*--encoding"):
+    with pytest.raises(ValueError, match=r"not all of it is utf-8 text.*`encoding`"):
         read(content, encoding="utf8")
 
 
@@ -207,7 +207,7 @@ def test_parquet_types_agree_with_text(read):
     stored = stored.with_columns(pl.col("price").fill_null(float("nan")), nested=pl.lit([1]))
     assert_frame_equal(read(parquet(stored), drop=["nested"]).frame, CLEAN)
     assert_frame_equal(read(parquet(stored), schema=read(TEXT).schema).frame, CLEAN)
-    with pytest.raises(ValueError, match="'nested' holds List values; leave it out with --drop"):
+    with pytest.raises(ValueError, match="'nested' holds List values; leave it out with `drop`"):
         read(parquet(stored))
 
 
@@ -316,7 +316,7 @@ def test_spreadsheet_day_counts_under_a_date_name(read):
 
 def test_one_odd_cell_stops_the_read_until_it_is_settled(read):
     text = "n,x\n" + "1,2.5\n" * 5000 + "1,about 3\n"
-    with pytest.raises(ValueError, match=r"row 5002 has 'about 3' in column 'x'.*--missing"):
+    with pytest.raises(ValueError, match=r"row 5002 has 'about 3' in column 'x'.*`missing`"):
         read(text)
     assert read(text, missing=["About 3"]).frame["x"].null_count() == 1
     assert read(text, categorical=["X"]).schema.kinds["x"] == "category"
@@ -330,14 +330,14 @@ def test_numeric_marker_is_remembered(read):
 
 
 def test_ambiguity_is_settled_by_an_option_another_column_or_training(read):
-    with pytest.raises(ValueError, match=r"'1\.234'.*--decimal"):
+    with pytest.raises(ValueError, match=r"'1\.234'.*`decimal`"):
         read("a;b\n1.234;1\n")
     assert read("a;b\n1.234;1\n", decimal=",").frame["a"][0] == 1234
     assert read("a;b\n1.234;1,5\n").frame["a"][0] == 1234
     assert read("a;b\n1.234;1.5\n").frame["a"][0] == 1.234
     assert read("a;b\n1.234;1\n", schema=read("a;b\n1,5;1\n").schema).frame["a"][0] == 1234
     assert read('a,b\n"1,234",1\n').frame["a"][0] == 1234
-    with pytest.raises(ValueError, match="--date-order"):
+    with pytest.raises(ValueError, match="`date_order`"):
         read("d,n\n01/02/2024,1\n")
     february = dt.datetime(2024, 2, 1)
     trained = read("d,n\n01/02/2024,1\n", date_order="dmy")
@@ -415,7 +415,7 @@ def test_identifiers():
         ('a,b\n1,x\n2,"y\n3,z\n4,"w\n5,v\n', "row 3 opens a quote"),
         ("a,b\n1,2\n3,inf\n4,5\n", "row 3 has 'inf'"),
         ("d,n\n2020-01-01,1\n2020-02-30,2\n2020-03-01,3\n", "row 3 has '2020-02-30'"),
-        ("a;b\n1.5;1\n2,5;2\n3.5;3\n", "--decimal"),
+        ("a;b\n1.5;1\n2,5;2\n3.5;3\n", "`decimal`"),
         ('{"a": 1}', "JSON"),
         (FORMS["gzip"][:-9], "gzip file is cut off"),
         (parquet(CLEAN)[:-9], "Parquet file is cut off"),
@@ -445,5 +445,5 @@ def test_short_rows_are_filled_and_reported(read):
     ],
 )
 def test_bad_options_are_named(option):
-    with pytest.raises(ValueError, match="--" + next(iter(option)).replace("_", "-")):
+    with pytest.raises(ValueError, match=f"`{next(iter(option))}`"):
         ReadOptions(**option)

@@ -57,9 +57,9 @@ Task = Annotated[
 ]
 
 
+@dataclass(kw_only=True)
 class Command:
-    def run(self, arguments: list[str]) -> None:
-        raise NotImplementedError
+    debug: Annotated[bool, _option("Show the traceback of an error.", "--debug")] = False
 
 
 @dataclass(kw_only=True)
@@ -156,11 +156,6 @@ class Train(Reading):
         Literal["backprop", "numerical"] | None, _option("numerical uses differences alone.")
     ] = None
 
-    def run(self, arguments: list[str]) -> None:
-        from downslope.cli.training import train
-
-        train(self, arguments)
-
 
 @dataclass(kw_only=True)
 class Evaluate(Reading):
@@ -179,11 +174,6 @@ class Evaluate(Reading):
     threads: Threads = None
     json: Json = False
 
-    def run(self, arguments: list[str]) -> None:
-        from downslope.cli.evaluating import evaluate
-
-        evaluate(self)
-
 
 @dataclass(kw_only=True)
 class Predict(Reading):
@@ -198,11 +188,6 @@ class Predict(Reading):
     keep_columns: Annotated[bool, _option("Copy the input's columns.", "--keep-columns")] = False
     threads: Threads = None
 
-    def run(self, arguments: list[str]) -> None:
-        from downslope.cli.predicting import predict
-
-        predict(self)
-
 
 @dataclass(kw_only=True)
 class Demo(Command):
@@ -215,11 +200,6 @@ class Demo(Command):
     seed: Annotated[int, _option("The seed: 0 unless set.", min=0, metavar="N")] = 0
     threads: Threads = None
     json: Json = False
-
-    def run(self, arguments: list[str]) -> None:
-        from downslope.cli.demo import demo
-
-        demo(self, arguments)
 
 
 _EXAMPLES: dict[type[Command], list[str]] = {
@@ -261,6 +241,7 @@ def _downslope(
     version: Annotated[
         bool, _option("Print the version.", "--version", callback=_show_version, is_eager=True)
     ] = False,
+    debug: Annotated[bool, _option("Show the traceback of an error.", "--debug")] = False,
 ) -> None:
     """Train small neural networks on tables and images."""
 

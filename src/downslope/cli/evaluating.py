@@ -6,13 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from downslope._checks import Array, one_of
-from downslope.cli import examples
 from downslope.cli.arguments import Evaluate
-from downslope.cli.examples import Examples
-from downslope.cli.models import SavedModel, predicted_values
+from downslope.cli.examples import LabelledRows, array_rows, labels_of, table_rows, unlabelled_note
+from downslope.cli.models import saved_model, tables_for
 from downslope.cli.outside import Scored, read_predictions
-from downslope.cli.terminal import Account
+from downslope.cli.terminal import Transcript
 from downslope.data.arrays import holds_arrays, read_arrays
+from downslope.data.notes import Notes
+from downslope.data.targets import Target
+from downslope.estimators.model import Model
 from downslope.losses import sigmoid, softmax
 from downslope.losses.catalogue import LOSSES
 from downslope.losses.loss import Loss
@@ -22,16 +24,16 @@ _TABLES = (".csv", ".tsv", ".gz", ".parquet", ".xlsx")
 
 
 def evaluate(command: Evaluate) -> None:
-    account, loss = Account(command.json), None
+    transcript, loss = Transcript(command.json), None
     if command.loss:
         one_of(name := command.loss.replace("-", "_"), "--loss", LOSSES)
         loss = LOSSES[name]
     if command.predicted or not command.data or command.model.lower().endswith(_TABLES):
-        scored = read_predictions(command, loss, account)
+        scored = read_predictions(command, loss, transcript)
     else:
-        scored = _run_model(command, command.data, account)
+        scored = _run_model(command, command.data, transcript)
     task = "classification" if scored.classes else "regression"
-    account.say("Rows", f"{len(scored.y):,}", task=task, rows=len(scored.y))
+    transcript.say("Rows", f"{len(scored.y):,}", task=task, rows=len(scored.y))
     scores = metrics(_probabilities(scored), scored.y, bool(scored.classes))
     if scored.form == "labels":
         del scores["cross_entropy"]
@@ -41,8 +43,8 @@ def evaluate(command: Evaluate) -> None:
     if loss:
         scores[loss.name] = _loss_value(loss, scored)
     for line in described(scores, baseline):
-        account.say(*line)
-    account.close(metrics=scores, baseline=baseline)
+        transcript.say(*line)
+    transcript.close(metrics=scores, baseline=baseline)
 
 
 def _probabilities(scored: Scored) -> Array:
@@ -71,37 +73,39 @@ def _loss_value(loss: Loss, scored: Scored) -> float:
     return loss(values, target=target)
 
 
-def _run_model(command: Evaluate, data: str, account: Account) -> Scored:
-    saved, values, y = SavedModel(command.model), [], []
-    if saved.model.coding.task == "multilabel":
+def _run_model(command: Evaluate, data: str, transcript: Transcript) -> Scored:
+    model, values, y, notes = saved_model(command.model), [], [], Notes()
+    if model.task == "multilabel":
         raise ValueError(f"{command.model} gives several labels to a row; score it in Python")
-    for rows in _labelled(saved, command, data, account):
-        if len(rows.y):
-            values.append(predicted_values(saved.model, rows.X, command.threads))
-            y.append(rows.y)
+    schema = model.encoder.schema
+    target = Target.of_model(schema, model.classes)
+    target = replace(target, name=command.target or target.name)
+    with notes.gathering():
+        for rows in _labelled(model, target, command, data, transcript):
+            if len(rows.y):
+                values.append(model.predict_proba(rows.X, command.threads))
+                y.append(rows.y)
+    transcript.note(*notes.sentences())
     if not y:
         raise ValueError(f"{data}: the target is empty in every row")
-    if values[0][0].size != y[0][0].size and not saved.target.labels:
+    if values[0][0].size != y[0][0].size and not target.labels:
         raise ValueError(f"the model predicts {values[0][0].size} numbers, but the target does not")
-    classes = len(saved.target.labels)
-    return Scored(np.concatenate(values), np.concatenate(y), classes, baseline=saved.baseline)
+    baseline = np.array(schema.baseline) if schema.baseline else None
+    return Scored(np.concatenate(values), np.concatenate(y), len(target.labels), baseline=baseline)
 
 
 def _labelled(
-    saved: SavedModel, command: Evaluate, data: str, account: Account
-) -> Iterator[Examples]:
-    target = replace(saved.target, name=command.target or saved.target.name)
+    model: Model, target: Target, command: Evaluate, data: str, transcript: Transcript
+) -> Iterator[LabelledRows]:
     if holds_arrays(data):
-        X, y = examples.scoring_arrays(read_arrays(data, command.target))
-        yield examples.array_examples(X, examples.array_labels(y, data), target)
+        X, y = read_arrays(data, command.target).for_scoring()
+        yield array_rows(X, labels_of(y, data), target)
         return
     if not target.name:
         raise ValueError("this model was saved from Python; name the true values with --target")
-    gaps, notes = [], []
-    for table in saved.batches(data, command.read_options(), target.name):
-        rows, unlabelled = examples.table_examples(table, saved.features(table), target)
+    gaps = []
+    for table in tables_for(model, data, command.read_options(), target):
+        rows, unlabelled = table_rows(model.encoder.read(table), table.column(), target)
         gaps.append(unlabelled)
-        notes = table.notes
         yield rows
-    account.note(*notes, *saved.notes.sentences())
-    account.note(*examples.unlabelled_note(np.concatenate(gaps)))
+    transcript.note(*table.notes, *unlabelled_note(np.concatenate(gaps)))

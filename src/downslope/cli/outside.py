@@ -1,20 +1,22 @@
 """Read predictions that were made elsewhere, beside the true values."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
-import polars as pl
 
 from downslope._checks import Array
 from downslope.cli.arguments import Evaluate, names
-from downslope.cli.examples import table_examples, unlabelled_note
-from downslope.cli.targets import Target, distinct_labels, label_key, likely_task
-from downslope.cli.terminal import Account, listed
+from downslope.cli.examples import unlabelled_note
+from downslope.cli.terminal import Transcript
 from downslope.cli.writers import PREDICTION, PROBABILITY
+from downslope.data.columns.cells import as_text, has_fractions
+from downslope.data.columns.typed import Column, filled
+from downslope.data.names import listed
+from downslope.data.spelling.words import class_positions
 from downslope.data.tables import Table, read_table, resolve_column
+from downslope.data.targets import Target, likely_task
 from downslope.losses.domains import PROBABILITIES
 from downslope.losses.loss import Loss
 
@@ -31,120 +33,126 @@ class Scored(NamedTuple):
     baseline: Array | None = None
 
 
-def read_predictions(command: Evaluate, loss: Loss | None, account: Account) -> Scored:
+def read_predictions(command: Evaluate, loss: Loss | None, transcript: Transcript) -> Scored:
     if not command.target or Path(command.model).suffix == ".downslope":
         raise ValueError(
             "give MODEL and DATA, or a table of predictions with --target and --predicted"
         )
-    options = command.read_options()
-    table = truth = read_table(
-        command.model, options, target=None if command.data else command.target
-    )
-    if command.data:
-        truth = read_table(command.data, options, target=command.target)
-        if truth.frame.height != table.frame.height:
-            raise ValueError(
-                f"{command.model} has {table.frame.height:,} rows, but {command.data} has"
-                f" {truth.frame.height:,}; they must match row for row"
-            )
-    column = truth.frame[str(truth.schema.target)]
-    if not column.count():
-        raise ValueError(f"the target {column.name!r} is empty in every row")
-    predicted = _predicted(table, names(command.predicted), column.is_not_null())
-    account.note(
-        *table.notes, *unlabelled_note(truth.row_numbers.filter(column.is_null()).to_numpy())
-    )
-    account.say("Predicted", listed(predicted.columns))
+    table, truths = _tables(command)
+    truth = truths.column()
+    if not (labelled := filled(truth.values)).any():
+        raise ValueError(f"the target {truth.name!r} is empty in every row")
+    predicted = _predicted(table, names(command.predicted), labelled)
+    transcript.note(*table.notes, *unlabelled_note(truths.columns.row_numbers[~labelled]))
+    transcript.say("Predicted", listed([column.name for column in predicted]))
     form: Literal["values", "logits"] = "logits" if loss and loss.takes == "logits" else "values"
-    first = predicted.to_series()
-    if predicted.width > 1:
-        target = _column_classes(predicted.columns, truth, account)
-    elif (command.task or _task(column, first, loss)) == "regression":
-        target = Target(column.name)
-    elif not first.dtype.is_numeric() or (
-        column.n_unique() > 2 + bool(column.null_count()) or _are_labels(first, column, loss)
-    ):
-        return _by_label(truth, first)
+    first = predicted[0]
+    if len(predicted) > 1:
+        target = _column_classes([column.name for column in predicted], truth, transcript)
+    elif (command.task or _task(truth, first, loss)) == "regression":
+        target = Target(truth.name)
+    elif first.kind != "number" or len(truth.spellings()) > 2 or _are_labels(first, truth, loss):
+        return _by_label(truth, first, labelled)
     else:
-        target = _two_classes(truth, account)
-    values = np.column_stack([Target(c.name).numbers(c) for c in predicted])
+        target = _two_classes(truth, transcript)
+    values = np.column_stack(
+        [Target(c.name).encode(c)[labelled[filled(c.values)]] for c in predicted]
+    )
     if target.labels and form == "values":
         PROBABILITIES.require(values, "the predictions")
-    y = table_examples(truth, truth.frame, target)[0].y
-    values = values if predicted.width > 1 else values[:, 0]
-    return Scored(values, y, len(target.labels), form if target.labels else "values")
+    values = values if len(predicted) > 1 else values[:, 0]
+    return Scored(
+        values, target.encode(truth), len(target.labels), form if target.labels else "values"
+    )
 
 
-def _predicted(table: Table, given: list[str], labelled: pl.Series) -> pl.DataFrame:
-    columns = table.frame.columns
-    chosen = [resolve_column(name, columns) for name in given]
-    chosen = chosen or [name for name in columns if name.startswith(PROBABILITY)]
-    if not chosen and PREDICTION not in columns:
-        raise ValueError(f"name the predictions with --predicted: {listed(columns)}")
-    frame = pl.DataFrame([table.frame[name] for name in chosen or [PREDICTION]])
-    for column in frame:
-        if (gaps := column.is_null() & labelled).any():
-            row = table.row_numbers.filter(gaps)[0]
+def _tables(command: Evaluate) -> tuple[Table, Table]:
+    """The table of predictions, and the one with the true values."""
+    options = command.read_options()
+    truths = read_table(
+        command.data or command.model,
+        options,
+        target=command.target,
+        task=command.task,
+        every_row=True,
+    )
+    table = read_table(command.model, options, every_row=True) if command.data else truths
+    if len(truths.columns) != len(table.columns):
+        raise ValueError(
+            f"{command.model} has {len(table.columns):,} rows, but {command.data} has"
+            f" {len(truths.columns):,}; they must match row for row"
+        )
+    return table, truths
+
+
+def _predicted(table: Table, given: list[str], labelled: Array) -> list[Column]:
+    present = list(table.schema.kinds)
+    chosen = [resolve_column(name, present) for name in given]
+    chosen = chosen or [name for name in present if name.startswith(PROBABILITY)]
+    if not chosen and PREDICTION not in present:
+        raise ValueError(f"name the predictions with --predicted: {listed(present)}")
+    columns = [table.column(name) for name in chosen or [PREDICTION]]
+    for column in columns:
+        if (gaps := ~filled(column.values) & labelled).any():
+            row = table.columns.row_numbers[gaps][0]
             raise ValueError(f"row {row} has no prediction in column {column.name!r}")
-    return frame.filter(labelled)
+    return columns
 
 
-def _task(truth: pl.Series, predicted: pl.Series, loss: Loss | None) -> str:
-    if not (truth.dtype.is_numeric() and predicted.dtype.is_numeric()):
+def _task(truth: Column, predicted: Column, loss: Loss | None) -> str:
+    if not truth.kind == predicted.kind == "number":
         return "classification"
+    y, guesses = Target("").encode(truth), Target("").encode(predicted)
     if loss and loss.takes != "predicted":
-        return "classification" if (truth == truth.floor()).all() else "regression"
-    chances = truth.drop_nulls().n_unique() == 2 and predicted.is_between(0, 1).all()
-    fitting = chances or (loss is None and (predicted == predicted.floor()).all())
+        return "regression" if has_fractions(y) else "classification"
+    chances = len(np.unique(y)) == 2 and 0 <= guesses.min() <= guesses.max() <= 1
+    fitting = chances or (loss is None and not has_fractions(guesses))
     return likely_task(truth) if fitting else "regression"
 
 
-def _are_labels(predicted: pl.Series, truth: pl.Series, loss: Loss | None) -> bool:
-    return (
-        loss is None
-        and truth.dtype.is_numeric()
-        and predicted.is_in(truth.unique().implode()).all()
-    )
+def _are_labels(predicted: Column, truth: Column, loss: Loss | None) -> bool:
+    numeric = loss is None and truth.kind == "number"
+    return numeric and predicted.spellings().keys() <= truth.spellings().keys()
 
 
-def _two_classes(truth: Table, account: Account) -> Target:
-    values, labels = distinct_labels(truth)
-    if {*map(label_key, labels)} <= {"0.0", "1.0"}:
-        return Target(values.name, ["0", "1"])
-    target = Target.of_classes(values, labels)
-    account.note(f"took the predictions to be for the class {target.labels[1]!r}")
+def _two_classes(truth: Column, transcript: Transcript) -> Target:
+    if -1 not in class_positions(truth.labels().distinct, ["0", "1"]):
+        return Target(truth.name, ["0", "1"])
+    target = Target.of_classes(truth.name, truth.spellings())
+    transcript.note(f"took the predictions to be for the class {target.labels[1]!r}")
     return target
 
 
-def _column_classes(columns: list[str], truth: Table, account: Account) -> Target:
+def _column_classes(columns: list[str], truth: Column, transcript: Transcript) -> Target:
     """Classes by the columns' names if those hold every label, or else by their order."""
-    values, labels = distinct_labels(truth)
+    labels = truth.labels().distinct
     for spelled in (columns, [_CLASS_PREFIX.sub("", name) for name in columns]):
-        if -1 not in (target := Target(values.name, spelled)).index_of(labels):
-            return target
-    target = Target(values.name, [str(index) for index in range(len(columns))])
+        if -1 not in class_positions(labels, spelled):
+            return Target(truth.name, spelled)
+    target = Target(truth.name, [str(index) for index in range(len(columns))])
     if len(labels) == len(columns):
-        target = Target.of_classes(values, labels)
-    elif -1 in target.index_of(labels):
+        target = Target.of_classes(truth.name, truth.spellings())
+    elif -1 in class_positions(labels, target.labels):
         raise ValueError(
             f"cannot match the columns {listed(columns)} to the classes {listed(labels)}; name each"
             f" like {PROBABILITY}{labels[0]}"
         )
-    account.note(f"took the columns to be, in order, the classes {listed(target.labels)}")
+    transcript.note(f"took the columns to be, in order, the classes {listed(target.labels)}")
     return target
 
 
-def _by_label(truth: Table, predicted: pl.Series) -> Scored:
+def _by_label(truth: Column, predicted: Column, labelled: Array) -> Scored:
     """Predictions that are labels, which may include some that are never true."""
-    values, labels = distinct_labels(truth)
-    distinct = predicted.unique(maintain_order=True)
-    target, guesses = Target(values.name, labels), [str(label) for label in distinct]
+    labels = truth.labels().distinct
+    # The labels are taken as written, since "NA" or "1.10" may be one.
+    written = predicted.cells.coded
+    guesses = [str(as_text(guess)).strip() for guess in written.distinct]
     # `predict` puts an apostrophe before a label that looks like a formula.
     guesses = [guess if guess in labels else guess.removeprefix("'") for guess in guesses]
-    new = [g for g, index in zip(guesses, target.index_of(guesses), strict=True) if index < 0]
+    new = [g for g, at in zip(guesses, class_positions(guesses, labels), strict=True) if at < 0]
     if len(new) > 1000:
         raise ValueError(f"{predicted.name!r} does not hold the target's labels; set --task")
-    target = replace(target, labels=labels + new)
-    chosen = target.codes(predicted, distinct, guesses)[:, None] == np.arange(len(target.labels))
-    y = table_examples(truth, truth.frame, target)[0].y
-    return Scored(chosen.astype(np.float32), y, len(target.labels), "labels")
+    target = Target(truth.name, labels + new)
+    chosen = written.spread(target.indices(guesses), -1, np.int64)[labelled]
+    values = (chosen[:, None] == np.arange(len(target.labels))).astype(np.float32)
+    return Scored(values, target.encode(truth), len(target.labels), "labels")

@@ -9,12 +9,14 @@ import polars as pl
 
 from downslope.cli.arguments import Predict
 from downslope.cli.destinations import require_writable
-from downslope.cli.examples import scoring_arrays
-from downslope.cli.models import SavedModel, predicted_values
-from downslope.cli.terminal import warn
+from downslope.cli.models import saved_model, tables_for
+from downslope.cli.terminal import in_option_names, warn
 from downslope.cli.writers import PREDICTION, PROBABILITY, require_known_format, write_table
 from downslope.data.arrays import holds_arrays, read_arrays
 from downslope.data.names import distinct_names
+from downslope.data.notes import Notes
+from downslope.data.targets import Target
+from downslope.estimators.model import Model
 
 _OUTPUT_CELLS = 1 << 22
 
@@ -23,40 +25,45 @@ def predict(command: Predict) -> None:
     output = None if command.output == Path("-") else command.output
     require_known_format(output)
     require_writable({"--output": output}, [command.model, command.data])
-    write_table(_predictions(SavedModel(command.model), command), output)
+    notes = Notes()
+    with notes.gathering():
+        write_table(_predictions(saved_model(command.model), command, notes), output)
+    for sentence in notes.sentences():
+        warn(f"note: {in_option_names(sentence)}")
 
 
-def _predictions(saved: SavedModel, command: Predict) -> Iterator[pl.DataFrame]:
-    step = max(1, _OUTPUT_CELLS // saved.model.coding.outputs)
-    for X, raw in _inputs(saved, command):
+def _predictions(model: Model, command: Predict, notes: Notes) -> Iterator[pl.DataFrame]:
+    step = max(1, _OUTPUT_CELLS // model.n_outputs)
+    for X, raw in _inputs(model, command, notes):
         for start in range(0, len(X), step):
-            columns = _columns(saved, X[start : start + step], command.threads)
+            columns = _columns(model, X[start : start + step], command.threads)
             if raw is not None and command.keep_columns:
                 columns = [*raw[start : start + step], *columns]
             names = distinct_names([column.name for column in columns])
             yield pl.DataFrame(dict(zip(names, columns, strict=True)))
 
 
-def _inputs(saved: SavedModel, command: Predict) -> Iterator[tuple[Any, pl.DataFrame | None]]:
+def _inputs(
+    model: Model, command: Predict, notes: Notes
+) -> Iterator[tuple[Any, pl.DataFrame | None]]:
     if holds_arrays(command.data):
         if command.keep_columns:
             raise ValueError(f"--keep-columns is for tables, but {command.data} holds arrays")
         arrays = read_arrays(command.data)
         if arrays.X_test is not None:
-            warn(f"note: predicting the {len(arrays.X_test):,} test examples")
-        yield scoring_arrays(arrays)[0], None
+            notes.add(f"predicted the {len(arrays.X_test):,} test examples")
+        yield arrays.for_scoring()[0], None
         return
-    notes: list[str] = []
-    for table in saved.batches(command.data, command.read_options(), None):
-        notes = table.notes
-        yield saved.features(table), table.raw
-    for note in notes + saved.notes.sentences():
-        warn(f"note: {note}")
+    for table in tables_for(model, command.data, command.read_options()):
+        yield model.encoder.read(table), table.raw
+    for sentence in table.notes:
+        notes.add(sentence)
 
 
-def _columns(saved: SavedModel, X: Any, threads: int | None) -> list[pl.Series]:
-    values = predicted_values(saved.model, X, threads)
-    by_output, labels = values.reshape(len(values), -1).T, saved.target.labels
+def _columns(model: Model, X: Any, threads: int | None) -> list[pl.Series]:
+    values = model.predict_proba(X, threads)
+    by_output = values.reshape(len(values), -1).T
+    labels = Target.of_model(model.encoder.schema, model.classes).labels
     if not labels:
         suffixes = [f"_{n + 1}" for n in range(len(by_output))] if len(by_output) > 1 else [""]
         return [pl.Series(PREDICTION + s, v) for s, v in zip(suffixes, by_output, strict=True)]
@@ -64,7 +71,7 @@ def _columns(saved: SavedModel, X: Any, threads: int | None) -> list[pl.Series]:
         pl.Series(PROBABILITY + label, column.astype(np.float32))
         for label, column in zip(labels, by_output, strict=True)
     ]
-    if saved.model.coding.task == "multilabel":
+    if model.task == "multilabel":
         chosen = (by_output > 0.5).astype(np.int8)
         return [*map(pl.Series, (f"{PREDICTION}_{n}" for n in labels), chosen), *probabilities]
     return [pl.Series(PREDICTION, labels).gather(values.argmax(axis=1)), *probabilities]

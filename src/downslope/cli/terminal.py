@@ -1,17 +1,19 @@
 """What goes to standard output and standard error."""
 
+import dis
 import io
 import json
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import fields
 from typing import Any
 
-from downslope.cli.arguments import ESTIMATOR_NAMES
+from downslope.cli.arguments import ESTIMATOR_NAMES, Train
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_LISTED = 40
+_SETTINGS = {field.name for field in fields(Train)}
 
 
 def use_utf8() -> None:
@@ -33,13 +35,25 @@ def shows_progress() -> bool:
     return sys.stderr.isatty()
 
 
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more
+def is_refusal(error: BaseException) -> bool:
+    """Whether an error is one of our own checks of the input, and not something that went wrong.
+
+    NumPy and Python raise the same types, so what tells is a `raise` statement in this package.
+    """
+    place = error.__traceback__
+    while place and place.tb_next:
+        place = place.tb_next
+    if place is None or not isinstance(error, ValueError | TypeError | RuntimeError):
+        return False
+    ours = place.tb_frame.f_globals.get("__name__", "").startswith("downslope.")
+    return ours and dis.opname[place.tb_frame.f_code.co_code[place.tb_lasti]] == "RAISE_VARARGS"
 
 
 def in_option_names(message: str) -> str:
-    """Reword an estimator's complaint about a parameter as one about its option."""
+    """Reword what the library says of a setting or a parameter as being about its option."""
+    message = re.sub(
+        r"`(\w+)`", lambda m: "--" + m[1].replace("_", "-") if m[1] in _SETTINGS else m[0], message
+    )
     name, _, rest = message.partition(" ")
     options = {parameter: option for option, parameter in ESTIMATOR_NAMES.items()}
     if name in options and rest.startswith("must"):
@@ -47,7 +61,7 @@ def in_option_names(message: str) -> str:
     return message
 
 
-class Account:
+class Transcript:
     """A command's findings: printed as they come, or with --json as one object at the end."""
 
     def __init__(self, as_json: bool) -> None:
@@ -55,14 +69,14 @@ class Account:
         self.lines: list[tuple[str, str]] = []
         self.record: dict[str, Any] = {"notes": [], "warnings": []}
 
-    def say(self, heading: str, text: str, **fields: Any) -> None:
+    def say(self, heading: str, text: str, **figures: Any) -> None:
         self.lines.append((heading, text))
-        self.record |= fields
+        self.record |= figures
         if not self._as_json:
             print(_inert(f"{heading:<13} {text}"), flush=True)
 
     def note(self, *sentences: str) -> None:
-        for sentence in sentences:
+        for sentence in map(in_option_names, sentences):
             self.record["notes"].append(sentence)
             self.say("Note", sentence)
 
@@ -70,9 +84,9 @@ class Account:
         self.record["warnings"].append(sentence)
         self.say("Warning", sentence)
 
-    def close(self, **fields: Any) -> None:
+    def close(self, **figures: Any) -> None:
         if self._as_json:
-            print(json.dumps(_finite(self.record | fields), allow_nan=False))
+            print(json.dumps(_finite(self.record | figures), allow_nan=False))
 
 
 def _finite(value: Any) -> Any:

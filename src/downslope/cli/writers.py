@@ -11,7 +11,6 @@ from typing import Any
 import polars as pl
 
 from downslope.cli.destinations import writing
-from downslope.data.conversion import as_text
 from downslope.storage import replacing
 
 PREDICTION, PROBABILITY = "prediction", "probability_"
@@ -54,7 +53,8 @@ def _writable(cells: pl.Series) -> pl.Series:
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
         raise ValueError(f"column {cells.name!r} does not fit in a CSV file; write .parquet")
     if cells.dtype in (pl.String, pl.Categorical, pl.Enum, pl.Duration):
-        return as_plain_text(as_text(cells))
+        duration = cells.dtype == pl.Duration
+        return as_plain_text(cells.dt.to_string("iso") if duration else cells.cast(pl.String))
     return cells
 
 

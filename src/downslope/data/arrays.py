@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from downslope._checks import Array
-from downslope.data.archives import open_archive
+from downslope.data.files.archives import open_archive
+from downslope.data.files.streams import PathLike, about, read_chunks
 from downslope.data.limits import MAX_ARRAY_COLUMNS, require_few_columns, require_loadable
 from downslope.data.names import resolve_column
-from downslope.data.streams import PathLike, about, read_chunks
 
 __all__ = ["Arrays", "holds_arrays", "read_arrays"]
 
@@ -35,6 +35,10 @@ class Arrays(NamedTuple):
     X_test: Array | None
     y_test: Array | None
     item_shape: tuple[int, ...]
+
+    def for_scoring(self) -> tuple[Array, Array | None]:
+        """Return the test examples of a set that has them, and otherwise all."""
+        return (self.X, self.y) if self.X_test is None else (self.X_test, self.y_test)
 
 
 def holds_arrays(path: PathLike) -> bool:

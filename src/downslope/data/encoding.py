@@ -1,67 +1,75 @@
-"""Frames, arrays and sparse matrices to the float matrices that a network reads."""
+"""Tables, frames, arrays and sparse matrices to the float matrices that a network reads."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
-from downslope._checks import Array, sparse_parts
-from downslope.data.cells import Columns, array_columns, frame_columns
-from downslope.data.features import Column, learn_column
+from downslope._checks import Array
+from downslope.data.columns.cells import Coded
+from downslope.data.columns.frames import Columns, array_columns, frame_columns
+from downslope.data.columns.reader import ColumnReader, note_lone_value
+from downslope.data.columns.typed import Table, TypedColumns
+from downslope.data.features import CategoryFeature, NumberFeature
 from downslope.data.limits import MAX_ARRAY_COLUMNS, MAX_INDICATORS, require_few_columns
+from downslope.data.matrices import (
+    Encoded,
+    Indicators,
+    as_indicators,
+    as_matrix,
+    is_sparse,
+    one_hot,
+    side_by_side,
+)
+from downslope.data.names import quoted
+from downslope.data.notes import Notes
+from downslope.data.ranges import Ranges, require_float32, surveyed_rows
+from downslope.data.schema import Field, ReadOptions, Schema
+from downslope.data.spelling.words import MISSING_MARKERS
 
-__all__ = ["Column", "Encoded", "Encoder", "Indicators"]
+__all__ = ["Encoded", "Encoder", "Indicators"]
 
-_CACHED_ELEMENTS = 1 << 16
-
-
-class Indicators(NamedTuple):
-    """Sparse rows in CSR form, with sorted indices below `width`."""
-
-    indptr: Array
-    indices: Array
-    values: Array
-    width: int
+_FRAME = Schema("frame")
+_NO_OPTIONS = ReadOptions()
+_WHERE_OPTIONS_GO = ". Such settings are ReadOptions, for read_table in downslope.data.tables"
 
 
-class Encoded(NamedTuple):
-    """Unscaled numbers with NaN in the gaps, and the one-hot or sparse columns if there are any."""
-
-    numbers: Array
-    indicators: Indicators | None
-
-
+@dataclass(eq=False)
 class Encoder:
     """Turns rows into numbers in the way that `Encoder.fit` learned from the training rows.
 
     `layout` is "dense" for a numeric array, which passes through untouched, "sparse" for a SciPy
-    matrix, and "table" for anything that is converted column by column.
+    matrix, and "table" for anything that is read column by column, as `schema` says.
     """
 
-    def __init__(
-        self, layout: str, n_features: int, columns: Sequence[Column] = (), named: bool = False
-    ) -> None:
-        self.layout = layout
-        self.n_features = n_features
-        self.names = [column.name for column in columns] if named else None
-        self._columns = list(columns)
-        self.number_width = sum(column.width for column in columns if column.kind != "category")
-        self.indicator_width = sum(column.width for column in columns) - self.number_width
+    layout: str
+    n_features: int
+    schema: Schema = _FRAME
+    inputs: Sequence[str] = ()  # A table's columns in their order, identifiers included.
+    matching: str = "position"  # Or "name"; or "label", if pandas' labels were not all text.
+    numbers: Sequence[NumberFeature] = ()
+    categories: Sequence[CategoryFeature] = ()
+    ranges: Ranges = Ranges()  # noqa: RUF009
+
+    def __post_init__(self) -> None:
+        self.names = list(self.inputs) if self.matching == "name" else None
+        self.number_width = sum(feature.width for feature in self.numbers)
+        self.indicator_width = sum(feature.width for feature in self.categories)
         if self.indicator_width > MAX_INDICATORS:
             raise ValueError(
                 f"X has {self.indicator_width:,} categories in all; the limit is {MAX_INDICATORS:,}"
             )
-        if layout == "dense":
-            self.number_width = n_features
-        elif layout == "sparse":
-            self.indicator_width = n_features
+        if self.layout == "dense":
+            self.number_width = self.n_features
+        elif self.layout == "sparse":
+            self.indicator_width = self.n_features
 
     @classmethod
     def fit(cls, X: Any) -> Self:
-        """Learn each column's kind, centre and categories."""
-        rows = _rows(X)
+        """Learn each column's kind, centre and categories. A `Table` brings its own schema."""
+        rows, notes = _rows(X), Notes()
         shape = _shape(rows)
         for count, unit in zip(shape, ("sample", "feature"), strict=True):
             if count == 0:
@@ -69,199 +77,235 @@ class Encoder:
                     f"X is empty: it has 0 {unit}(s) (shape={shape}) while a minimum of 1 is"
                     " required."
                 )
-        if _is_sparse(rows) or _is_numeric(rows):
-            require_few_columns("X", shape[1], MAX_ARRAY_COLUMNS)
-            return cls("sparse" if _is_sparse(rows) else "dense", shape[1])
-        require_few_columns("X", shape[1])
-        untyped = isinstance(rows, np.ndarray) and rows.dtype.kind in "SUT"
-        table = _table(rows)
-        names = table.names or _default_names(table.width)
-        _require_distinct(names, names)
-        columns = []
-        for position, name in enumerate(names):
-            try:
-                columns.append(learn_column(name, table.cells(position), untyped=untyped))
-            except (TypeError, ValueError, OverflowError) as error:
-                raise _naming(name, error) from None
-        return cls("table", table.width, columns, named=table.names is not None)
+        if isinstance(rows, Table | TypedColumns):
+            typed = rows.columns if isinstance(rows, Table) else rows
+            return cls._of_columns(typed, [field.name for field in typed.schema.features], "name")
+        if isinstance(rows, Columns):
+            encoder = cls._of_frame(rows, notes)
+        else:
+            encoder = cls._of_matrix(rows, notes)
+        notes.warn()
+        return encoder
 
-    @property
-    def columns(self) -> list[Column]:
-        """The input columns in training order. Those of an array are called x0, x1 and so on."""
-        return self._columns or [Column(name, "number") for name in _default_names(self.n_features)]
+    @classmethod
+    def _of_matrix(cls, matrix: Any, notes: Notes) -> Self:
+        width = matrix.shape[1]
+        require_few_columns("X", width, MAX_ARRAY_COLUMNS)
+        if is_sparse(matrix):
+            return cls("sparse", width)
+        surveyed = surveyed_rows(matrix)
+        columns = list(np.ascontiguousarray(matrix[:: surveyed.step].T)) if surveyed else []
+        for name, column in zip(_default_names(len(columns)), columns, strict=True):
+            note_lone_value(name, column, notes)
+        return cls("dense", width, ranges=Ranges.of(columns))
+
+    @classmethod
+    def _of_frame(cls, frame: Columns, notes: Notes) -> Self:
+        require_few_columns("X", frame.width)
+        names = list(map(str, frame.labels or _default_names(frame.width)))
+        typed = _read(frame, names, notes, known=None)
+        if identifiers := typed.schema.identifiers:
+            notes.add(
+                f"left out as identifiers: {quoted(identifiers)}; a categorical type keeps one"
+            )
+        named = all(isinstance(label, str) for label in frame.labels or ())
+        return cls._of_columns(
+            typed, names, "position" if not frame.labels else "name" if named else "label"
+        )
+
+    @classmethod
+    def _of_columns(cls, typed: TypedColumns, inputs: list[str], matching: str) -> Self:
+        numbers, categories, measured = [], [], []
+        for field in typed.schema.features:
+            column = typed.values[field.name]
+            if isinstance(column, Coded):
+                categories.append(CategoryFeature.learn(field, column))
+            else:
+                require_float32(field.name, column, typed.row_numbers)
+                numbers.append(NumberFeature.learn(field, column))
+                measured.append(column)
+        schema = typed.schema.without(typed.schema.identifiers)
+        ranges = Ranges.of(measured)
+        return cls("table", len(inputs), schema, inputs, matching, numbers, categories, ranges)
 
     def transform(self, X: Any) -> Encoded:
-        """Encode rows. Frames are matched by name if the training rows had names."""
-        rows = _rows(X)
-        positions = self._positions(rows)
-        if _is_sparse(rows):
+        """Encode rows. Frames and dicts are matched by name if the training rows had names.
+
+        New categories, and values far outside the training range, give a `DataWarning`.
+        """
+        rows, notes = _rows(X), Notes()
+        if not isinstance(rows, Table | TypedColumns | Columns):
+            self._require_width(rows.shape[1])
             if self.layout == "sparse":
-                return _from_sparse(rows)
-            rows = rows.toarray()
-        if self.layout == "table" or not _is_numeric(rows):
-            encoded = self._encode(_table(rows), positions)
-        else:
-            encoded = Encoded(rows, None)
-        return _sparse_from_dense(encoded.numbers) if self.layout == "sparse" else encoded
+                return as_indicators(rows)
+            rows = rows.toarray() if is_sparse(rows) else rows
+            if self.layout == "dense":
+                self._survey(rows, notes)
+                notes.warn()
+                return Encoded(rows, None)
+            rows = array_columns(rows)
+        encoded = self._by_columns._encode(self._by_columns._typed(rows, notes), notes)
+        notes.warn()
+        return as_indicators(encoded.numbers) if self.layout == "sparse" else encoded
+
+    def read(self, table: Table) -> TypedColumns:
+        """Return a table's columns as the model's inputs, whatever schema it was read with."""
+        notes = Notes()
+        typed = self._by_columns._typed(table, notes)
+        notes.warn()
+        return typed
+
+    def record_target(self, name: str, labels: Sequence[str], baseline: Array) -> None:
+        """Keep the target's name and spelling, and the trivial prediction, for later scoring."""
+        trivial = tuple(np.ravel(baseline).tolist())
+        self.schema = replace(self.schema, target=name, labels=tuple(labels), baseline=trivial)
+
+    def labelled_schema(self, target: str, labels: Sequence[str]) -> Schema:
+        """Return what a table must hold to be scored on `target`, whose classes are `labels`."""
+        if target in self.input_schema.kinds:
+            raise ValueError(f"{target!r} is one of the model's inputs, so it is not the target")
+        verbatim = tuple(label for label in labels if label.lower() in MISSING_MARKERS)
+        guess = Field(target, "category" if labels else "number", verbatim=verbatim)
+        known = next((f for f in self.schema.fields if f.name == self.schema.target), guess)
+        fields = (*self.input_schema.fields, replace(known, name=target))
+        return replace(self.schema, fields=fields, target=target)
 
     def to_dict(self) -> dict[str, Any]:
         """Return everything learned, as JSON data."""
-        columns = [
-            asdict(column) | {"categories": list(column.categories), "cycles": list(column.cycles)}
-            for column in self._columns
-        ]
         return {
             "layout": self.layout,
             "n_features": self.n_features,
-            "columns": columns,
-            "named": self.names is not None,
+            "schema": self.schema.to_dict(),
+            "inputs": list(self.inputs),
+            "matching": self.matching,
+            "numbers": [feature.to_dict() for feature in self.numbers],
+            "categories": [feature.to_dict() for feature in self.categories],
+            "ranges": list(self.ranges.ends),
         }
 
     @classmethod
-    def from_dict(cls, state: Mapping[str, Any]) -> Self:
+    def from_dict(cls, tree: Mapping[str, Any]) -> Self:
         """Rebuild an encoder from `to_dict`."""
-        columns = [
-            Column(**saved | {key: tuple(saved[key]) for key in ("categories", "cycles")})
-            for saved in state["columns"]
-        ]
-        return cls(state["layout"], state["n_features"], columns, state["named"])
+        return cls(
+            layout=tree["layout"],
+            n_features=tree["n_features"],
+            schema=Schema.from_dict(tree["schema"]),
+            inputs=tree["inputs"],
+            matching=tree["matching"],
+            numbers=[NumberFeature.from_dict(saved) for saved in tree["numbers"]],
+            categories=[CategoryFeature.from_dict(saved) for saved in tree["categories"]],
+            ranges=Ranges(tree["ranges"]),
+        )
 
-    def _positions(self, rows: Any) -> Sequence[int]:
-        if self.names is None or not isinstance(rows, Columns) or rows.names is None:
-            width = _shape(rows)[1]
-            if width != self.n_features:
-                raise ValueError(
-                    f"X has {width} features, but Downslope is expecting {self.n_features} features"
-                    " as input, as in training"
-                )
-            if isinstance(rows, Columns) and rows.names:
-                _require_distinct(rows.names, rows.names)
-            return range(width)
-        if rows.names == self.names:
-            return range(self.n_features)
-        _require_distinct(rows.names, self.names)
-        position_of = {name: position for position, name in enumerate(rows.names)}
-        if absent := [name for name in self.names if name not in position_of]:
-            more = f" and {len(absent) - 10} more" if len(absent) > 10 else ""
-            listed = ", ".join(map(repr, absent[:10]))
-            raise ValueError(f"X is missing columns seen in training: {listed}{more}")
-        return [position_of[name] for name in self.names]
+    @cached_property
+    def input_schema(self) -> Schema:
+        """What a table must hold to be predicted."""
+        return replace(self.schema, fields=tuple(self.schema.features), target=None)
 
-    def _encode(self, table: Columns, positions: Sequence[int]) -> Encoded:
-        numbers: list[Array] = []
-        slots: list[Array] = []
-        first_slot = 0
-        for column, position in zip(self.columns, positions, strict=True):
-            try:
-                if column.kind == "category":
-                    slots.append(column.slots(table.cells(position), first_slot))
-                    first_slot += column.width
-                else:
-                    numbers += column.numbers(table.cells(position))
-            except (TypeError, ValueError, OverflowError) as error:
-                raise _naming(column.name, error) from None
-        matrix = _side_by_side(numbers, table.height, np.float32)
+    @cached_property
+    def _by_columns(self) -> "Encoder":
+        """This encoder, or for a matrix's one, an equal that takes columns of numbers."""
+        if self.layout == "table":
+            return self
+        names = _default_names(self.n_features)
+        return Encoder(
+            "table",
+            self.n_features,
+            replace(_FRAME, fields=tuple(Field(name, "number") for name in names)),
+            names,
+            numbers=[NumberFeature(name) for name in names],
+            ranges=self.ranges if self.ranges.ends else Ranges([None] * len(names)),
+        )
+
+    def _require_width(self, width: int) -> None:
+        if width != self.n_features:
+            raise ValueError(
+                f"X has {width} features, but Downslope is expecting {self.n_features} features as"
+                " input, as in training"
+            )
+
+    def _typed(self, rows: Table | TypedColumns | Columns, notes: Notes) -> TypedColumns:
+        known = self.input_schema
+        if isinstance(rows, Table):
+            if self.matching == "name" and set(rows.schema.fields).issuperset(known.fields):
+                return rows.columns
+            if self.matching == "name" or self._are_labels(rows.schema.kinds):
+                rows = rows.source
+            else:
+                names = [name for name in rows.schema.kinds if name != rows.schema.target]
+                if len(names) != self.n_features:
+                    raise ValueError(
+                        f"the model learned from an array of {self.n_features} unnamed columns, so"
+                        f" the table must have just those, in order; it has {len(names)}"
+                    )
+                rows = rows.as_columns(names, [known.kinds.get(n, "") for n in self.inputs])
+        elif isinstance(rows, TypedColumns):
+            if not known.kinds.items() <= rows.schema.kinds.items():
+                raise ValueError("X was not read with this model's schema")
+            return rows
+        names = list(map(str, rows.labels or ()))
+        if not (self._are_labels(names) or (self.matching == "name" and rows.labels is not None)):
+            self._require_width(rows.width)
+            if len(set(names)) < len(names):
+                raise ValueError("X has duplicate columns; give each its own name")
+            names = list(self.inputs)
+        return _read(rows, names, notes, known=known)
+
+    def _are_labels(self, names: Iterable[str]) -> bool:
+        return self.matching == "label" and set(names).issuperset(self.input_schema.kinds)
+
+    def _encode(self, typed: TypedColumns, notes: Notes) -> Encoded:
+        rows, numbers, slots, first_slot = typed.row_numbers, [], [], 0
+        for position, number in enumerate(self.numbers):
+            values = typed.values[number.name]
+            assert not isinstance(values, Coded)
+            if self.ranges.passed_by(position, values):
+                require_float32(number.name, values, rows)
+                self.ranges.note(position, number.name, values, rows, notes)
+            numbers += number.numbers(values)
+        for category in self.categories:
+            column = typed.values[category.name]
+            assert isinstance(column, Coded)
+            slots.append(category.slots(column, first_slot, rows, notes))
+            first_slot += category.width
+        matrix = side_by_side(numbers, len(rows), np.float32)
         if not slots:
             return Encoded(matrix, None)
-        return Encoded(matrix, _one_hot(_side_by_side(slots, table.height, np.int32), first_slot))
+        return Encoded(matrix, one_hot(side_by_side(slots, len(rows), np.int32), first_slot))
+
+    def _survey(self, array: Array, notes: Notes) -> None:
+        if self.ranges.ends and (surveyed := surveyed_rows(array)):
+            part, (low, high) = array[:: surveyed.step], self.ranges.limits
+            if np.count_nonzero(far := (part < low) | (part > high)):
+                for at in np.flatnonzero(far.any(axis=0)).tolist():
+                    self.ranges.note(at, f"x{at}", part[:, at], np.array(surveyed), notes)
 
 
 def _rows(X: Any) -> Any:
-    """Return `X` as a sparse matrix, a 2-D array or `Columns`."""
-    if not _is_sparse(X):
-        if (columns := frame_columns(X)) is not None:
-            return columns
-        X = _array(X)
-        if X.dtype.names and X.ndim == 1:
-            return array_columns(X)
-    if X.ndim != 2:
-        raise ValueError(
-            f"X must be 2-D, with one row for each example, but has shape {X.shape}. Reshape your"
-            " data with X.reshape(len(X), -1), or with X.reshape(1, -1) if it is a single example"
-        )
-    if X.dtype.kind == "c":
-        raise ValueError("Complex data not supported: X must hold real numbers")
-    return X
-
-
-def _array(X: Any) -> Array:
-    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
-        numeric = X.dtype.kind in "biuf"
-        return np.where(X.mask, np.nan, X.data if numeric else X.data.astype(object))
-    if isinstance(X, np.memmap):
+    """Return `X` as a table that has been read, as `Columns`, or as a matrix of numbers."""
+    if isinstance(X, Table | TypedColumns):
         return X
-    try:
-        array = np.asarray(X)
-    except ValueError:
-        raise ValueError("the rows of X must all have the same length") from None
-    if array.dtype.kind in "SU" and isinstance(X, list | tuple):
-        return np.array(X, dtype=object)  # NumPy has turned the numbers among the text into text.
-    return array
-
-
-def _is_sparse(rows: Any) -> bool:
-    return hasattr(type(rows), "tocsr")
-
-
-def _is_numeric(rows: Any) -> bool:
-    return isinstance(rows, np.ndarray) and rows.dtype.kind in "biuf"
+    if not is_sparse(X) and (columns := frame_columns(X)) is not None:
+        return columns
+    matrix = as_matrix(X)
+    return matrix if matrix.dtype.kind in "biuf" else array_columns(matrix)
 
 
 def _shape(rows: Any) -> tuple[int, int]:
+    if isinstance(rows, Table | TypedColumns):
+        return len(rows.row_numbers), len(rows.schema.features)
     return (rows.height, rows.width) if isinstance(rows, Columns) else rows.shape
 
 
-def _table(rows: Any) -> Columns:
-    return rows if isinstance(rows, Columns) else array_columns(rows)
+def _read(frame: Columns, names: list[str], notes: Notes, known: Schema | None) -> TypedColumns:
+    try:
+        reader = ColumnReader(_FRAME, names, _NO_OPTIONS, notes, known=known)
+        return reader.read(frame, np.arange(frame.height))
+    except (TypeError, ValueError) as error:
+        if "`" in str(error):
+            error.args = (f"{error}{_WHERE_OPTIONS_GO}",)
+        raise
 
 
 def _default_names(count: int) -> list[str]:
     return [f"x{position}" for position in range(count)]
-
-
-def _require_distinct(names: list[str], needed: list[str]) -> None:
-    counts = Counter(names)
-    for name in needed:
-        if counts[name] > 1:
-            raise ValueError(f"X has duplicate columns named {name!r}; give each its own name")
-
-
-def _naming(name: str, error: Exception) -> Exception:
-    if isinstance(error, OverflowError):
-        return ValueError(f"column {name!r} holds a number too large for float32; rescale it")
-    return (TypeError if isinstance(error, TypeError) else ValueError)(f"column {name!r} {error}")
-
-
-def _side_by_side(columns: list[Array], height: int, dtype: type) -> Array:
-    """Interleave columns a block of rows at a time, so that the strided writes stay in cache."""
-    matrix: Array = np.empty((height, len(columns)), dtype)
-    if columns:
-        block = max(256, _CACHED_ELEMENTS // len(columns))
-        for start in range(0, height, block):
-            rows = slice(start, start + block)
-            matrix[rows] = np.array([column[rows] for column in columns]).T
-    return matrix
-
-
-def _one_hot(slots: Array, width: int) -> Indicators:
-    if slots.min(initial=0) >= 0:
-        indptr, indices = np.arange(len(slots) + 1, dtype=np.int64) * slots.shape[1], slots.ravel()
-    else:
-        filled = slots >= 0
-        indptr, indices = _row_starts(filled), slots[filled]
-    return Indicators(indptr, indices, np.ones(len(indices), np.float32), width)
-
-
-def _row_starts(filled: Array) -> Array:
-    return np.concatenate(([0], filled.sum(axis=1).cumsum()), dtype=np.int64)
-
-
-def _from_sparse(matrix: Any) -> Encoded:
-    no_numbers = np.empty((matrix.shape[0], 0), np.float32)
-    return Encoded(no_numbers, Indicators(*sparse_parts(matrix, "X", np.float32)))
-
-
-def _sparse_from_dense(numbers: Array) -> Encoded:
-    from scipy.sparse import csr_array
-
-    return _from_sparse(csr_array(numbers))

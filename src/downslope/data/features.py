@@ -1,153 +1,203 @@
-"""What is learned about one column, and how its cells become numbers or category slots."""
+"""What is learned about one typed column, and how it becomes numbers or category slots."""
 
-import datetime as dt
 import math
-import unicodedata
-from collections import Counter
+import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from downslope._checks import Array
-from downslope.data.cells import ZONED, Cells, Coded, Measured, measure
+from downslope.data.columns.cells import Coded
 from downslope.data.limits import MAX_CATEGORIES
-from downslope.data.markers import GAP_MARKERS, MISSING_MARKERS
+from downslope.data.notes import Notes
+from downslope.data.schema import Field
+from downslope.data.spelling.dates import DAY, DateReader
+from downslope.data.spelling.numerals import read_number
+from downslope.data.spelling.words import TRUTH, category_name
 
 MANY_CATEGORIES = 32
-_PERIODS = {"year": 365.2425 * 86400, "week": 7 * 86400.0, "day": 86400.0}
-_CYCLES = {"datetime": tuple(_PERIODS), ZONED: tuple(_PERIODS), "time": ("day",)}
-_QUANTITIES = ("number", "boolean")
-_LARGEST = float(np.finfo(np.float32).max)
+_REMEMBERED_RARE = 20_000
+_PERIODS = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
+_CYCLES = {"date": tuple(_PERIODS), "time": ("day",)}
 _NO_SLOT = -1
 
 
 @dataclass(frozen=True)
-class Column:
-    """One input column as the encoder learned it.
-
-    `kind` is "number", "boolean", "datetime", "zoned datetime", "duration", "time", "category", or
-    "empty" for one that had no values. A category's slots are its `categories` in order, then one
-    for gaps if `missing`, then one for everything else if `rare`.
-    """
+class NumberFeature:
+    """A column of any kind but "category": its value less `centre`, then its phase in `cycles`."""
 
     name: str
-    kind: str
-    categories: tuple[str, ...] = ()
-    missing: bool = False
-    rare: bool = False
     centre: float = 0.0
     cycles: tuple[str, ...] = ()
 
+    @classmethod
+    def learn(cls, field: Field, values: Array) -> Self:
+        present = values[~np.isnan(values)].astype(np.float64, copy=False)
+        if not len(present):
+            return cls(field.name)
+        cycles = tuple(cycle for cycle in _CYCLES.get(field.kind, ()) if _varies(present, cycle))
+        return cls(field.name, _median(present), cycles)
+
     @property
     def width(self) -> int:
-        """How many numbers, or for a category how many slots, the column becomes."""
-        if self.kind == "category":
-            return len(self.categories) + self.missing + self.rare
         return 1 + 2 * len(self.cycles)
 
-    def numbers(self, cells: Cells) -> list[Array]:
+    def numbers(self, values: Array) -> list[Array]:
         """Return the centred values, then a sine and a cosine for each cycle, all in float32."""
-        values = self._values(cells)
-        _require_in_range(values)
         centred = np.empty(len(values), np.float32)
         np.subtract(values, self.centre, out=centred, dtype=np.float64, casting="same_kind")
-        parts: list[Array] = [centred]
-        for cycle in self.cycles:
-            angle = _angle(values, cycle)
-            parts += [np.sin(angle), np.cos(angle)]
-        return parts
+        angles = [_angle(values, cycle) for cycle in self.cycles]
+        return [centred, *(wave(angle) for angle in angles for wave in (np.sin, np.cos))]
 
-    def slots(self, cells: Cells, first: int) -> Array:
+    def to_dict(self) -> dict[str, Any]:
+        return {"name": self.name, "centre": self.centre, "cycles": list(self.cycles)}
+
+    @classmethod
+    def from_dict(cls, tree: Mapping[str, Any]) -> Self:
+        return cls(tree["name"], tree["centre"], tuple(tree["cycles"]))
+
+
+@dataclass(frozen=True)
+class CategoryFeature:
+    """A slot for each of `categories`, then one for gaps if `missing`, then the rest if `rare`."""
+
+    name: str
+    categories: tuple[str, ...]
+    missing: bool
+    rare: bool
+    # Checksums tell the rare categories from new ones. None if there were too many to keep.
+    rare_checksums: frozenset[int] | None
+
+    @classmethod
+    def learn(cls, field: Field, column: Coded) -> Self:
+        counts = column.counts()
+        least = 2 if np.count_nonzero(counts) > MANY_CATEGORIES else 1
+        kept = [column.distinct[code] for code in np.flatnonzero(counts >= least).tolist()]
+        if len(kept) > MAX_CATEGORIES:
+            raise ValueError(
+                f"column {field.name!r} has {len(kept):,} repeated categories; the limit is"
+                f" {MAX_CATEGORIES:,}. Drop it, or group its values"
+            )
+        rare = np.flatnonzero((counts > 0) & (counts < least)).tolist()
+        checksums = (_checksum(column.distinct[code]) for code in rare)
+        return cls(
+            field.name,
+            tuple(sorted(kept)),
+            missing=bool(counts.sum() < len(column)),
+            rare=bool(rare),
+            rare_checksums=frozenset(checksums) if len(rare) <= _REMEMBERED_RARE else None,
+        )
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) + self.missing + self.rare
+
+    def slots(self, column: Coded, first: int, rows: Array, notes: Notes) -> Array:
         """Return each row's slot, counted from `first`, or -1 for a row that has none."""
-        if isinstance(cells, Measured):
-            cells = self._as_categories(cells)
+        slots = [self._slot_of.get(name) for name in column.distinct]
+        if None in slots:
+            self._place_unknown(slots, column, rows, notes)
         # pandas reads the category "None" as a gap, unless it is told not to.
-        gap = len(self.categories) if self.missing else self._slot_of.get("None", _NO_SLOT)
-        other = self.width - 1 if self.rare else _NO_SLOT
-        labels = map(self._known_label, cells.distinct)
-        slots = [gap if label is None else self._slot_of.get(label, other) for label in labels]
-        lookup = [slot if slot == _NO_SLOT else first + slot for slot in [*slots, gap]]
-        return np.array(lookup, np.int32).take(cells.codes)
+        slots.append(len(self.categories) if self.missing else self._slot_of.get("None"))
+        lookup = [_NO_SLOT if slot is None else first + slot for slot in slots]
+        return np.array(lookup, np.int32).take(column.codes)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "categories": list(self.categories),
+            "missing": self.missing,
+            "rare": self.rare,
+            "rare_checksums": None if self.rare_checksums is None else sorted(self.rare_checksums),
+        }
+
+    @classmethod
+    def from_dict(cls, tree: Mapping[str, Any]) -> Self:
+        checksums = tree["rare_checksums"]
+        return cls(
+            tree["name"],
+            tuple(tree["categories"]),
+            missing=bool(tree["missing"]),
+            rare=bool(tree["rare"]),
+            rare_checksums=None if checksums is None else frozenset(checksums),
+        )
 
     @cached_property
     def _slot_of(self) -> dict[str, int]:
         return {category: slot for slot, category in enumerate(self.categories)}
 
     @cached_property
-    def _spellings(self) -> dict[tuple[str, float], list[str]]:
-        """The categories that read as each number, boolean or date: "01" and "1.0" both as 1."""
-        spellings: dict[tuple[str, float], list[str]] = {}
+    def _by_loose_name(self) -> dict[object, list[str]]:
+        return self._grouped(typed=False)
+
+    @cached_property
+    def _by_value(self) -> dict[object, list[str]]:
+        return self._grouped(typed=True)
+
+    @cached_property
+    def _are_answers(self) -> bool:
+        """Whether yes and no are among the categories. F beside M is neither."""
+        words = [category_name(category).lower() for category in self.categories]
+        answers = {TRUTH[word] for word in words if word in TRUTH and not word.isdigit()}
+        return len(answers) == min(2, len(words))
+
+    def _grouped(self, *, typed: bool) -> dict[object, list[str]]:
+        groups: dict[object, list[str]] = {}
         for category in self.categories:
-            if (reading := _read_text(category))[0] not in ("text", "empty"):
-                spellings.setdefault(reading, []).append(category)
-        return spellings
+            groups.setdefault(self._key(category_name(category), typed), []).append(category)
+        return groups
 
-    def _known_label(self, value: object) -> str | None:
-        label = _label(value)
-        if label is None or label in self._slot_of:
-            return label
-        if isinstance(value, str):  # Perhaps training read it without padding, or as a gap.
-            bare = label.strip()
-            return None if bare not in self._slot_of and bare.lower() in GAP_MARKERS else bare
-        return self._spelling(*measure(value)) or label
+    def _key(self, name: str, typed: bool) -> object:
+        """What "PARIS" and "Paris.", or "01" and "1", have in common. A typed 1.1 is "1.10" too."""
+        text = name.lower()
+        if text in TRUTH and (self._are_answers or (typed and text in ("true", "false"))):
+            return float(TRUTH[text])
+        if typed and (number := read_number(text, ".")) and not number[1]:
+            return number[0]
+        if typed and (moment := DateReader(None)(text)) is not None:
+            return ("date", moment)
+        return text.lstrip("0") if text.isdigit() else text.rstrip(".")
 
-    def _spelling(self, kind: str, size: float) -> str | None:
-        found = self._spellings.get((kind, size), [])
-        if len(found) > 1:
-            raise ValueError(f"holds {size:g}, which could be any of {found}; pass it as text")
-        return found[0] if found else None
-
-    def _as_categories(self, cells: Measured) -> Coded:
-        distinct, codes = np.unique(cells.values, return_inverse=True)
-        values = distinct.tolist()
-        if not np.isnan(distinct).all() and all(kind != cells.kind for kind, _ in self._spellings):
-            if self.categories:
-                raise TypeError(
-                    f"held categories such as {self.categories[0]!r} in training, but now holds"
-                    f" {cells.kind} values"
+    def _place_unknown(
+        self, slots: list[int | None], column: Coded, rows: Array, notes: Notes
+    ) -> None:
+        typed = column.stored not in (None, "category")
+        groups = self._by_value if typed else self._by_loose_name
+        if typed and groups and all(isinstance(key, str) for key in groups) and not self.rare:
+            raise ValueError(
+                f"column {self.name!r} held categories such as {self.categories[0]!r:.40} in"
+                f" training, but now holds {column.stored}s"
+            )
+        matched, new, rare = [], [], self.rare_checksums
+        for code, name in enumerate(column.distinct):
+            if slots[code] is not None:
+                continue
+            seen = bool(rare) and _checksum(name) in (rare or ())
+            found = [] if seen else groups.get(self._key(category_name(name), typed), [])
+            if typed and len(found) > 1:
+                raise ValueError(
+                    f"column {self.name!r} holds {name}, which could be any of {found}; pass it as"
+                    " text"
                 )
-        elif cells.kind != "number":
-            values = [self._spelling(cells.kind, value) or value for value in values]
-        return Coded(codes, values)
-
-    def _values(self, cells: Cells) -> Array:
-        if self.kind == "empty":
-            return np.full(len(cells.codes if isinstance(cells, Coded) else cells.values), np.nan)
-        if isinstance(cells, Measured):
-            if not self._accepts(cells.kind) and not np.isnan(cells.values).all():
-                raise TypeError(
-                    f"held {self.kind} values in training, but now holds {cells.kind} values"
-                )
-            return cells.values
-        readings = [_read(value) for value in cells.distinct]
-        for code, (kind, _) in enumerate(readings):
-            if not self._accepts(kind) and (cells.codes == code).any():
-                raise TypeError(
-                    f"held {self.kind} values in training, but now holds"
-                    f" {cells.distinct[code]!r:.60} in row {np.argmax(cells.codes == code)}"
-                )
-        return _spread(readings, cells.codes)
-
-    def _accepts(self, kind: str) -> bool:
-        return kind in (self.kind, "empty") or (kind in _QUANTITIES and self.kind in _QUANTITIES)
+            if len(found) == 1:
+                slots[code] = self._slot_of[found[0]]
+                matched += [code] * (not typed and category_name(found[0]) != name)
+            else:
+                slots[code] = self.width - 1 if self.rare else None
+                new += [code] * (rare is not None and not seen)
+        for codes, text in (
+            (matched, f"matched categories of {self.name!r} despite their spelling"),
+            (new, f"{self.name!r} has new categories, which the model has not learned"),
+        ):
+            if codes and len(at := np.flatnonzero(np.isin(column.codes, codes))):
+                notes.rows(text, rows[at], f"{column[at[0]]!r:.40}")
 
 
-def learn_column(name: str, cells: Cells, *, untyped: bool) -> Column:
-    """Learn a column from training cells. `untyped` says that even numbers would arrive as text."""
-    if isinstance(cells, Coded):
-        measured = None if cells.declared else _as_measured(cells, untyped)
-        if measured is None:
-            return _learn_categories(name, cells)
-        cells = measured
-    values = cells.values
-    _require_in_range(values)
-    present = values[~np.isnan(values)].astype(np.float64, copy=False)
-    if not len(present):
-        return Column(name, "empty")
-    cycles = tuple(cycle for cycle in _CYCLES.get(cells.kind, ()) if _varies(present, cycle))
-    return Column(name, cells.kind, centre=_median(present), cycles=cycles)
+def _checksum(name: str) -> int:
+    return zlib.crc32(name.encode(errors="surrogatepass"))
 
 
 def _median(values: Array) -> float:
@@ -155,97 +205,7 @@ def _median(values: Array) -> float:
     middle = len(values) // 2
     values.partition(middle)
     below = values[middle] if len(values) % 2 else values[:middle].max()
-    return float((below + values[middle]) / 2)
-
-
-def _learn_categories(name: str, cells: Coded) -> Column:
-    counts: Counter[str | None] = Counter()
-    rows = np.bincount(cells.codes.astype(np.intp) + 1, minlength=len(cells.distinct) + 1)
-    for value, count in zip([None, *cells.distinct], rows.tolist(), strict=True):
-        if count:
-            counts[_label(value)] += count
-    seen = [label for label in counts if label is not None]
-    if not seen:
-        return Column(name, "empty")
-    kept = [label for label in seen if counts[label] > 1] if len(seen) > MANY_CATEGORIES else seen
-    if len(kept) > MAX_CATEGORIES:
-        raise ValueError(
-            f"has {len(kept):,} repeated categories; the limit is {MAX_CATEGORIES:,}. Drop it, or"
-            " group its values"
-        )
-    return Column(name, "category", tuple(sorted(kept)), None in counts, len(kept) < len(seen))
-
-
-def _as_measured(cells: Coded, untyped: bool) -> Measured | None:
-    """Return objects as numbers or dates if they plainly are, and None if they are categories."""
-    readings = []
-    odd: list[int] = []
-    for code, value in enumerate(cells.distinct):
-        readings.append(_read(value))
-        if readings[-1][0] == "text":
-            odd.append(code)
-            if len(odd) > len(cells.distinct) // 50:
-                return None
-    kinds = {kind for kind, _ in readings} - {"empty", "text"}
-    kind = "number" if kinds == set(_QUANTITIES) else next(iter(kinds), None)
-    if kind is None or (len(kinds) > 1 and kinds != set(_QUANTITIES)):
-        return None
-    # Text that reads as whole numbers may be codes, such as postcodes. Fractions and dates are not.
-    typed = any(measure(value)[0] in kinds for value in cells.distinct)
-    continuous = len(readings) > MANY_CATEGORIES and (
-        kind != "number" or any(size % 1 > 0 for _, size in readings)
-    )
-    if not (typed or untyped or continuous):
-        return None
-    if odd:
-        if not continuous or np.isin(cells.codes, odd).mean() > 0.02:
-            return None
-        raise ValueError(
-            f"holds {kind} values, but also {cells.distinct[odd[0]]!r:.60} in row"
-            f" {np.argmax(cells.codes == odd[0])}; correct that, or give the column a"
-            " categorical type"
-        )
-    return Measured(kind, _spread(readings, cells.codes))
-
-
-def _spread(readings: list[tuple[str, float]], codes: Array) -> Array:
-    return np.array([*(size for _, size in readings), np.nan]).take(codes)
-
-
-def _read(value: Any) -> tuple[str, float]:
-    if isinstance(value, bytes):
-        value = _label(value)
-    return _read_text(value) if isinstance(value, str) else measure(value)
-
-
-def _read_text(text: str) -> tuple[str, float]:
-    word = text.strip().lower()
-    if word in MISSING_MARKERS:
-        return "empty", math.nan
-    if word in ("true", "false"):
-        return "boolean", float(word == "true")
-    try:
-        if word[4:5] == "-" and word[7:8] == "-":
-            return measure(dt.datetime.fromisoformat(word.upper()))
-        if word[2:3] == ":":
-            return measure(dt.time.fromisoformat(word))
-        if "_" not in word:  # Python alone reads 1_2 as twelve.
-            return "number", float(word)
-    except ValueError:
-        pass
-    return "text", math.nan
-
-
-def _label(value: Any) -> str | None:
-    """One spelling for a category, whatever type it came in: 2, 2.0 and "2" are the same."""
-    if isinstance(value, str):
-        return unicodedata.normalize("NFC", str.__str__(value))
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    kind, size = measure(value)
-    if kind == "empty":
-        return None
-    return str(int(value)) if kind == "number" and size.is_integer() else str(value)
+    return float(below / 2 + values[middle] / 2)
 
 
 def _angle(seconds: Array, cycle: str) -> Array:
@@ -259,16 +219,3 @@ def _varies(seconds: Array, cycle: str) -> bool:
     angle = _angle(seconds, cycle)
     means = (part.mean(dtype=np.float64) for part in (np.sin(angle), np.cos(angle)))
     return math.hypot(*means) < 0.99
-
-
-def _require_in_range(values: Array) -> None:
-    if values.dtype.kind != "f":
-        return
-    beyond = np.abs(values) > np.float64(_LARGEST / 2)  # Half, so that centring cannot overflow.
-    if beyond.any():
-        row = int(np.argmax(beyond))
-        if np.isinf(values[row]):
-            raise ValueError(f"contains infinity in row {row}; use NaN for a missing value")
-        raise ValueError(
-            f"contains {values[row]:g} in row {row}, too large for float32; rescale it"
-        )

@@ -1,16 +1,25 @@
 """Columns that name their rows, and so can teach a model nothing about new ones."""
 
 import re
+from collections.abc import Mapping
 
-import polars as pl
+import numpy as np
+
+from downslope.data.columns.cells import Coded, has_fractions
+from downslope.data.columns.typed import Values, filled
 
 _MIN_ROWS = 10
 _NEARLY_ALL = 0.95
+_FIRST_ROWS = 500
 _IDENTIFIER = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|guid|key|index|idx|no|nr)\.?$|^id[\W_]|^(row|serial)[\W_]?(names?|num\w*)?$"
-    r"|^unnamed|^__index|^#$)|[a-z\d](ID|Id)$|(번호|순번|연번|아이디|番号)$"
+    r"(?i:(^|[\W_])(id|uuid|guid|key|no|nr)\.?$|^id[\W_]|^(row|serial)[\W_]?(names?|num\w*)?$"
+    r"|^((row|record|sample)[\W_]?)?(index|idx)$|^unnamed|^__index|^#$)|[a-z\d](ID|Id)$"
+    r"|(번호|순번|연번|아이디|番号)$"
 )
-_QUANTITY = re.compile(r"(?i)(^|[\W_])([xtn]|time|step|day|week|month|year|hour|age|size|epoch)s?$")
+_QUANTITY = re.compile(
+    r"(?i)(^|[\W_])([xtn]|time|step|day|week|month|year|hour|minute|age|size|epoch)s?$"
+    r"|(^|[\W_])(price|cost|amount|count|score|level|rate|value|weight|height)($|[\W_])"
+)
 
 
 def named_as_identifier(name: str) -> bool:
@@ -18,29 +27,40 @@ def named_as_identifier(name: str) -> bool:
     return _IDENTIFIER.search(name) is not None
 
 
-def identifier_columns(frame: pl.DataFrame, target: str | None = None) -> list[str]:
+def named_as_quantity(name: str) -> bool:
+    """Whether a name is like "hour", "age" or "price_index"."""
+    return _QUANTITY.search(name) is not None and not name.lower().endswith("code")
+
+
+def find_identifiers(features: Mapping[str, Values], kinds: Mapping[str, str]) -> list[str]:
     """Return the columns of keys, row numbers or text that never repeats. Never every feature."""
-    features = [column for column in frame if column.name != target]
-    found = [column.name for column in features if _identifies(column.drop_nulls(), frame.height)]
+    found = [
+        name
+        for position, (name, column) in enumerate(features.items())
+        if kinds[name] in ("number", "category") and _identifies(name, column, first=not position)
+    ]
     if len(found) == len(features):
         found = [name for name in found if named_as_identifier(name)][: len(features) - 1]
     return found
 
 
-def _identifies(values: pl.Series, rows: int) -> bool:
-    named = named_as_identifier(values.name)
-    if len(values) < max(3 if named else _MIN_ROWS, rows // 2):
+def _identifies(name: str, column: Values, *, first: bool) -> bool:
+    named, text = named_as_identifier(name), isinstance(column, Coded)
+    if isinstance(column, Coded) and column.stored == "category":
         return False
-    is_text = values.dtype in (pl.String, pl.Categorical)
-    if not is_text and not values.dtype.is_numeric():
+    values = column.codes if isinstance(column, Coded) else column
+    # Nearly every column fails on its first rows, which spares a look at the rest.
+    for rows in (slice(_FIRST_ROWS), slice(None)):
+        part = values[rows][values[rows] >= 0 if text else filled(values[rows])]
+        if has_fractions(part) or len(np.unique(part)) < _NEARLY_ALL * len(part):
+            return False
+    if len(part) < max(3 if named else _MIN_ROWS, len(values) // 2):
         return False
-    # Nearly every column fails on its first rows, which spares counting the rest.
-    if any(part.n_unique() < _NEARLY_ALL * len(part) for part in (values.head(500), values)):
-        return False
-    if is_text:
-        return named or len(values) >= 2 * _MIN_ROWS
-    if not (values == values.floor()).all():
-        return False
-    low, high = values.to_frame().select(low=pl.first().min(), high=pl.first().max()).row(0)
-    counts_rows = low in (0, 1) and high - low + 1 == len(values)
-    return named or (counts_rows and not _QUANTITY.search(values.name))
+    if named or text:
+        return named or len(part) >= 2 * _MIN_ROWS
+    counts_rows = part.min() in (0, 1) and float(part.max()) - float(part.min()) + 1 == len(part)
+    return (
+        counts_rows
+        and (first or bool((part[1:] > part[:-1]).all()))
+        and not named_as_quantity(name)
+    )

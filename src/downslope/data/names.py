@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Literal
 
+_LISTED = 40
+
 
 def tidy(text: str, form: Literal["NFC", "NFKC"] = "NFC") -> str:
     """Return text without padding, line breaks or invisible characters."""
@@ -23,20 +25,28 @@ def resolve_column(typed: str, names: Sequence[str], what: str = "column") -> st
     """Return the one of `names` that the user means, or raise a ValueError with a suggestion."""
     found = _pair([typed], names)
     if typed not in found:
-        hint = _suggestion(typed, names) or f"; the {what}s are {_listed(names)}"
+        hint = _suggestion(typed, names) or f"; the {what}s are {quoted(names)}"
         raise ValueError(f"there is no {what} {typed!r}{hint}")
     return found[typed]
 
 
 def match_columns(wanted: Sequence[str], names: Sequence[str]) -> dict[str, str]:
     """Map each of `wanted` to its own one of `names`, or raise a ValueError that lists the rest."""
+    if set(names).issuperset(wanted):
+        return dict(zip(wanted, wanted, strict=True))
     found = _pair(wanted, names)
     if absent := [name for name in wanted if name not in found]:
         taken = set(found.values())
         close = _closest(absent[0], [name for name in names if name not in taken])
         hint = f" (is {close!r} meant to be {absent[0]!r}?)" if close else ""
-        raise ValueError(f"columns seen in training are missing: {_listed(absent)}{hint}")
+        raise ValueError(f"columns seen in training are missing: {quoted(absent)}{hint}")
     return {name: found[name] for name in wanted}
+
+
+def listed(names: Sequence[str]) -> str:
+    """Return names, without quotes, for a summary."""
+    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + more
 
 
 def distinct_names(cells: Sequence[str]) -> list[str]:
@@ -82,7 +92,7 @@ def _pair(wanted: Sequence[str], names: Sequence[str]) -> dict[str, str]:
         for name in wanted:
             if name not in found and (matches := free.pop(key(name), None)):
                 if len(matches) > 1:
-                    raise ValueError(f"{name!r} could be any of {_listed(matches)}")
+                    raise ValueError(f"{name!r} could be any of {quoted(matches)}")
                 found[name] = matches[0]
     return found
 
@@ -99,6 +109,7 @@ def _suggestion(typed: str, names: Sequence[str]) -> str:
     return f"; did you mean {close!r}?" if close else ""
 
 
-def _listed(names: Sequence[str]) -> str:
+def quoted(names: Sequence[str]) -> str:
+    """Return the first few names, for a message."""
     more = f" and {len(names) - 12:,} more" if len(names) > 12 else ""
     return ", ".join(f"{name!r:.60}" for name in names[:12]) + more

@@ -1,20 +1,22 @@
-"""What the user says about a file, and what was understood of it."""
+"""What the user says about a table, and what was understood of it."""
 
 import codecs
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from downslope._checks import one_of, whole_number
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
+KINDS = ("number", "boolean", "date", "time", "duration", "category", "empty")
+POSIX_LAST_YEAR = 2068
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _DECIMAL_NAMES = {"point": ".", "dot": ".", "comma": ","}
 
 
 @dataclass
 class ReadOptions:
-    """Settings that override detection. Each is named after its command-line option."""
+    """Settings that override detection."""
 
     encoding: str | None = None
     separator: str | None = None
@@ -33,21 +35,21 @@ class ReadOptions:
                 "".encode(self.encoding)
             except (LookupError, UnicodeError):
                 raise ValueError(
-                    f"--encoding {self.encoding!r} is unknown; try utf-8, cp949, cp932 or cp1252"
+                    f"`encoding` {self.encoding!r} is unknown; try utf-8, cp949, cp932 or cp1252"
                 ) from None
             self.encoding = codecs.lookup(self.encoding).name
         if self.separator is not None:
             self.separator = given = _SEPARATOR_NAMES.get(self.separator.lower(), self.separator)
             if len(given.encode()) != 1 or given in '"\r\n\0':
-                raise ValueError(f"--separator must be one character, tab or space, not {given!r}")
+                raise ValueError(f"`separator` must be one character, tab or space, not {given!r}")
         if self.decimal is not None:
             self.decimal = _DECIMAL_NAMES.get(self.decimal.lower(), self.decimal)
-            one_of(self.decimal, "--decimal", (".", ","))
+            one_of(self.decimal, "`decimal`", (".", ","))
         if self.date_order is not None:
             self.date_order = self.date_order.lower()
-            one_of(self.date_order, "--date-order", DATE_ORDERS)
+            one_of(self.date_order, "`date_order`", DATE_ORDERS)
         if self.header_row is not None:
-            whole_number(self.header_row, "--header-row", minimum=0)
+            whole_number(self.header_row, "`header_row`", minimum=0)
         for option in ("categorical", "numeric", "missing", "drop"):
             if isinstance(value := getattr(self, option), str):
                 setattr(self, option, (value,))
@@ -55,75 +57,117 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Field:
-    """One column: "number", "boolean", "date", "time", "duration", "category" or "empty"."""
+    """One column: which of `KINDS` it is, and what training showed about its spelling."""
 
     name: str
     kind: str
+    unit: str = ""  # What stood beside its numbers, as in "70 kg", "$12" and "5%".
+    lenient: bool = False  # Whether a cell that is no number is a gap, and not an error.
+    largest: float | None = None  # The size of its largest number, which tells 50 from 50%.
     date_order: str | None = None
-    unit: str = ""  # What followed every number, as in "70 kg".
-    words: list[str] = field(default_factory=list)  # Categories that look like gaps, as "none".
-    labels: dict[str, str] = field(default_factory=dict)  # How the target spelled each value.
+    last_year: int = POSIX_LAST_YEAR  # The latest year that two digits can mean.
+    zoned: bool | None = None  # Whether its dates had a time zone, if their type said so.
+    verbatim: tuple[str, ...] = ()  # Categories that would pass for gaps or totals, as "NA".
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the field as JSON data."""
+        return {
+            "name": self.name,
+            "kind": self.kind,
+            "unit": self.unit,
+            "lenient": self.lenient,
+            "largest": self.largest,
+            "date_order": self.date_order,
+            "last_year": self.last_year,
+            "zoned": self.zoned,
+            "verbatim": list(self.verbatim),
+        }
+
+    @classmethod
+    def from_dict(cls, tree: Mapping[str, Any]) -> Self:
+        """Rebuild a field from `to_dict`."""
+        one_of(tree["kind"], "a column's kind", KINDS)
+        return cls(
+            name=tree["name"],
+            kind=tree["kind"],
+            unit=tree["unit"],
+            lenient=tree["lenient"],
+            largest=tree["largest"],
+            date_order=tree["date_order"],
+            last_year=tree["last_year"],
+            zoned=tree["zoned"],
+            verbatim=tuple(tree["verbatim"]),
+        )
 
 
 @dataclass(frozen=True)
 class Schema:
-    """How a table was read. Pass it back to read another file as the same columns and types."""
+    """How a table was read. Pass it back to read another as the same columns and kinds."""
 
-    format: str  # "csv", "xlsx" or "parquet"
+    format: str  # "csv", "xlsx", "parquet" or "frame"
     encoding: str | None = None
     separator: str | None = None
     sheet: str | None = None
     header_row: int | None = None
     decimal: str | None = None
-    missing: list[str] = field(default_factory=list)
+    missing: tuple[str, ...] = ()
+    fields: tuple[Field, ...] = ()
+    identifiers: tuple[str, ...] = ()  # Columns that name their rows. A model leaves them out.
     target: str | None = None
-    fields: list[Field] = field(default_factory=list)
+    labels: tuple[str, ...] = ()  # How the target spelled its classes.
+    baseline: tuple[float, ...] = ()  # The training rows' class shares, or their mean target.
 
     @property
     def kinds(self) -> dict[str, str]:
         """Each column's kind, by name."""
         return {column.name: column.kind for column in self.fields}
 
+    @property
+    def features(self) -> list[Field]:
+        """The columns that a model learns from."""
+        unused = {self.target, *self.identifiers}
+        return [column for column in self.fields if column.name not in unused]
+
     def without(self, names: Collection[str]) -> Self:
-        """Return the schema less some columns, which a later file then need not have."""
+        """Return the schema less some columns, which a later table then need not have."""
         gone = {names} if isinstance(names, str) else set(names)
         return replace(
             self,
-            fields=[column for column in self.fields if column.name not in gone],
+            fields=tuple(column for column in self.fields if column.name not in gone),
             target=None if self.target in gone else self.target,
         )
 
     def to_dict(self) -> dict[str, Any]:
         """Return the schema as JSON data."""
-        return asdict(self)
+        return {
+            "format": self.format,
+            "encoding": self.encoding,
+            "separator": self.separator,
+            "sheet": self.sheet,
+            "header_row": self.header_row,
+            "decimal": self.decimal,
+            "missing": list(self.missing),
+            "fields": [column.to_dict() for column in self.fields],
+            "identifiers": list(self.identifiers),
+            "target": self.target,
+            "labels": list(self.labels),
+            "baseline": list(self.baseline),
+        }
 
     @classmethod
-    def from_dict(cls, state: Mapping[str, Any]) -> Self:
+    def from_dict(cls, tree: Mapping[str, Any]) -> Self:
         """Rebuild a schema from `to_dict`."""
-        return cls(**{**state, "fields": [Field(**column) for column in state["fields"]]})
-
-
-class Notes:
-    """Whatever reading did that the user should hear of, one sentence for each kind of thing."""
-
-    def __init__(self) -> None:
-        self._sentences: dict[str, str] = {}
-        self._rows: dict[str, tuple[int, list[int]]] = {}
-
-    def add(self, sentence: str) -> None:
-        """Record a sentence, once."""
-        self._sentences[sentence] = sentence
-
-    def rows(self, action: str, numbers: Sequence[int]) -> None:
-        """Record that `action` was taken on some rows."""
-        if not numbers:
-            return
-        count, first = self._rows.get(action, (0, []))
-        count, first = self._rows[action] = count + len(numbers), [*first, *numbers[:3]][:3]
-        more = f" and {count - len(first):,} more" if count > len(first) else ""
-        listed = ", ".join(map(str, first))
-        self._sentences[action] = f"{action}: row{'s' * (count > 1)} {listed}{more}"
-
-    def sentences(self) -> list[str]:
-        """Return everything recorded so far."""
-        return list(self._sentences.values())
+        return cls(
+            format=tree["format"],
+            encoding=tree["encoding"],
+            separator=tree["separator"],
+            sheet=tree["sheet"],
+            header_row=tree["header_row"],
+            decimal=tree["decimal"],
+            missing=tuple(tree["missing"]),
+            fields=tuple(map(Field.from_dict, tree["fields"])),
+            identifiers=tuple(tree["identifiers"]),
+            target=tree["target"],
+            labels=tuple(tree["labels"]),
+            baseline=tuple(tree["baseline"]),
+        )

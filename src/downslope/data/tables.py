@@ -1,24 +1,27 @@
-"""Read CSV, Parquet and xlsx files as typed Polars frames: whole, in batches or by slices."""
+"""Read CSV, Parquet, xlsx and frames as typed columns: whole, in batches or by slices."""
 
+import os
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
-import polars as pl
+import numpy as np
 
 from downslope._checks import whole_number
-from downslope.data.conversion import Converter, as_text
-from downslope.data.delimited import open_delimited
-from downslope.data.identifiers import identifier_columns
-from downslope.data.inference import Typist
-from downslope.data.layout import Block, Source, joined
-from downslope.data.names import match_columns, resolve_column
-from downslope.data.parquet import ParquetFile
-from downslope.data.schema import Field, Notes, ReadOptions, Schema
-from downslope.data.streams import PathLike, about, read_chunks
+from downslope.data.columns.frames import Columns, frame_columns, require_polars_threads
+from downslope.data.columns.reader import ColumnReader
+from downslope.data.columns.typed import Table
+from downslope.data.files.delimited import open_delimited
+from downslope.data.files.grids import Block, Grid, Request, joined
+from downslope.data.files.parquet import ParquetFile
+from downslope.data.files.streams import PathLike, about, read_chunks
+from downslope.data.names import resolve_column
+from downslope.data.notes import DataWarning, Notes
+from downslope.data.schema import Field, ReadOptions, Schema
 
 __all__ = [
+    "DataWarning",
     "Field",
     "ParquetTable",
     "ReadOptions",
@@ -42,58 +45,45 @@ _OTHER_FORMATS = {
     b'{"': "JSON; save it as CSV or Parquet",
     b"[{": "JSON; save it as CSV or Parquet",
 }
-_REMEMBERED_LABELS = 10_000
 _SAMPLED_SLICES = 32
 
 
-@dataclass(frozen=True)
-class Table:
-    """Rows of a file, and what was understood of them."""
-
-    frame: pl.DataFrame  # The typed columns, under the names in `schema`.
-    raw: pl.DataFrame  # Every column of the file as it was written, under the file's own names.
-    row_numbers: pl.Series  # Where each row is in the file, counted from 1.
-    schema: Schema
-    notes: list[str]
-    raw_names: dict[str, str]  # The name in `raw` of each column of `frame`.
-
-    def labels(self) -> pl.Series:
-        """Return the target as text, each value spelled as in training, and null in the gaps."""
-        target = self.schema.target
-        if target is None:
-            raise ValueError("the table was read without a target")
-        known = next(field.labels for field in self.schema.fields if field.name == target)
-        keys = as_text(self.frame[target])
-        spellings = _spellings(keys, self.raw[self.raw_names[target]]) | known
-        return keys.replace_strict(spellings, default=None, return_dtype=pl.String)
-
-
 def read_table(
-    path: PathLike,
+    path: PathLike | Any,
     options: ReadOptions | None = None,
     *,
     target: str | None = None,
+    task: str | None = None,
     schema: Schema | None = None,
+    every_row: bool | None = None,
 ) -> Table:
-    """Read a whole table from a file, or from standard input for "-".
+    """Read a whole table from a file, from standard input for "-", or from a frame.
 
-    Given the `schema` of an earlier table, return that table's columns, of the same kinds.
+    Given the `schema` of an earlier table, return that table's columns, of the same kinds. With
+    `task="classification"`, labels such as 1.1 and 1.10 stay apart. `every_row` keeps rows of
+    nothing but gaps, which is the default for a schema without a target.
     """
-    options, notes = options or ReadOptions(), Notes()
+    request = _request(options, schema, every_row)
+    if not isinstance(path, str | os.PathLike):
+        return _frame_table(path, request, target, task)
     with about(path):
-        source = _open(path, options, schema, notes, in_memory=True)
-        reader = _Reader(source, options, schema, target, notes)
-        return reader.table(joined(list(_filled(source.blocks))))
+        grid = _open(path, request, in_memory=True)
+        return _GridReader(grid, request, target, task).table(joined(list(_filled(grid.blocks))))
 
 
 def read_batches(
     path: PathLike, options: ReadOptions | None = None, *, schema: Schema
 ) -> Iterator[Table]:
     """Yield a table a few megabytes at a time, as the kinds in `schema`. Notes accumulate."""
-    options, notes = options or ReadOptions(), Notes()
+    request = _request(options, schema)
     with about(path):
-        source = _open(path, options, schema, notes, in_memory=False)
-        yield from map(_Reader(source, options, schema, None, notes).table, _filled(source.blocks))
+        grid = _open(path, request, in_memory=False)
+        yield from map(_GridReader(grid, request).table, _filled(grid.blocks))
+
+
+def identifier_columns(frame: Any, target: str | None = None) -> list[str]:
+    """Return the columns of keys, row numbers or text that never repeats. Never every feature."""
+    return list(read_table(frame, target=target).schema.identifiers)
 
 
 def is_parquet(path: PathLike) -> bool:
@@ -116,6 +106,7 @@ class ParquetTable:
         options: ReadOptions | None = None,
         *,
         target: str | None = None,
+        task: str | None = None,
         schema: Schema | None = None,
         sample_rows: int = 100_000,
     ) -> None:
@@ -123,8 +114,8 @@ class ParquetTable:
         with about(path):
             self._file = ParquetFile(Path(path))
             self.rows = self._file.rows
-            source = self._file.source(in_memory=False)
-            self._reader = _Reader(source, options or ReadOptions(), schema, target, Notes())
+            grid = self._file.grid(in_memory=False)
+            self._reader = _GridReader(grid, _request(options, schema), target, task)
             stride = max(1, -(-self.rows // (_SAMPLED_SLICES if self.rows > sample_rows else 1)))
             length = max(1, min(stride, sample_rows * stride // max(1, self.rows)))
             blocks = (self._block(start, length) for start in range(0, self.rows, stride))
@@ -141,88 +132,71 @@ class ParquetTable:
             return self._reader.table(self._block(start, whole_number(length, "length")))
 
     def _block(self, start: int, length: int) -> Block:
-        return self._file.block(start, length, list(self._reader.raw_names.values()))
+        return self._file.block(start, length, list(self._reader.sources.values()))
 
 
-class _Reader:
-    """Picks the wanted columns of one source, and makes a `Table` of each block."""
+class _GridReader(ColumnReader):
+    """Makes a `Table` of each block of one file."""
 
     def __init__(
-        self,
-        source: Source,
-        options: ReadOptions,
-        known: Schema | None,
-        target: str | None,
-        notes: Notes,
+        self, grid: Grid, request: Request, target: str | None = None, task: str | None = None
     ) -> None:
-        forced: dict[str, str] = {}
-        if known is None:
-            names = source.names
-            target = None if target is None else resolve_column(target, names)
-            dropped = {resolve_column(name, names) for name in options.drop}
-            if target in dropped:
-                raise ValueError(f"the target {target!r} cannot also be in --drop")
-            self.raw_names = {name: name for name in names if name not in dropped}
-            forced |= {resolve_column(name, names): "number" for name in options.numeric}
-            forced |= {resolve_column(name, names): "category" for name in options.categorical}
-        else:
-            target = known.target
-            present = set(source.names)
-            needed = [n for n, kind in known.kinds.items() if kind != "empty" or n in present]
-            self.raw_names = match_columns(needed, source.names)
-            forced |= {resolve_column(name, needed): "number" for name in options.numeric}
-        if not self.raw_names:
-            raise ValueError("no columns are left to read")
-        fields = {field.name: field for field in known.fields} if known else {}
-        self._order = list(fields or self.raw_names)
-        self._source, self._target, self._notes = source, target, notes
-        self._converter = Converter(options, source.schema, known)
-        self._typist = Typist(self._converter, fields, notes, target=target, forced=forced)
+        options, known, notes, _ = request
+        super().__init__(
+            grid.schema, grid.names, options, notes, known=known, target=target, task=task
+        )
+        self._grid = grid
 
     def table(self, block: Block) -> Table:
-        fields, target = self._typist.fields, self._target
-        learning = not fields
-        raw = {column.name: column for column in block.cells}
-        absent = pl.repeat(None, len(block.rows), dtype=pl.String, eager=True)
-        cells = [raw.get(self.raw_names.get(name, ""), absent).alias(name) for name in self._order]
-        frame = self._typist.typed(pl.DataFrame(cells), block.rows)
-        if learning and target is not None and frame[target].n_unique() <= _REMEMBERED_LABELS:
-            labels = _spellings(as_text(frame[target]), raw[target])
-            fields[target] = replace(fields[target], labels=labels)
+        grid, names = self._grid, self._grid.names
+        source = Columns(
+            names, len(block.rows), len(names), lambda at: grid.cells(block, names[at])
+        )
+        table = self.read_table(source, block.rows.to_numpy(), block.cells)
         # A separator at the end of every line makes a column with no name and no values.
-        blank = {n for n in self._source.unnamed if n in fields and fields[n].kind == "empty"}
-        schema = replace(
-            self._source.schema,
-            decimal=self._converter.decimal,
-            missing=self._converter.missing,
-            target=target,
-            fields=[fields[name] for name in self._order if name not in blank or name == target],
-        )
-        frame = frame.drop(pl.selectors.by_name(blank - {target or ""}))
-        return Table(
-            frame, block.cells, block.rows, schema, self._notes.sentences(), self.raw_names
-        )
+        blank = {f.name for f in table.schema.features if f.kind == "empty"} & grid.unnamed
+        return table.with_schema(table.schema.without(blank))
 
 
-def _open(
-    path: PathLike, options: ReadOptions, known: Schema | None, notes: Notes, *, in_memory: bool
-) -> Source:
+def _request(
+    options: ReadOptions | None, known: Schema | None, every_row: bool | None = None
+) -> Request:
+    if every_row is None:
+        every_row = known is not None and known.target is None
+    return Request(options or ReadOptions(), known, Notes(), every_row)
+
+
+def _frame_table(frame: Any, request: Request, target: str | None, task: str | None) -> Table:
+    if (source := frame_columns(frame)) is None:
+        raise TypeError(f"expected a path, a data frame or dicts, not {type(frame).__name__}")
+    if not source.height:
+        raise ValueError("the table has no rows")
+    options, known, notes, _ = request
+    names = list(map(str, source.labels or ()))
+    reader = ColumnReader(
+        Schema("frame"), names, options, notes, known=known, target=target, task=task
+    )
+    return reader.read_table(source, np.arange(source.height), frame)
+
+
+def _open(path: PathLike, request: Request, *, in_memory: bool) -> Grid:
     """Tell the format by the first bytes, since names lie and standard input has none."""
+    require_polars_threads()
     if is_parquet(path):
-        return ParquetFile(Path(path)).source(in_memory=in_memory)
+        return ParquetFile(Path(path)).grid(in_memory=in_memory)
     rest = read_chunks(path, in_memory=in_memory)
     first = next(rest, b"")
     chunks = chain([first], rest)
     if first.startswith(_PARQUET + b"\x15"):
-        return ParquetFile(b"".join(chunks)).source(in_memory=in_memory)
+        return ParquetFile(b"".join(chunks)).grid(in_memory=in_memory)
     if first.startswith(b"PK\x03\x04"):
-        from downslope.data.workbooks import open_workbook
+        from downslope.data.files.workbooks import open_workbook
 
-        return open_workbook(b"".join(chunks), options, known, notes)
+        return open_workbook(b"".join(chunks), request)
     for signature, description in _OTHER_FORMATS.items():
         if first.startswith(signature):
             raise ValueError(f"it is {description}")
-    return open_delimited(chunks, options, known, notes)
+    return open_delimited(chunks, request)
 
 
 def _filled(blocks: Iterator[Block]) -> Iterator[Block]:
@@ -233,12 +207,3 @@ def _filled(blocks: Iterator[Block]) -> Iterator[Block]:
             yield block
     if not found:
         raise ValueError("it has a header, but no rows of data")
-
-
-def _spellings(keys: pl.Series, raw: pl.Series) -> dict[str, str]:
-    """The commonest way in which each value is written."""
-    pairs = pl.DataFrame({"key": keys, "spelling": as_text(raw)}).drop_nulls()
-    counted = pairs.group_by("key", "spelling").len()
-    best = counted.sort("len", "spelling", descending=[True, False]).unique("key", keep="first")
-    best = best.sort("key")
-    return dict(zip(best["key"], best["spelling"].str.strip_chars(), strict=True))

@@ -1,11 +1,12 @@
 """Permutation importance: how much worse the model gets when an input is shuffled."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
 from downslope._checks import Array
+from downslope.data.columns.typed import TypedColumns
 from downslope.report.pictures import channels_last
 from downslope.report.run import Run
 from downslope.report.scores import metrics
@@ -24,7 +25,7 @@ class Importance(NamedTuple):
 
 
 def importance(run: Run) -> Importance:
-    rng, width = np.random.default_rng(0), run.X.shape[1]
+    rng, width = np.random.default_rng(0), len(run.columns) or run.X.shape[1]
     # Few rows are repeated, each time with other partners, which steadies the figures.
     count = min(_ROWS, max(100, _CELLS // width))
     chosen = np.resize(rng.permutation(len(run.y)), count)
@@ -41,7 +42,7 @@ def importance(run: Run) -> Importance:
         patches = [np.array_split(band, min(_PATCHES, band.shape[1]), axis=1) for band in bands]
         rises = [[loss(_mixed(X, donors, p.ravel())) - intact for p in row] for row in patches]
         return Importance([], np.array(rises))
-    names = X.columns if isinstance(X, pl.DataFrame) else [f"x{i}" for i in range(width)]
+    names = run.columns or [f"x{i}" for i in range(width)]
     groups = np.array_split(np.arange(width), min(width, _GROUPS))
     return Importance(
         [names[g[0]] if len(g) == 1 else f"{names[g[0]]} to {names[g[-1]]}" for g in groups],
@@ -50,8 +51,9 @@ def importance(run: Run) -> Importance:
 
 
 def _mixed(X: Any, donors: Any, columns: Array) -> Any:
-    if isinstance(X, pl.DataFrame):
-        return X.with_columns(donors.to_series(int(column)) for column in columns)
+    if isinstance(X, TypedColumns):
+        names = list(X.values)
+        return replace(X, values=X.values | {names[at]: donors.values[names[at]] for at in columns})
     mixed = X.copy()
     mixed[:, columns] = donors[:, columns]
     return mixed

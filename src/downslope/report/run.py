@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from downslope._checks import Array
-from downslope.network.history import History
+from downslope.data.columns.typed import TypedColumns
+from downslope.network import History
 from downslope.report.scores import number, row_losses
 
 _FEW_ROWS = 30
@@ -20,7 +21,7 @@ class Run:
     source: str
     target: str
     labels: list[str]  # none for regression
-    X: Any  # a Polars frame or a matrix
+    X: Any  # `TypedColumns` or a matrix
     y: Array  # class indices, or numbers
     row_numbers: Array
     values: Array  # class probabilities, or numbers
@@ -30,6 +31,11 @@ class Run:
     history: History
     held_out: bool = True
     item_shape: tuple[int, ...] = ()
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of a table's columns. A matrix has none."""
+        return list(self.X.values) if isinstance(self.X, TypedColumns) else []
 
     @cached_property
     def losses(self) -> Array:

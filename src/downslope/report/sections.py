@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from downslope._checks import Array
 from downslope.report.charts import Series, chart
@@ -96,7 +95,7 @@ def inputs(run: Run) -> dict[str, Any]:
 
 def mistakes(run: Run, telling: list[str]) -> dict[str, Any]:
     """`telling` names the columns to show beside each mistake, the most important first."""
-    known = run.X.columns if isinstance(run.X, pl.DataFrame) else []
+    known = run.columns
     columns = ([name for name in telling if name in known] or known)[:_COLUMNS]
     rows = []
     for position in run.worst(_MISTAKES).tolist():
@@ -113,7 +112,7 @@ def mistakes(run: Run, telling: list[str]) -> dict[str, Any]:
                 "number": run.row_numbers[position],
                 "actual": actual,
                 "predicted": predicted,
-                "cells": [_cell(run.X[position, name]) for name in columns],
+                "cells": [_cell(run.X.cell(position, name)) for name in columns],
                 "picture": data_url(run, position) if run.image_shape else None,
             }
         )

@@ -2,8 +2,8 @@
 
 from downslope.cli.arguments import Demo, Train
 from downslope.cli.destinations import require_writable, writing
-from downslope.cli.problems import array_problem
-from downslope.cli.training import Training
+from downslope.cli.train.datasets import array_dataset
+from downslope.cli.train.training import Training
 from downslope.data.arrays import Arrays
 from downslope.report.pictures import write_overview
 
@@ -17,8 +17,8 @@ def demo(command: Demo, arguments: list[str]) -> None:
     train = Train(data="scikit-learn's handwritten digits", target="digit", **shared)
     session, digits = Training(train, arguments), load_digits()
     arrays = Arrays(digits.data, digits.target, None, None, digits.images.shape[1:])
-    run = session.run(array_problem(arrays, train, session.account))
+    run = session.run(array_dataset(arrays, train, session.transcript))
     with writing(command.picture):
         write_overview(command.picture, run)
-    session.account.say("Picture", str(command.picture), picture=str(command.picture))
-    session.account.close()
+    session.transcript.say("Picture", str(command.picture), picture=str(command.picture))
+    session.transcript.close()

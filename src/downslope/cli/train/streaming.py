@@ -7,24 +7,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from downslope._checks import Array
 from downslope.cli.arguments import Train
-from downslope.cli.examples import Examples, unlabelled_note
-from downslope.cli.problems import (
-    Problem,
-    declared,
+from downslope.cli.examples import LabelledRows, unlabelled_note
+from downslope.cli.terminal import Transcript
+from downslope.cli.train.datasets import (
+    Dataset,
+    describe,
     labelled,
     read_test,
-    understood,
     warn_of_giveaways,
 )
-from downslope.cli.targets import Target, distinct_labels, learn_target
-from downslope.cli.terminal import Account
-from downslope.data.parquet import ParquetFile
-from downslope.data.streams import about
-from downslope.data.tables import ParquetTable, Table, is_parquet, read_batches
+from downslope.data.files.parquet import ParquetFile
+from downslope.data.files.streams import about
+from downslope.data.tables import ParquetTable, Schema, is_parquet, read_batches
+from downslope.data.targets import Target
 
 LARGE_CELLS = 30_000_000
 _SAMPLE_CELLS = 2_000_000
@@ -32,24 +30,24 @@ _TEST_CELLS = 4_000_000
 
 
 @dataclass(kw_only=True)
-class StreamedProblem(Problem):
+class StreamedDataset(Dataset):
     """`training` is only a sample. The test rows are few enough to keep."""
 
     command: Train
+    schema: Schema
     held: Array  # the sorted numbers of the rows that are held out of the file
     training_rows: int = 0
     total: Any = 0  # of the training targets: a count for each class, or a sum
 
-    def batches(self) -> Iterator[tuple[Examples, Array]]:
-        assert self.table is not None
+    def batches(self) -> Iterator[tuple[LabelledRows, Array]]:
         options = self.command.read_options()
-        for table in read_batches(self.command.data, options, schema=self.table.schema):
+        for table in read_batches(self.command.data, options, schema=self.schema):
             yield labelled(table, self.target)
 
-    def is_held(self, rows: Examples) -> Array:
+    def is_held(self, rows: LabelledRows) -> Array:
         return np.isin(rows.row_numbers, self.held, kind="table")
 
-    def survey(self, account: Account) -> None:
+    def survey(self, transcript: Transcript) -> None:
         """Read every row once, so that a bad cell stops the run before any training."""
         tests, gaps, classes = [], [], len(self.target.labels)
         for rows, unlabelled in self.batches():
@@ -59,25 +57,28 @@ class StreamedProblem(Problem):
             self.total += np.bincount(y, minlength=classes) if classes else y.sum()
             tests.append(rows.take(held))
             gaps.append(unlabelled)
-        account.note(*unlabelled_note(np.concatenate(gaps)))
-        account.record["rows_without_target"] = sum(map(len, gaps))
+        transcript.note(*unlabelled_note(np.concatenate(gaps)))
+        transcript.record["rows_without_target"] = sum(map(len, gaps))
         if any(len(rows.y) for rows in tests):
-            self.test = Examples.joined(tests)
+            self.test = LabelledRows.joined(tests)
         self.training = self.training.take(~self.is_held(self.training))
 
     def fit(self, estimator: Any, *, with_test: bool = False) -> None:
+        def pair(rows: LabelledRows) -> tuple[Any, Array]:
+            return rows.X, self.target.decode(rows.y)
+
         def pairs() -> Iterator[tuple[Any, Array]]:
             for rows, _ in self.batches():
-                yield rows.take(~self.is_held(rows))[:2]
+                yield pair(rows.take(~self.is_held(rows)))
             if with_test and self.test:
-                yield self.test[:2]
+                yield pair(self.test)
 
         training, test = self.sizes()
         estimator.fit_stream(
             pairs(),
             rows=training + test * with_test,
-            sample=(declared(self.training.X), self.training.y),
-            classes=np.arange(len(self.target.labels)) if self.target.labels else None,
+            sample=pair(self.training),
+            classes=self.target.classes if self.target.labels else None,
         )
 
     def sizes(self) -> tuple[int, int]:
@@ -105,36 +106,38 @@ def _shape(path: str) -> tuple[int, int]:
     return file.rows, len(file.names)
 
 
-def streamed_problem(command: Train, account: Account) -> Problem:
+def streamed_dataset(command: Train, transcript: Transcript) -> Dataset:
     rows, width = _shape(command.data)
-    sample = ParquetTable(
+    table = ParquetTable(
         command.data,
         command.read_options(),
         target=command.target,
+        task=command.task,
         sample_rows=max(1000, _SAMPLE_CELLS // width),
     ).sample
-    table = understood(sample, command, account)
-    target = learn_target(table.frame[str(table.schema.target)], command.task, table)
+    describe(table, command, transcript)
+    schema = table.schema.without(table.schema.identifiers)
+    target = Target.learn(table.column(), command.task)
     if target.labels:
-        target = _with_every_class(table, command)
+        target = _with_every_class(schema, command)
     examples = labelled(table, target)[0]
-    warn_of_giveaways(examples, target, account)
-    test = read_test(command, table, target, account)
+    warn_of_giveaways(examples, target, transcript)
+    test = read_test(command, schema, target, transcript)
     count = 0 if test else min(round(rows * command.test_fraction), max(1000, _TEST_CELLS // width))
     held = np.sort(np.random.default_rng(command.seed).choice(rows, count, replace=False)) + 1
-    problem = StreamedProblem(target, examples, test, table, command=command, held=held)
-    problem.survey(account)
-    account.note("the file is streamed, and shuffled through the temporary folder")
-    return problem
+    dataset = StreamedDataset(target, examples, test, command=command, schema=schema, held=held)
+    dataset.survey(transcript)
+    transcript.note("the file is streamed, and shuffled through the temporary folder")
+    return dataset
 
 
-def _with_every_class(sample: Table, command: Train) -> Target:
+def _with_every_class(schema: Schema, command: Train) -> Target:
     """A rare class may be missing from the sample."""
-    name = str(sample.schema.target)
-    schema = sample.schema.without(sample.schema.kinds.keys() - {name})
+    name = str(schema.target)
     options = replace(command.read_options(), numeric=())
-    spellings: dict[Any, str] = {}
-    for table in read_batches(command.data, options, schema=schema):
-        spellings = dict(zip(*distinct_labels(table), strict=True)) | spellings
-    values = pl.Series(name, list(spellings), sample.frame[name].dtype)
-    return Target.of_classes(values, list(spellings.values()))
+    spellings: dict[object, str] = {}
+    for table in read_batches(
+        command.data, options, schema=schema.without(schema.kinds.keys() - {name})
+    ):
+        spellings = table.column().spellings() | spellings
+    return Target.of_classes(name, spellings)

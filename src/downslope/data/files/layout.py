@@ -1,5 +1,6 @@
 """Find the table in a grid of text: its header below any title, its rows above any footer."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -7,10 +8,11 @@ from typing import NamedTuple
 
 import polars as pl
 
+from downslope.data.files.grids import Block, Grid, Request, joined
 from downslope.data.limits import require_few_columns
-from downslope.data.markers import MISSING_MARKERS
 from downslope.data.names import distinct_names, name_key, tidy
-from downslope.data.schema import Notes, Schema
+from downslope.data.schema import Schema
+from downslope.data.spelling.words import MISSING_MARKERS, TOTALS
 
 TOP_ROWS = 120
 _FOOTER_ROWS = 20
@@ -19,8 +21,7 @@ _FIGURE = re.compile(r"[-+−(]?[$€£¥₩]?\s?[.,]?\d[-+\d\s.,:/'’eETZ%)€
 _REMARK = re.compile(
     r"#\s|```|※|\*\s*\w|\(\d+ rows?\b|(sources?|notes?|출처|자료|주|出典|資料|注)\s*[:：)]", re.I
 )
-_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|합 ?계|총 ?계|合計|総計)\s*:?", re.I)
-_BLANK = " \t\n\xa0\u3000\x1a"
+BLANK = " \t\n\xa0\u3000\x1a"
 _YEARS = range(1900, 2101)
 
 
@@ -32,38 +33,9 @@ class Header(NamedTuple):
     rows_above_data: int
 
 
-class Block(NamedTuple):
-    """Consecutive rows of a file, and the number that a spreadsheet would show beside each."""
-
-    cells: pl.DataFrame
-    rows: pl.Series
-
-
-class Source(NamedTuple):
-    """An opened table: its format, its column names, and its rows yet to be read."""
-
-    schema: Schema
-    names: list[str]
-    unnamed: set[str]
-    blocks: Iterator[Block]
-
-
-def numbered(cells: pl.DataFrame, rows_before: int) -> Block:
-    """Return `cells` with the numbers of their rows."""
-    first = rows_before + 1
-    return Block(cells, pl.int_range(first, first + cells.height, eager=True).alias("row"))
-
-
-def joined(blocks: Sequence[Block]) -> Block:
-    """Return several blocks as one."""
-    cells, rows = zip(*blocks, strict=True)
-    return Block(pl.concat(cells, rechunk=False), pl.concat(rows, rechunk=False))
-
-
-def find_header(
-    top: list[list[str]], header_row: int | None, known: Schema | None, notes: Notes
-) -> Header:
+def find_header(top: list[list[str]], request: Request) -> Header:
     """Choose the header among the first rows of a grid."""
+    header_row, known, notes = request.options.header_row, request.known, request.notes
     width = max(map(len, top), default=0)
     require_few_columns("the table", width)
     rows = {
@@ -77,21 +49,26 @@ def find_header(
     if header_row is None:
         header_row = _row_naming(known, rows) or _likely_header(rows, figures)
     elif header_row and header_row not in rows:
-        raise ValueError(f"--header-row is {header_row}, but that row is empty")
+        raise ValueError(f"`header_row` is {header_row}, but that row is empty")
     elif not header_row:
         return Header([""] * width, 0, 0)
     start = abs(header_row)
     notes.rows("skipped above the table", [number for number in rows if number < start])
     if header_row < 0:
-        notes.add("found no header, so columns are column_1 and so on; --header-row names one")
+        notes.add("found no header, so columns are column_1 and so on; `header_row` names one")
         return Header([""] * width, 0, start - 1)
-    if _holds_units(rows.get(start + 1, []), figures):
+    markers = {*request.options.missing, *(known.missing if known else ())}
+    below = ["" if cell in markers else cell for cell in rows.get(start + 1, [])]
+    if known:  # A word among categories is one of them, however many others are figures.
+        worded = {name_key(name) for name, kind in known.kinds.items() if kind == "category"}
+        figures = [at for at in figures if name_key(_at(rows[start], [at])[0]) not in worded]
+    if _holds_units(below, figures):
         notes.rows("skipped as units below the header", [start + 1])
         return Header(top[start - 1], start, start + 1)
     return Header(top[start - 1], start, start)
 
 
-def grid_source(schema: Schema, header: Header, blocks: Iterator[Block], notes: Notes) -> Source:
+def named_grid(schema: Schema, header: Header, blocks: Iterator[Block], request: Request) -> Grid:
     """Name the columns of a grid, and leave out the rows below its header that hold no data."""
     names = distinct_names(header.cells)
     unnamed = set()
@@ -99,16 +76,17 @@ def grid_source(schema: Schema, header: Header, blocks: Iterator[Block], notes: 
         if not cell:
             unnamed.add(name)
         elif len(cell) < len(name):
-            notes.add(f"the header repeats {cell!r}; the later one is called {name!r}")
-    return Source(schema, names, unnamed, _data_blocks(blocks, header, names, notes))
+            request.notes.add(f"the header repeats {cell!r}; the later one is called {name!r}")
+    return Grid(schema, names, unnamed, _data_blocks(blocks, header, names, request))
 
 
-def _is_figure(cell: str) -> bool:
+def is_figure(cell: str) -> bool:
+    """Whether a cell looks like a number or a date."""
     return len(cell) < 60 and _FIGURE.fullmatch(cell) is not None
 
 
 def _is_word(cell: str) -> bool:
-    return cell.lower() not in MISSING_MARKERS and not _is_figure(cell)
+    return cell.lower() not in MISSING_MARKERS and not is_figure(cell)
 
 
 def _at(row: list[str], columns: Sequence[int]) -> list[str]:
@@ -123,7 +101,7 @@ def _figure_columns(rows: list[list[str]]) -> list[int]:
     return [
         column
         for column, cells in enumerate(by_column)
-        if sum(map(_is_figure, cells)) > sum(map(_is_word, cells))
+        if sum(map(is_figure, cells)) > sum(map(_is_word, cells))
     ]
 
 
@@ -150,7 +128,7 @@ def _likely_header(rows: dict[int, list[str]], figures: list[int]) -> int:
 
     def is_data(row: list[str]) -> bool:
         cells = _at(row, figures)
-        return sum(map(_is_figure, cells)) > sum(map(_is_word, cells))
+        return sum(map(is_figure, cells)) > sum(map(_is_word, cells))
 
     wide = [n for n in wide if not rows[n][0].endswith(":") or n == wide[-1]]
     first_data = next((number for number in wide if is_data(rows[number])), wide[-1] + 1)
@@ -181,9 +159,9 @@ def _figures_are_names(row: list[str], later: list[list[str]], figures: list[int
 def _holds_units(row: list[str], figures: list[int]) -> bool:
     """Whether the row below the header is one of units, or a ruled line."""
     cells = _at(row, figures)
-    if not any(cells) or any(map(_is_figure, cells)):
+    if not any(cells) or any(map(is_figure, cells)):
         return False
-    if not "".join(row).strip("-=:"):
+    if not "".join(row).strip("-=:") and max(map(len, row)) > 2:
         return True
     units = [cell for cell in cells if _is_word(cell) and len(cell) < 16]
     others = [cell for column, cell in enumerate(row) if column not in figures and _is_word(cell)]
@@ -192,69 +170,108 @@ def _holds_units(row: list[str], figures: list[int]) -> bool:
 
 
 def _data_blocks(
-    blocks: Iterator[Block], header: Header, names: list[str], notes: Notes
+    blocks: Iterator[Block], header: Header, names: list[str], request: Request
 ) -> Iterator[Block]:
-    held = None
+    held, whole = None, True
     for block in blocks:
         block.cells.columns = names
-        block = _without_empty_rows(block, header, notes)
+        block = _without_empty_rows(block, header, request)
         if held is not None:
             # The last rows wait for the next block, so that a footer is judged in one piece.
             cut = max(0, len(held.rows) - _FOOTER_ROWS)
             yield Block(held.cells[:cut], held.rows[:cut])
             block = joined([Block(held.cells[cut:], held.rows[cut:]), block])
+            whole = False
         held = block
     if held is not None:
-        yield _without_footer(held, notes)
+        yield _without_footer(held, request, whole=whole)
 
 
-def _without_empty_rows(block: Block, header: Header, notes: Notes) -> Block:
+def _without_empty_rows(block: Block, header: Header, request: Request) -> Block:
     """Drop empty rows, comments, and the copies of the header that joining files leaves."""
     cells, rows = block
     first, name = cells.to_series(), header.cells[0]
     # Spaces and "#" sort before "$", and comparing is much quicker than stripping every cell.
     suspects = ((first < "$") | (first == name)).fill_null(True).arg_true()
-    starts = first[suspects].fill_null("").str.strip_chars(_BLANK)
+    starts = first[suspects].fill_null("").str.strip_chars(BLANK)
     suspects = suspects.filter(starts.is_in(["", name.strip()]) | starts.str.starts_with("# "))
     if suspects.is_empty():
         return block
-    text = pl.concat_str(pl.all().fill_null("").str.strip_chars(_BLANK), separator="\0")
+    text = pl.concat_str(pl.all().fill_null("").str.strip_chars(BLANK), separator="\0")
     lines = cells[suspects].select(text).to_series()
     gaps = "\0" * (cells.width - 1)
     empty = lines == gaps
-    reasons = {"skipped as empty": empty}
+    reasons = {} if request.every_row else {"skipped as empty": empty}
+    if request.every_row:
+        request.notes.rows(
+            "kept a row of nothing but gaps", rows[suspects.filter(empty)].to_numpy()
+        )
     if gaps:
         reasons["skipped as a comment"] = lines.str.starts_with("# ") & lines.str.ends_with(gaps)
         repeated = lines == "\0".join(map(str.strip, header.cells))
         reasons["skipped as a copy of the header"] = repeated & ~empty
     keep = pl.repeat(True, cells.height, eager=True)
     for reason, found in reasons.items():
-        notes.rows(reason, rows[suspects.filter(found)].to_list())
+        request.notes.rows(reason, rows[suspects.filter(found)].to_numpy())
         keep.scatter(suspects.filter(found), False)
     return Block(cells.filter(keep), rows.filter(keep))
 
 
-def _without_footer(block: Block, notes: Notes) -> Block:
+def _without_footer(block: Block, request: Request, *, whole: bool) -> Block:
     """Drop remarks, which fill one cell and are set apart or look the part, and then a total."""
     cells, rows = block
     end = cells.height
     for last in range(end - 1, max(0, end - _FOOTER_ROWS), -1):
-        first, *rest = ((cell or "").strip() for cell in cells.row(last))
+        first, *rest = _stripped(cells, last)
         if not rest or any(rest):
             break
-        set_apart = rows[last] > rows[last - 1] + 1 and len(rest) > 1 and " " in first
-        if set_apart or _REMARK.match(first):
+        # Where rows of gaps count, it takes more than a name of two words to be a remark.
+        after_gaps = not any(_stripped(cells, last - 1)) and first.count(" ") > 1
+        set_apart = (
+            (rows[last] > rows[last - 1] + 1 or after_gaps) and len(rest) > 1 and " " in first
+        )
+        if set_apart or _REMARK.match(first) or (not first and end == last + 1 < cells.height):
             end = last
-    end -= _ends_in_total(cells[:end])
-    notes.rows("skipped as a total or remark below the table", rows[end:].to_list())
+    end -= _ends_in_total(cells[:end], request, whole=whole)
+    request.notes.rows("skipped as a total or remark below the table", rows[end:].to_numpy())
     return Block(cells[:end], rows[:end])
 
 
-def _ends_in_total(cells: pl.DataFrame) -> bool:
+def _stripped(cells: pl.DataFrame, row: int) -> list[str]:
+    return [(cell or "").strip() for cell in cells.row(row)]
+
+
+def _ends_in_total(cells: pl.DataFrame, request: Request, *, whole: bool) -> bool:
+    """Total is also a brand. `whole` says that `cells` are all the rows, so that sums can tell."""
     if cells.height < 3:
         return False
-    row = [(cell or "").strip() for cell in cells.row(-1)]
+    row, above = _stripped(cells, -1), cells[:-1]
     first, *rest = [cell for cell in row if cell] or [""]
-    if not rest or not _TOTAL.fullmatch(first) or any(map(_is_word, rest)):
+    label = first.rstrip(" :").lower()
+    if not rest or label not in TOTALS or any(map(_is_word, rest)):
         return False
-    return (cells.to_series(row.index(first)).str.strip_chars() == first).sum() == 1
+    labels = above.to_series(row.index(first)).str.strip_chars().drop_nulls()
+    known = request.known.fields if request.known else ()
+    if (labels == first).any() or any(label in map(str.lower, f.verbatim) for f in known):
+        return False
+    if all(map(is_figure, labels.tail(_FOOTER_ROWS))):
+        return True
+    if any(_adds_up(column, whole=whole) for column in cells):
+        return True
+    return not request.every_row and not all(row)
+
+
+def _adds_up(column: pl.Series, *, whole: bool) -> bool:
+    """Whether the last cell is the sum of the others, or of more rows than these."""
+    for grouping in (r"[^-\d.]", r"[^-\d,]"):
+        digits = column.str.replace_all(grouping, "").str.replace(",", ".")
+        numbers = digits.cast(pl.Float64, strict=False)
+        total, summed = numbers[-1], float(numbers[:-1].sum())
+        summands = (numbers[:-1] != 0).sum()
+        if (
+            total
+            and summands > 1
+            and (math.isclose(total, summed, rel_tol=1e-3) or (not whole and total > summed > 0))
+        ):
+            return True
+    return False

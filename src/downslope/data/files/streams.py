@@ -12,14 +12,12 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, TypeAlias
 
+from downslope.data.files.encodings import likely_encoding
 from downslope.data.limits import require_unpackable
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 CHUNK_BYTES = 8 << 20
-_UNICODE = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-# Offered every code page, the detector takes short Western files for Central European or Urdu.
-_LEGACY = ["cp949", "cp932", "cp1252"]
 
 
 @contextmanager
@@ -28,8 +26,9 @@ def about(path: PathLike) -> Iterator[None]:
     name = "standard input" if path == "-" else os.fspath(path)
     try:
         yield
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
+    except (TypeError, ValueError) as error:
+        error.args = (f"{name}: {error}",)  # It keeps its traceback, in case it is a bug.
+        raise
     except OSError as error:
         raise ValueError(f"{name}: {error.strerror or error}") from None
 
@@ -51,7 +50,7 @@ def as_utf8(
     `expected` is the training file's encoding, which tells more than a few rows of a later file.
     """
     first = next(chunks, b"")
-    encoding = encoding or _detected(first, [expected] if expected in _LEGACY else _LEGACY)
+    encoding = encoding or likely_encoding(_whole_characters(first), expected)
     if encoding in ("utf-8", "utf-8-sig"):
         text: Iterator[bytes] = chain([first.removeprefix(codecs.BOM_UTF8)], chunks)
     else:
@@ -61,7 +60,7 @@ def as_utf8(
 
 def not_text(encoding: str) -> ValueError:
     """The error for bytes that `encoding` cannot decode."""
-    return ValueError(f"not all of it is {encoding} text; name its encoding with --encoding")
+    return ValueError(f"not all of it is {encoding} text; set `encoding`")
 
 
 class _Counted(io.RawIOBase):
@@ -95,21 +94,12 @@ def _unpacked(file: IO[bytes], in_memory: bool) -> Iterator[bytes]:
         raise ValueError(f"the gzip file is cut off or damaged ({error})") from None
 
 
-def _detected(start: bytes, legacy: list[str]) -> str:
-    import charset_normalizer
-
-    if len(start) == CHUNK_BYTES:
-        # End the sample between two characters, whichever encoding this turns out to be.
-        ends = (end for end in range(len(start), len(start) // 2, -4) if start[end - 1] < 0x30)
-        start = start[: next(ends, len(start))]
-    match = charset_normalizer.from_bytes(
-        start, cp_isolation=_UNICODE + legacy, preemptive_behaviour=False
-    ).best()
-    if match is None:
-        raise ValueError(
-            "not a table in CSV, Parquet or xlsx; if it is text, name its encoding with --encoding"
-        )
-    return "utf-8" if match.encoding == "ascii" else codecs.lookup(match.encoding).name
+def _whole_characters(start: bytes) -> bytes:
+    """End a full chunk between two characters, whichever encoding it turns out to be in."""
+    if len(start) < CHUNK_BYTES:
+        return start
+    ends = (end for end in range(len(start), len(start) // 2, -4) if start[end - 1] < 0x30)
+    return start[: next(ends, len(start))]
 
 
 def _transcoded(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:

@@ -1,12 +1,14 @@
 """Parquet files to blocks of cells, a slice at a time."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
 
-from downslope.data.layout import Block, Source, numbered
+from downslope.data.columns.frames import require_polars_threads
+from downslope.data.files.grids import Block, Grid, numbered
 from downslope.data.limits import require_few_columns, require_loadable
 from downslope.data.names import distinct_names
 from downslope.data.schema import Schema
@@ -23,16 +25,19 @@ class ParquetFile:
             where = file.resolve() if isinstance(file, Path) else file
             scan = pl.scan_parquet(where, glob=False, hive_partitioning=False)
             stored = scan.collect_schema().names()
+            scan = scan.with_columns(
+                pl.selectors.datetime(time_zone="*").dt.convert_time_zone("UTC")
+            )
             require_few_columns("the table", len(stored))
             self.rows: int = scan.select(pl.len()).collect().item()
         self.names = distinct_names(stored)
         self._scan = scan.rename(dict(zip(stored, self.names, strict=True)))
 
-    def source(self, *, in_memory: bool) -> Source:
+    def grid(self, *, in_memory: bool) -> Grid:
         """Return every row, in one block if it is all to be held anyway."""
         step = max(1, self.rows if in_memory else _BLOCK_CELLS // max(1, len(self.names)))
         blocks = (self.block(start, step) for start in range(0, self.rows, step))
-        return Source(Schema("parquet"), self.names, set(), blocks)
+        return Grid(Schema("parquet"), self.names, set(), blocks)
 
     def block(self, start: int, length: int, names: Sequence[str] | None = None) -> Block:
         """Return up to `length` rows from `start`. Only the row groups that hold them are read."""
@@ -44,6 +49,9 @@ class ParquetFile:
 
 @contextmanager
 def _reading() -> Iterator[None]:
+    require_polars_threads()
+    # Without this, Polars panics at a fixed offset, such as the +05:30 that pandas writes.
+    os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:

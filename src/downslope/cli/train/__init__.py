@@ -1,0 +1,1 @@
+"""`downslope train` and `downslope demo`."""

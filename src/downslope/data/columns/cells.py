@@ -1,0 +1,262 @@
+"""One column as its source holds it, in forms that no longer depend on the source's library."""
+
+import datetime as dt
+import math
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import Enum
+from functools import cached_property
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from downslope._checks import Array
+
+if TYPE_CHECKING:
+    import polars as pl
+
+EXACT_INTEGERS = 2**53  # Past this, a float no longer tells one whole number from the next.
+EPOCH = dt.datetime(1970, 1, 1)
+_ISO_FORMATS = {10: "%Y-%m-%d", 16: "%Y-%m-%d %H:%M", 19: "%Y-%m-%d %H:%M:%S"}
+_YEAR_1000 = (dt.datetime(1000, 1, 1) - EPOCH).total_seconds()
+
+
+@dataclass(eq=False)
+class Coded:
+    """Python objects, each row an index into `distinct`, or -1 for a gap."""
+
+    codes: Array
+    distinct: list[Any]
+    stored: str | None = None  # The kind that the column's own type gives it, if any.
+
+    @property
+    def coded(self) -> "Coded":
+        return self
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, row: int) -> Any:
+        return self.distinct[self.codes[row]] if self.codes[row] >= 0 else None
+
+    def sample(self, count: int) -> list[Any]:
+        """Return about `count` cells from all over the column, less its gaps."""
+        codes = self.codes[:: len(self.codes) // count + 1].tolist()
+        return [self.distinct[code] for code in codes if code >= 0]
+
+    def counts(self) -> Array:
+        """Return how many rows hold each of `distinct`."""
+        return np.bincount(self.codes.astype(np.intp) + 1, minlength=len(self.distinct) + 1)[1:]
+
+    def spread(self, values: list[Any], gap: Any, dtype: type) -> Array:
+        """Return for each row the one of `values` that belongs to its cell."""
+        return np.array([*values, gap], dtype).take(self.codes)
+
+
+@dataclass(eq=False)
+class Measured:
+    """Values that their source has typed, with NaN in the gaps. Times are in seconds."""
+
+    kind: str
+    values: Array
+    zoned: bool | None = None
+
+    @cached_property
+    def coded(self) -> Coded:
+        distinct, codes = np.unique(self.values, return_inverse=True)
+        if len(distinct) and np.isnan(distinct[-1]):
+            distinct, codes = distinct[:-1], np.where(codes == len(distinct) - 1, -1, codes)
+        # The shortest digits of a float32 are the ones that were meant.
+        sizes = distinct.astype(str).astype(float) if distinct.dtype == np.float32 else distinct
+        return Coded(codes, [as_object(self.kind, size) for size in sizes.tolist()], self.kind)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, row: int) -> Any:
+        return as_object(self.kind, self.values[row].item())
+
+
+class Text:
+    """A Polars column of text, whose plain numbers and ISO dates can be read in bulk."""
+
+    def __init__(self, series: "pl.Series") -> None:
+        self.series = series
+        self._numbers: dict[str, Array] = {}
+
+    @cached_property
+    def coded(self) -> Coded:
+        import polars as pl
+
+        distinct = self.series.unique(maintain_order=True).drop_nulls()
+        codes = self.series.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32)
+        return Coded(codes.fill_null(-1).to_numpy(), distinct.to_list())
+
+    def __len__(self) -> int:
+        return len(self.series)
+
+    def __getitem__(self, row: int) -> Any:
+        return self.series[int(row)]
+
+    def sample(self, count: int) -> list[Any]:
+        """Return about `count` cells from all over the column, less its gaps."""
+        step = len(self.series) // count + 1
+        cells = (self.series.gather_every(step) if step > 1 else self.series).to_list()
+        return [cell for cell in cells if cell is not None]
+
+    def plain_numbers(self, decimal: str) -> Array:
+        """Return the cells that are bare numbers, and NaN for all others."""
+        if decimal not in self._numbers:
+            text = self.series
+            if (first := text[0]) and first != first.strip():
+                text = text.str.strip_chars()
+            if decimal == ",":
+                text = text.str.replace_many({",": ".", ".": "!"})
+            self._numbers[decimal] = text.cast(float, strict=False).to_numpy()
+        return self._numbers[decimal]
+
+    def plain_dates(self) -> Array:
+        """Return the cells in the ISO form of the first, and NaN for all others."""
+        first = self.series.first(ignore_nulls=True)
+        if not isinstance(first, str) or first[4:5] != "-" or not first[:4].isdigit():
+            return np.full(len(self), np.nan)
+        form = _ISO_FORMATS.get(len(first), "%Y-%m-%d %H:%M:%S%.f")
+        form = form.replace(" ", "T") if "T" in first else form
+        read = self.series.str.to_datetime(
+            form, time_unit="us", strict=False, cache=len(first) < 11
+        )
+        moments = seconds(read.to_numpy())
+        moments[moments < _YEAR_1000] = np.nan  # Polars takes 31-01-24 for a day in the year 31.
+        return moments
+
+    def left_by(self, plain: Array) -> tuple[Array, Coded]:
+        """Return the rows that a bulk reading could not read, and their cells."""
+        unread = np.isnan(plain)
+        count = np.count_nonzero(unread)
+        if count == self.series.null_count():
+            return np.empty(0, np.intp), Coded(np.empty(0, np.intp), [])
+        rows = np.flatnonzero(unread)
+        return rows, self.coded if count == len(self) else Text(self.series[rows]).coded
+
+
+Cells = Measured | Coded | Text
+
+
+def from_array(values: Array) -> Cells:
+    """Convert a 1-D NumPy array of any type."""
+    kind = values.dtype.kind
+    if kind in "biuf":
+        return Measured("boolean" if kind == "b" else "number", values)
+    if kind == "M":
+        return Measured("date", seconds(values), zoned=False)
+    if kind == "m":
+        return Measured("duration", seconds(values))
+    if kind == "c":
+        raise ValueError("holds complex numbers. Complex data not supported")
+    return from_objects(values.tolist())
+
+
+def from_objects(items: list[Any], stored: str | None = None) -> Cells:
+    """Convert Python values of any types."""
+    types = set(map(type, items))
+    if stored is None and types <= {float, int, type(None)}:
+        whole = (item for item in items if type(item) is int) if int in types else ()
+        if max(map(abs, whole), default=0) <= EXACT_INTEGERS:
+            return Measured("number", np.array(items, dtype=np.float64))
+    index: dict[Any, int] = {}
+    try:
+        codes = [-1 if item is None else index.setdefault(item, len(index)) for item in items]
+    except TypeError:
+        raise not_a_cell(
+            next((k.__name__ for k in types if k.__hash__ is None), "nested")
+        ) from None
+    return Coded(np.array(codes, dtype=np.intp), list(index), stored)
+
+
+def measure(value: object) -> tuple[str, float]:
+    """Return the kind of one Python value, "text" and "empty" included, and its size."""
+    if isinstance(value, str | bytes | Enum):
+        return "text", math.nan
+    if _is_gap(value):
+        return "empty", math.nan
+    if isinstance(value, bool | np.bool_):
+        return "boolean", float(value)
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        kind = "date" if isinstance(value, np.datetime64) else "duration"
+        return kind, float(seconds(np.array([value]))[0])
+    if isinstance(value, float | int | Real | Decimal):
+        too_large = isinstance(value, int) and value.bit_length() > 1023
+        return "number", math.inf if too_large else float(value)
+    if isinstance(value, dt.datetime):
+        return "date", value.timestamp() if value.tzinfo else (value - EPOCH).total_seconds()
+    if isinstance(value, dt.date):
+        return "date", (value - EPOCH.date()).total_seconds()
+    if isinstance(value, dt.timedelta):
+        return "duration", value.total_seconds()
+    if isinstance(value, dt.time):
+        return (
+            "time",
+            value.hour * 3600 + value.minute * 60 + value.second + value.microsecond / 1e6,
+        )
+    if type(value).__name__ == "Period":
+        return measure(value.start_time)  # type: ignore[attr-defined]
+    if isinstance(value, complex | list | dict | set | np.ndarray):
+        raise not_a_cell(type(value).__name__)
+    return "text", math.nan
+
+
+def as_object(kind: str, size: float) -> Any:
+    """The reverse of `measure`."""
+    if size != size:
+        return None
+    if kind == "number":
+        return size
+    if kind == "boolean":
+        return bool(size)
+    elapsed = dt.timedelta(seconds=size)
+    if kind == "duration":
+        return elapsed
+    return EPOCH + elapsed if kind == "date" else (EPOCH + elapsed).time()
+
+
+def as_text(value: Any) -> str | None:
+    """Return a value as the name of a category, or None for a gap. 2 and 2.0 are both "2"."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    kind, size = measure(value)
+    if kind == "empty":
+        return None
+    return str(int(value)) if kind == "number" and size.is_integer() else str(value)
+
+
+def has_fractions(values: Array) -> bool:
+    """Whether any number is not whole."""
+    return values.dtype.kind == "f" and bool((np.floor(values) < values).any())
+
+
+def seconds(values: Array) -> Array:
+    """Return NumPy's moments or durations as seconds, with NaN in the gaps."""
+    unit, count = np.datetime_data(values.dtype)
+    per_second = {"ms": 1e3, "us": 1e6, "ns": 1e9}.get(unit)
+    if per_second is None or count != 1:
+        values, per_second = values.astype(f"{values.dtype.kind}8[us]"), 1e6
+    result: Array = values.view(np.int64) / per_second
+    result[np.isnat(values)] = np.nan
+    return result
+
+
+def not_a_cell(found: str) -> TypeError:
+    """The error for values that no column can hold. scikit-learn's checks look for its words."""
+    return TypeError(
+        f"holds {found} values, but each argument must be a string, a number, a boolean or a date;"
+        " split the column into several, or name it in `drop`"
+    )
+
+
+def _is_gap(value: Any) -> bool:
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return True
+    return isinstance(value, float | Decimal | np.generic) and bool(value != value)

@@ -1,0 +1,272 @@
+"""The one way from a source's columns to typed ones, for files and frames alike."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.data.columns import inference
+from downslope.data.columns.cells import Cells, Coded, Measured, Text, as_text
+from downslope.data.columns.conversion import Ambiguous, Converter, texts
+from downslope.data.columns.frames import Columns
+from downslope.data.columns.typed import Table, TypedColumns, Values
+from downslope.data.identifiers import find_identifiers
+from downslope.data.names import match_columns, resolve_column
+from downslope.data.notes import Notes
+from downslope.data.schema import Field, ReadOptions, Schema
+from downslope.data.spelling import numerals
+from downslope.data.spelling.words import word
+
+_PARALLEL_ROWS = 20_000  # Below this, starting threads costs more than they save.
+_COMPARED_CATEGORIES = 10_000
+_REMEMBERED_LABELS = 100
+
+
+class ColumnReader:
+    """Types the blocks of one table: as a `known` schema says, or else as the first block suggests.
+
+    `source` holds the table's format and habits, and `names` are its columns.
+    """
+
+    def __init__(
+        self,
+        source: Schema,
+        names: Sequence[str],
+        options: ReadOptions,
+        notes: Notes,
+        *,
+        known: Schema | None = None,
+        target: str | None = None,
+        task: str | None = None,
+    ) -> None:
+        self._classes = task == "classification"
+        self._forced: dict[str, str] = {}
+        if known is None:
+            target = None if target is None else resolve_column(target, names)
+            dropped = {resolve_column(name, names) for name in options.drop}
+            if target in dropped:
+                raise ValueError(f"the target {target!r} cannot also be in `drop`")
+            self.sources = {name: name for name in names if name not in dropped}
+            self._forced |= {resolve_column(name, names): "number" for name in options.numeric}
+            self._forced |= {resolve_column(n, names): "category" for n in options.categorical}
+            self.schema = replace(source, target=target)
+        else:
+            present = set(names)
+            needed = [f.name for f in known.fields if f.kind != "empty" or f.name in present]
+            self.sources = match_columns(needed, names)
+            self._forced |= {resolve_column(name, needed): "number" for name in options.numeric}
+            self.schema = known
+        if not self.sources and known is None:
+            raise ValueError("no columns are left to read")
+        if len(set(names)) < len(names):
+            counts = Counter(names)
+            if twice := [name for name in self.sources.values() if counts[name] > 1]:
+                raise ValueError(
+                    f"it has duplicate columns named {twice[0]!r}; give each its own name"
+                )
+        self._positions = {name: position for position, name in enumerate(names)}
+        self._notes = notes
+        self._converter = Converter(options, source, known)
+
+    def cells(self, columns: Columns, name: str) -> Cells:
+        """Return one of the schema's columns as the source holds it."""
+        if name not in self.sources:
+            return Measured("number", np.full(columns.height, np.nan))
+        try:
+            return columns.cells(self._positions[self.sources[name]])
+        except (TypeError, ValueError) as error:
+            error.args = (f"column {name!r} {error}",)
+            raise
+
+    def read(self, columns: Columns, rows: Array) -> TypedColumns:
+        """Return a block's columns as numbers, booleans, dates and categories."""
+        learning = not self.schema.fields
+        names = self.sources if learning else self.schema.kinds
+        cells = {name: self.cells(columns, name) for name in names}
+        _read_ahead(cells.values())
+        fields = [self._guess(*pair) for pair in cells.items()] if learning else self.schema.fields
+        self._converter.observe(cells[field.name] for field in fields if field.kind == "number")
+        step = self._learn if learning else self._convert
+        done = dict(_in_turn(fields, lambda field: step(field, cells[field.name], rows)))
+        values = {name: done[name][1] for name in names}
+        if learning:
+            self._adopt(tuple(done[name][0] for name in names), values, columns.labels is not None)
+        return TypedColumns(self.schema, values, rows)
+
+    def read_table(self, columns: Columns, rows: Array, raw: object) -> Table:
+        """Return what `read` does, with the notes and the cells behind it."""
+        learning = not self.schema.fields
+        typed = self.read(columns, rows)
+        table = Table(typed, raw, self._notes.sentences(), columns, partial(self.cells, columns))
+        if learning and self.schema.target is not None:
+            target = table.column()
+            values = target.values.codes if isinstance(target.values, Coded) else target.values
+            if len(np.unique(values[: 10 * _REMEMBERED_LABELS])) <= _REMEMBERED_LABELS:
+                labels = sorted(target.labels().distinct)[:_REMEMBERED_LABELS]
+                self.schema = replace(self.schema, labels=tuple(labels))
+        return table.with_schema(self.schema)
+
+    def _adopt(self, fields: tuple[Field, ...], values: dict[str, Values], named: bool) -> None:
+        """Complete the schema, and say what stands out in the columns that a model would use."""
+        kinds = {f.name: f.kind for f in fields if f.name != self.schema.target}
+        found = find_identifiers({n: values[n] for n in kinds}, kinds) if named else []
+        self.schema = replace(
+            self.schema,
+            decimal=self._converter.decimal,
+            missing=self._converter.missing,
+            fields=fields,
+            identifiers=tuple(name for name in found if name not in self._forced),
+        )
+        for field in fields:
+            column = values[field.name]
+            if isinstance(column, Coded):
+                _note_twins(field.name, column.distinct, self._notes)
+            elif field.kind == "number":
+                note_lone_value(field.name, column, self._notes)
+
+    def _guess(self, name: str, cells: Cells) -> Field:
+        forced, markers = self._forced.get(name), self._converter.markers
+        if forced == "category":
+            return Field(name, forced)
+        if isinstance(cells, Text) and _starts_as_number(cells):
+            plain = np.count_nonzero(~np.isnan(cells.plain_numbers(".")))
+            if plain == len(cells) - cells.series.null_count():
+                return Field(name, "number", lenient=bool(forced))
+        if not forced:
+            return inference.likely_field(name, cells, markers)
+        sample = [] if isinstance(cells, Measured) else inference.filled_sample(cells, markers)
+        unit = inference.commonest_unit(inference.unit_counts(texts(sample)))
+        return Field(name, forced, unit=unit, lenient=True)
+
+    def _learn(self, field: Field, cells: Cells, rows: Array) -> tuple[Field, Values]:
+        name, converter = field.name, self._converter
+        target, free = name == self.schema.target, name not in self._forced
+        if field.kind == "category":
+            field = inference.category_field(
+                name, cells.coded, converter, target=target, forced=not free
+            )
+            return self._convert(field, cells, rows)
+        values = converter.measured(cells, field)
+        as_categories = Field(name, "category")
+        if field.kind == "number" and free and not field.unit and not target:
+            if inference.are_dates(name, values):
+                return self._learn(Field(name, "date"), Measured("number", values), rows)
+            if inference.are_codes(name, cells, values):
+                return self._learn(as_categories, cells, rows)
+        if target and self._classes and free and inference.are_spelled_apart(cells, values):
+            return self._learn(as_categories, cells, rows)
+        odd = np.isinf(values)
+        if odd.any() and field.kind == "time":
+            return self._learn(Field(name, "duration"), cells, rows)
+        doubtful = odd.any() and free and not _other_unit(cells[int(odd.argmax())], field)
+        if doubtful and inference.are_categories(name, cells, values, field.kind):
+            if odd.sum() < np.isfinite(values).sum():
+                self._notes.add(
+                    f"read {name!r} as categories, because many cells, such as"
+                    f" {cells[int(odd.argmax())]!r:.40}, are not a {field.kind}"
+                )
+            return self._learn(as_categories, cells, rows)
+        values = self._without_odd(field, cells, values, rows)
+        if values[0] != values[0] and np.isnan(values).all():
+            return Field(name, "empty"), values
+        field = inference.with_habits(field, cells, values, converter)
+        if converter.short_years.get(name):  # Their century is known only now.
+            return self._convert(field, cells, rows)
+        return field, values
+
+    def _convert(self, field: Field, cells: Cells, rows: Array) -> tuple[Field, Values]:
+        if field.kind == "category":
+            return field, self._converter.categories(cells, field)
+        return field, self._without_odd(field, cells, self._converter.measured(cells, field), rows)
+
+    def _without_odd(self, field: Field, cells: Cells, values: Array, rows: Array) -> Array:
+        """Refuse cells that are not of the column's kind, or take them as gaps where allowed."""
+        if not np.count_nonzero(odd := np.isinf(values)):
+            return values
+        name, first, count = field.name, int(odd.argmax()), np.count_nonzero(odd)
+        cell = str(as_text(cells[first])).strip()[:40]
+        # A third answer beside yes and no is a new category, and those are allowed.
+        new_answer = field.kind == "boolean" and name != self.schema.target
+        if new_answer or field.lenient or self._forced.get(name) == "number":
+            wanted = f"{field.kind} in {field.unit}" if field.unit else field.kind
+            text = f"took cells of {name!r} that are not a {wanted} as missing"
+            self._notes.rows(text, rows[odd])
+            return np.where(odd, np.nan, values)
+        more = f" ({count - 1:,} more like it)" if count > 1 else ""
+        held, fixes = f"{field.kind}s", [f"set `missing` to {cell!r} to take it as a gap"]
+        if unit := _other_unit(cell, field):
+            held += f" in {field.unit!r}, not {unit!r}"
+            fixes = ["name the column in `numeric` to take other units as gaps"]
+        elif field.kind == "number" and numerals.proven_decimals([cell]) == {","}:
+            fixes.append("set `decimal`")
+        if name in self._converter.orders:
+            fixes.append("set `date_order`")
+        if not self.schema.fields:
+            fixes.append("name the column in `categorical` or `drop`")
+        raise ValueError(
+            f"row {rows[first]} has {cell!r} in column {name!r}, which holds {held}{more};"
+            f" correct it, or {', or '.join(fixes)}"
+        )
+
+
+def note_lone_value(name: str, numbers: Array, notes: Notes) -> None:
+    """Say so if a column seems to mark its gaps with a number."""
+    if (value := inference.lone_value(numbers)) is not None:
+        notes.add(
+            f"{name!r} holds {value:.10g}, far from its other values, in"
+            f" {np.mean(numbers == value):.1%} of its cells; if that marks a gap, name it in"
+            " `missing`"
+        )
+
+
+def _in_turn(
+    fields: Sequence[Field], step: Callable[[Field], tuple[Field, Values]]
+) -> Iterator[tuple[str, tuple[Field, Values]]]:
+    """Categories wait for numbers to show the gaps' spelling, and ambiguous dates for others."""
+    waiting = []
+    for field in fields:
+        try:
+            if field.kind != "category":
+                yield field.name, step(field)
+                continue
+        except Ambiguous:
+            pass
+        waiting.append(field)
+    yield from ((field.name, step(field)) for field in waiting)
+
+
+def _starts_as_number(cells: Text) -> bool:
+    return not (cells[0] or "0").strip()[:1].isalpha()
+
+
+def _read_ahead(columns: Collection[Cells]) -> None:
+    """Do on all cores what long columns of text are about to be asked for. They remember it."""
+    long = [cells for cells in columns if isinstance(cells, Text) and len(cells) > _PARALLEL_ROWS]
+    if len(long) > 1:
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(
+                pool.map(lambda c: c.plain_numbers(".") if _starts_as_number(c) else c.coded, long)
+            )
+
+
+def _other_unit(cell: object, field: Field) -> str:
+    """The unit of a cell, if the column has another."""
+    words = [word(cell)] if field.unit and isinstance(cell, str) else []
+    unit = inference.commonest_unit(inference.unit_counts(words))
+    return "" if unit == field.unit else unit
+
+
+def _note_twins(name: str, categories: list[str], notes: Notes) -> None:
+    if len(categories) <= _COMPARED_CATEGORIES:
+        seen: dict[str, str] = {}
+        for category in sorted(categories):
+            if (twin := seen.setdefault(category.lower().rstrip("."), category)) != category:
+                notes.add(
+                    f"{name!r} has both {twin!r:.40} and {category!r:.40}, which are kept apart"
+                )
+                return

@@ -1,0 +1,1 @@
+"""Bytes to grids of cells. Nothing here decides what a cell means."""

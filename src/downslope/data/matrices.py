@@ -1,0 +1,90 @@
+"""Arrays and sparse matrices on their way into the encoder, and the matrices that it returns."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from downslope._checks import Array, sparse_parts
+
+_CACHED_ELEMENTS = 1 << 16
+
+
+class Indicators(NamedTuple):
+    """Sparse rows in CSR form, with sorted indices below `width`."""
+
+    indptr: Array
+    indices: Array
+    values: Array
+    width: int
+
+
+class Encoded(NamedTuple):
+    """Unscaled numbers with NaN in the gaps, and the one-hot or sparse columns if there are any."""
+
+    numbers: Array
+    indicators: Indicators | None
+
+
+def is_sparse(X: Any) -> bool:
+    return hasattr(type(X), "tocsr")
+
+
+def as_matrix(X: Any) -> Any:
+    """Return `X` as a sparse matrix or a 2-D array."""
+    if not is_sparse(X):
+        X = _array(X)
+    if X.ndim != 2:
+        raise ValueError(
+            f"X must be 2-D, with one row for each example, but has shape {X.shape}. Reshape your"
+            " data with X.reshape(len(X), -1), or with X.reshape(1, -1) if it is a single example"
+        )
+    if X.dtype.kind == "c":
+        raise ValueError("Complex data not supported: X must hold real numbers")
+    return X
+
+
+def side_by_side(columns: list[Array], height: int, dtype: type) -> Array:
+    """Interleave columns a block of rows at a time, so that the strided writes stay in cache."""
+    matrix: Array = np.empty((height, len(columns)), dtype)
+    if columns:
+        block = max(256, _CACHED_ELEMENTS // len(columns))
+        for start in range(0, height, block):
+            rows = slice(start, start + block)
+            matrix[rows] = np.array([column[rows] for column in columns]).T
+    return matrix
+
+
+def one_hot(slots: Array, width: int) -> Indicators:
+    """Return rows with a 1 in each of their slots. A slot of -1 is none."""
+    if slots.min(initial=0) >= 0:
+        indptr, indices = np.arange(len(slots) + 1, dtype=np.int64) * slots.shape[1], slots.ravel()
+    else:
+        filled = slots >= 0
+        indptr = np.concatenate(([0], filled.sum(axis=1).cumsum()), dtype=np.int64)
+        indices = slots[filled]
+    return Indicators(indptr, indices, np.ones(len(indices), np.float32), width)
+
+
+def as_indicators(matrix: Any) -> Encoded:
+    """Return a sparse or dense matrix as sparse columns alone."""
+    if not is_sparse(matrix):
+        from scipy.sparse import csr_array
+
+        matrix = csr_array(matrix)
+    no_numbers = np.empty((matrix.shape[0], 0), np.float32)
+    return Encoded(no_numbers, Indicators(*sparse_parts(matrix, "X", np.float32)))
+
+
+def _array(X: Any) -> Array:
+    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
+        numeric = X.dtype.kind in "biuf"
+        return np.where(X.mask, np.nan, X.data if numeric else X.data.astype(object))
+    if isinstance(X, np.memmap):
+        return X
+    try:
+        array = np.asarray(X)
+    except ValueError:
+        raise ValueError("the rows of X must all have the same length") from None
+    if array.dtype.kind in "SU" and isinstance(X, list | tuple):
+        return np.array(X, dtype=object)  # NumPy has turned the numbers among the text into text.
+    return array

@@ -1,0 +1,78 @@
+"""What was seen in the data that the user should hear of."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from downslope._checks import Array
+
+_SHOWN_ROWS = 3
+
+
+class Note(NamedTuple):
+    """Something that was seen or done, in how many rows, and the first of them."""
+
+    text: str
+    rows: int = 0
+    first_rows: tuple[int, ...] = ()
+    example: str = ""
+
+    def __str__(self) -> str:
+        if not self.rows:
+            return self.text
+        hidden = self.rows - len(self.first_rows)
+        more = f" and {hidden:,} more" if hidden else ""
+        example = f", such as {self.example}" if self.example else ""
+        listed = ", ".join(map(str, self.first_rows))
+        return f"{self.text}{example}: row{'s' * (self.rows > 1)} {listed}{more}"
+
+
+class DataWarning(UserWarning):
+    """The data could be used, but holds something that may not be meant."""
+
+
+class Notes:
+    """One sentence for each kind of thing, however many blocks of rows it was seen in."""
+
+    def __init__(self) -> None:
+        self._notes: dict[str, Note] = {}
+
+    def add(self, sentence: str) -> None:
+        """Record a sentence, once."""
+        self._merge(Note(sentence))
+
+    def rows(self, text: str, numbers: Sequence[int] | Array, example: str = "") -> None:
+        """Record that `text` holds of some rows."""
+        if len(numbers):
+            self._merge(Note(text, len(numbers), tuple(map(int, numbers[:_SHOWN_ROWS])), example))
+
+    def sentences(self) -> list[str]:
+        """Return everything recorded so far."""
+        return list(map(str, self._notes.values()))
+
+    def warn(self) -> None:
+        """Give each sentence as a `DataWarning`."""
+        for note in self._notes.values():
+            warnings.warn(DataWarning(note), stacklevel=3)
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        """Record every `DataWarning` here, in place of showing it."""
+        with warnings.catch_warnings(action="always", category=DataWarning):
+            show = warnings.showwarning
+
+            def record(message: Warning | str, *where: object, **more: object) -> None:
+                if isinstance(message, DataWarning):
+                    self._merge(message.args[0])
+                else:
+                    show(message, *where, **more)  # type: ignore[arg-type]
+
+            warnings.showwarning = record
+            yield
+
+    def _merge(self, note: Note) -> None:
+        if earlier := self._notes.get(note.text):
+            first_rows = (earlier.first_rows + note.first_rows)[:_SHOWN_ROWS]
+            note = earlier._replace(rows=earlier.rows + note.rows, first_rows=first_rows)
+        self._notes[note.text] = note

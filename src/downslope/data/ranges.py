@@ -1,0 +1,74 @@
+"""The range of each column in training, and later values that lie far outside it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.data.notes import Notes
+
+_FAR = 2  # In widths of the range. New rows of a skewed column often pass it by less.
+_LARGEST = float(np.finfo(np.float32).max)
+_ARRAY_CELLS = 1 << 18
+_ARRAY_COLUMNS = 256
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """The least and the greatest of some columns, or None for those that had no values."""
+
+    ends: Sequence[Sequence[float] | None] = ()
+
+    @classmethod
+    def of(cls, columns: Sequence[Array]) -> Self:
+        ends = [
+            [float(np.fmin.reduce(column)), float(np.fmax.reduce(column))] for column in columns
+        ]
+        return cls([pair if np.isfinite(pair).all() else None for pair in ends])
+
+    @cached_property
+    def limits(self) -> Array:
+        """A lower and an upper limit for each column. A constant one has none but float32's."""
+        low, high = np.array([pair or (0, 0) for pair in self.ends], float).reshape(-1, 2).T
+        margin = np.where(high > low, _FAR * (high - low), np.inf)
+        # Half, so that centring cannot overflow.
+        return np.array([low - margin, high + margin]).clip(-_LARGEST / 2, _LARGEST / 2)
+
+    def passed_by(self, position: int, values: Array) -> bool:
+        """Whether any value of one column is beyond its limits."""
+        low, high = self.limits[:, position].tolist()
+        if len(values) == 1:  # A service asks for one row, and NumPy is slow for that.
+            return bool(values.item() < low or values.item() > high)
+        return len(values) > 0 and (
+            float(np.fmin.reduce(values)) < low or float(np.fmax.reduce(values)) > high
+        )
+
+    def note(self, position: int, name: str, values: Array, rows: Array, notes: Notes) -> None:
+        """Note the rows in which one column passes its limits."""
+        low, high = self.limits[:, position]
+        far = np.flatnonzero((values < low) | (values > high))
+        if len(far) and (pair := self.ends[position]) and pair[0] < pair[1]:
+            text = f"{name!r} has values far outside those seen in training"
+            notes.rows(text, rows[far])
+
+
+def surveyed_rows(array: Array) -> range:
+    """Return the rows of a numeric array that are looked at: all, or evenly spaced ones.
+
+    Pixels and other wide rows have no columns that mean anything alone.
+    """
+    if array.shape[1] > _ARRAY_COLUMNS or array.dtype.itemsize == 1:
+        return range(0)
+    return range(0, len(array), array.size // _ARRAY_CELLS + 1)
+
+
+def require_float32(name: str, values: Array, rows: Array) -> None:
+    """Refuse numbers that a network cannot hold."""
+    if len(beyond := np.flatnonzero(np.abs(values) > np.float64(_LARGEST / 2))):
+        raise ValueError(
+            f"column {name!r} contains {values[beyond[0]]:g} in row {rows[beyond[0]]}, too large"
+            " for float32; rescale it"
+        )

@@ -1,0 +1,204 @@
+"""Dates, times and durations as people and spreadsheets write them, in seconds."""
+
+import datetime as dt
+import re
+from collections.abc import Collection
+from functools import lru_cache
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.data.schema import DATE_ORDERS, POSIX_LAST_YEAR
+from downslope.data.spelling.words import word
+
+DAY = 86_400.0
+COMPACT_RANGE = (19_000_101, 20_991_231)
+SERIAL_RANGE = (20_000, 60_000)  # Days as a spreadsheet counts them, from 1954 to 2064.
+_SERIAL_OF_1970 = 25_569
+_ORDINAL_OF_1970 = dt.date(1970, 1, 1).toordinal()
+_LONGEST = 60
+_MONTHS = (
+    "january|jan|januar|janvier|janv|enero|ene",
+    "february|feb|februar|février|févr|febrero",
+    "march|mar|märz|mär|mrz|mars|marzo",
+    "april|apr|avril|avr|abril|abr",
+    "may|mai|mayo",
+    "june|jun|juni|juin|junio",
+    "july|jul|juli|juillet|juil|julio",
+    "august|aug|août|agosto|ago",
+    "september|sep|sept|septembre|septiembre",
+    "october|oct|oktober|okt|octobre|octubre",
+    "november|nov|novembre|noviembre",
+    "december|dec|dezember|dez|décembre|déc|diciembre|dic",
+)
+_MONTH_NUMBERS = {name: n for n, names in enumerate(_MONTHS, 1) for name in names.split("|")}
+_WEEKDAY = (
+    r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? | ?\([월화수목금토일月火水木金土日]\)| .요일"
+)
+_CLOCK = (
+    r"(?P<before>오전|오후|午前|午後)? ?(?P<hour>\d{1,4}):(?P<minute>[0-5]\d)"
+    r"(?::(?P<second>[0-5]\d(?:[.,]\d+)?))? ?(?P<after>[ap]\.?m\.?)?"
+)
+_ZONED_CLOCK = re.compile(
+    rf"{_CLOCK} ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?"
+)
+_MOMENT = re.compile(r"(.+?)(?:(?:,? |t| at )((?:(?:오전|오후|午前|午後) ?)?\d\d?:\d\d.*))?")
+# Spreadsheets store a time of day as a moment on their day zero.
+_DURATION = re.compile(rf"(?:1899-12-3[01] |(?P<days>-?\d+) days?,? \+?|(?P<minus>-))?{_CLOCK}")
+_ISO_DURATION = re.compile(
+    r"(-?)p(?=.)(?:(\d+)d)?(?:t(?=.)(?:(\d+)h)?(?:(\d+)m)?(?:(\d+\.?\d*)s)?)?"
+)
+_DAY = r"(?P<d>\d\d?)(?:st|nd|rd|th)?"
+_MONTH = r"(?P<m>[^\W\d_]{3,10})"
+_YEAR = r"(?P<y>[1-9]\d{3}|\d\d)"
+_UNMISTAKABLE = (
+    r"(?P<y>[1-9]\d{3})[-/.年년] ?(?P<m>\d\d?)[-/.月월] ?(?P<d>\d\d?)[.日일]?",
+    r"(?P<y>(?:19|20)\d\d)(?P<m>\d\d)(?P<d>\d\d)",
+    r"(?P<y>(?:19|20)\d\d)[-/](?P<m>\d\d)(?P<d>)",
+    r"(?P<y>[1-9]\d{3})[年년] ?(?P<m>\d\d?)[月월](?P<d>)",
+    rf"{_DAY}[-/. ]*{_MONTH}[-/., ]*{_YEAR}",
+    rf"{_MONTH}[-/. ]+{_DAY}[-/, ]+{_YEAR}",
+    rf"(?P<y>[1-9]\d{{3}})[-/. ]{_MONTH}[-/. ]{_DAY}",
+    rf"{_MONTH}[-. ]+(?P<y>[1-9]\d{{3}})(?P<d>)",
+)
+_BY_ORDER = {
+    "dmy": rf"(?P<d>\d\d?)[-/.] ?(?P<m>\d\d?)[-/.] ?{_YEAR}",
+    "mdy": rf"(?P<m>\d\d?)[-/.] ?(?P<d>\d\d?)[-/.] ?{_YEAR}",
+    "ymd": r"(?P<y>\d\d)[-/.] ?(?P<m>\d\d?)[-/.] ?(?P<d>\d\d?)\.?",
+}
+_PATTERNS = {
+    order: [re.compile(form) for form in (_BY_ORDER.get(order or ""), *_UNMISTAKABLE) if form]
+    for order in (None, *DATE_ORDERS)
+}
+_ORDERED_DAY = re.compile(r"^\s*(?:[A-Za-z]+,? )?(\d\d?[-/.] ?\d\d?[-/.] ?\d{1,4})", re.MULTILINE)
+_VERSION = re.compile(r"(?:\d\.\d\d?|\d\d\.\d)\.\d\d")
+
+
+class DateReader:
+    """Reads the cells of one column, in UTC if they name an offset. Each day is parsed once."""
+
+    def __init__(self, order: str | None, last_year: int = POSIX_LAST_YEAR) -> None:
+        self.short_years: set[int] = set()
+        self._patterns = _PATTERNS[order]
+        self._last_year = last_year
+        self._days: dict[str, float | None] = {}
+
+    def __call__(self, cell: str) -> float | None:
+        date, _, clock = cell.partition(" ")
+        day = self._days.get(date)
+        if day is None or (since_midnight := _time_of_day(clock)) is None:
+            text = word(cell)
+            if len(text) > _LONGEST or not (parts := _MOMENT.fullmatch(re.sub(_WEEKDAY, "", text))):
+                return None
+            if parts[1] not in self._days:
+                self._days[parts[1]] = self._day(parts[1])
+            day, since_midnight = self._days[parts[1]], _time_of_day(parts[2] or "")
+        return None if day is None or since_midnight is None else day + since_midnight
+
+    def _day(self, text: str) -> float | None:
+        parts = next(filter(None, (pattern.fullmatch(text) for pattern in self._patterns)), None)
+        if parts is None or _VERSION.fullmatch(text):
+            if not re.fullmatch(r"\d{5}(\.\d+)?", text):
+                return None
+            seconds = float(from_numbers(np.array([float(text)]))[0])
+            return seconds if np.isfinite(seconds) else None
+        year = int(parts["y"])
+        if year < 100:
+            self.short_years.add(year)
+            year = _full_year(year, self._last_year)
+        try:
+            month = _MONTH_NUMBERS.get(parts["m"]) or int(parts["m"])
+            return (dt.date(year, month, int(parts["d"] or 1)).toordinal() - _ORDINAL_OF_1970) * DAY
+        except ValueError:
+            return None
+
+
+def from_numbers(numbers: Array) -> Array:
+    """Read numbers such as 20240131, and a spreadsheet's day counts; infinity for any other."""
+    numbers = numbers.astype(np.float64)
+    seconds = np.where(np.isnan(numbers), np.nan, np.inf)
+    serial = (numbers >= SERIAL_RANGE[0]) & (numbers <= SERIAL_RANGE[1])
+    seconds[serial] = np.round((numbers[serial] - _SERIAL_OF_1970) * DAY)
+    compact = (numbers >= COMPACT_RANGE[0]) & (numbers <= COMPACT_RANGE[1])
+    distinct, codes = np.unique(numbers[compact], return_inverse=True)
+    read = DateReader(None)
+    days = [read(f"{number:.0f}") if number % 1 == 0 else None for number in distinct.tolist()]
+    seconds[compact] = np.array([np.inf if day is None else day for day in days])[codes]
+    return seconds
+
+
+def read_duration(text: str) -> float | None:
+    """Read a tidy cell such as "9:30 pm", "25:30:15", "1 day, 6:00:00" or "pt6h"."""
+    if parts := _DURATION.fullmatch(text):
+        return int(parts["days"] or 0) * DAY + _seconds(parts) * (-1 if parts["minus"] else 1)
+    if parts := _ISO_DURATION.fullmatch(text):
+        days, hours, minutes, seconds = (float(part or 0) for part in parts.groups()[1:])
+        return (days * DAY + hours * 3600 + minutes * 60 + seconds) * (-1 if parts[1] else 1)
+    return None
+
+
+def possible_orders(cells: list[str], expected: str | None = None) -> list[str]:
+    """Return the orders that read the most of dates such as 1/2/2024, or none if there are none.
+
+    If `expected` is among them it is the only one.
+    """
+    days = set(_ORDERED_DAY.findall("\n".join(cells)))
+    read = {
+        order: [day for day in map(DateReader(order), days) if day is not None]
+        for order in DATE_ORDERS
+    }
+    most = max(map(len, read.values()))
+    orders = [order for order in DATE_ORDERS if len(read[order]) == most > 0]
+    dotted = all("." in day for day in days)  # No country writes month.day.year.
+    if expected in orders and not (dotted and expected == "mdy" and "dmy" in orders):
+        return [expected]
+    if len(orders) > 1 and "ymd" in orders:
+        # A day taken for the year scatters the dates over three decades.
+        orders = ["ymd"] if 3 * np.ptp(read["ymd"]) < np.ptp(read[orders[0]]) else orders[:-1]
+    return ["dmy"] if dotted and orders == ["dmy", "mdy"] else orders
+
+
+def likely_last_year(short_years: Collection[int], *, past: bool) -> int:
+    """Return the end of the century in which two-digit years lie closest together and to today.
+
+    `past` says that none can lie ahead, as with births.
+    """
+    today = dt.date.today().year
+
+    def strain(last_year: int) -> float:
+        years = [_full_year(year, last_year) for year in short_years]
+        ahead = max(years) - today
+        # Tables hold the distant past far more often than the distant future.
+        return max(years) - min(years) + (1.5 * ahead if ahead > 0 else -ahead / 4)
+
+    best = min(range(today - 50, today + (1 if past else 50)), key=strain)
+    years = [_full_year(year, best) for year in short_years]
+    return centred_last_year(min(years), max(years))
+
+
+def centred_last_year(first: int, last: int) -> int:
+    """Return the end of the century that has these years in its middle."""
+    return max((first + last + 100) // 2, last)
+
+
+def _full_year(short_year: int, last_year: int) -> int:
+    return last_year - (last_year - short_year) % 100
+
+
+@lru_cache(maxsize=1 << 17)  # There are 86,400 seconds in a day.
+def _time_of_day(text: str) -> float | None:
+    if not text:
+        return 0.0
+    if not (parts := _ZONED_CLOCK.fullmatch(text.lower())) or int(parts["hour"]) > 24:
+        return None
+    offset = int(parts["zone_hour"] or 0) * 3600 + int(parts["zone_minute"] or 0) * 60
+    return _seconds(parts) + (offset if parts["sign"] == "-" else -offset)
+
+
+def _seconds(clock: re.Match[str]) -> float:
+    hour, half = int(clock["hour"]), clock["before"] or clock["after"]
+    if half and hour <= 12:
+        hour = hour % 12 + 12 * half.startswith(("p", "오후", "午後"))
+    return (
+        hour * 3600 + int(clock["minute"]) * 60 + float((clock["second"] or "0").replace(",", "."))
+    )

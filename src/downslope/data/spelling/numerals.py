@@ -1,0 +1,68 @@
+"""Numbers as people and spreadsheets write them."""
+
+import re
+
+PERCENT = "%"
+CURRENCIES = {
+    spelling: spellings.split()[0]
+    for spellings in ("$ us$ usd", "€ eur", "£ gbp", "¥ 円 jpy", "₩ 원 krw", "₹", "r$", "chf")
+    for spelling in spellings.split()
+}
+_CURRENCY = "|".join(map(re.escape, CURRENCIES))
+_LETTER = r"[^\W\d_]"
+_UNIT = rf"(?:{_LETTER}|°|/(?={_LETTER}))(?:[ /.]?{_LETTER}|°){{0,11}}[23.]?"
+_MINUS = "-−–▲△"
+_NEGATIVE = {*_MINUS, "()"}
+_LONGEST = 100  # No number is longer, and sentences need not be searched.
+
+
+def _number_pattern(decimal: str, group: str) -> re.Pattern[str]:
+    grouped = rf"[1-9]\d{{0,2}}(?:(?:[{group}]\d\d)*(?:[{group}]\d{{3}})+|(?:[ '’]\d{{3}})+)"
+    return re.compile(
+        rf"""(?:'|=")?([{_MINUS}+(]?) ?({_CURRENCY}|) ?([{_MINUS}+(]?)"""
+        rf"((?:{grouped}|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e([-+]?\d{{1,3}}))?"
+        rf""" ?(?:([{_MINUS})]) ?(?!{_LETTER}))?(%|{_CURRENCY}|{_UNIT}|) ?([{_MINUS})]?)"?"""
+    )
+
+
+def _proof_pattern(mark: str, other: str) -> re.Pattern[str]:
+    return re.compile(
+        rf"^[^.,\n]*\d[{mark}](?:\d\d?|\d{{4,}})(?:[^\d.,\n][^.,\n]*)?$"
+        rf"|^[^\d.,\n]*(?:0?|\d{{4,}}|[\d '’]+[ '’]\d{{3}})[{mark}]\d+[^.,\n]*$"
+        rf"|\d[{other}]\d{{3}}[{mark}]\d|\d[{other}]\d{{2,3}}[{other}]\d{{3}}",
+        re.MULTILINE,
+    )
+
+
+_NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+_PROOF = {".": _proof_pattern(".", ","), ",": _proof_pattern(",", ".")}
+_GROUPING = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", ". '’")}
+
+
+def read_number(word: str, decimal: str) -> tuple[float, str] | None:
+    """Return the number and the unit of a tidy cell such as "$1,200.50", "(3)" or "70 kg"."""
+    if len(word) > _LONGEST or not (match := _NUMBER[decimal].fullmatch(word)):
+        return None
+    lead, before, inner, digits, exponent, trail, after, end = match.groups("")
+    sign, unit = lead + inner + trail + end, before + after
+    if sign not in ("", "+") and sign not in _NEGATIVE:
+        return None
+    # An exponent, and not a division, so that 12.3% is the very number 0.123.
+    power = int(exponent or 0) - 2 * (unit == PERCENT)
+    size = float(f"{digits.translate(_GROUPING[decimal])}e{power}")
+    return -size if sign in _NEGATIVE else size, CURRENCIES.get(unit, unit)
+
+
+def is_symbol(unit: str) -> bool:
+    """Whether a unit is one that a spreadsheet shows or hides as a matter of format."""
+    return unit in ("", PERCENT) or unit in CURRENCIES
+
+
+def proven_decimals(cells: list[str]) -> set[str]:
+    """Return the marks that some cell shows to be decimal. 1,234 and 1.234 show nothing."""
+    text = "\n".join([cell for cell in cells if len(cell) <= _LONGEST])
+    if "," not in text and "." not in text:
+        return set()
+    # Without a comma, only 1.234.567 could prove it.
+    marks = ".," if "," in text or re.search(r"\.\d{2,3}\.", text) else "."
+    return {mark for mark in marks if _PROOF[mark].search(text)}
