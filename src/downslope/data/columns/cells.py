@@ -171,6 +171,9 @@ def from_objects(items: list[Any], stored: str | None = None) -> Cells:
         raise not_a_cell(
             next((k.__name__ for k in types if k.__hash__ is None), "nested")
         ) from None
+    if stored is None and str not in types and len(types - {type(None)}) == 1:
+        kind = measure(next(iter(index)))[0]
+        stored = None if kind in ("text", "empty") else kind
     return Coded(np.array(codes, dtype=np.intp), list(index), stored)
 
 

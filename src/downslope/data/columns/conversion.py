@@ -240,9 +240,8 @@ def texts(cells: list[object]) -> list[str]:
 def is_zoned(cells: Cells) -> bool | None:
     """Whether a column's dates have a time zone; None unless its source has typed them."""
     if isinstance(cells, Coded):
-        zones = {
-            c.tzinfo is not None for c in cells.distinct if isinstance(c, dt.datetime) and c == c
-        }
+        moments = (cell for cell in cells.distinct if isinstance(cell, dt.date) and cell == cell)
+        zones = {getattr(moment, "tzinfo", None) is not None for moment in moments}
         return zones.pop() if len(zones) == 1 else None
     return cells.zoned if isinstance(cells, Measured) else None
 

@@ -24,7 +24,7 @@ from downslope.data.columns.cells import (
 _FEW_ROWS = 256  # Below this, a Python loop costs less than a call into a frame library.
 _PERIOD_UNITS = {"min": "m", "T": "m", "H": "h", "S": "s", "L": "ms", "U": "us", "N": "ns"}
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
-_WEEKDAYS = ("MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
+_WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 
 
 class Columns(NamedTuple):
@@ -240,8 +240,8 @@ def _from_extension(storage: Cells, name: str, metadata: Any) -> Cells:
     if unit in ("Y", "A", "Q"):  # Its year ends with the anchor's month.
         months = counts * (3 if unit == "Q" else 12) + _MONTHS.index(anchor or "DEC") - 11
         starts = months.astype("M8[M]")
-    elif unit == "W":  # Week 1 ends on the first such weekday after Saturday, 3 January.
-        starts = (7 * counts + _WEEKDAYS.index(anchor or "SUN") - 16).astype("M8[D]")
+    elif unit == "W":  # Week 0 of those that end on Sunday starts 10 days before 1970.
+        starts = (7 * counts + _WEEKDAYS.index(anchor or "SUN") - 10).astype("M8[D]")
     elif unit == "B":
         starts = np.busday_offset(np.datetime64("1970-01-01"), counts)
     else:

@@ -12,7 +12,7 @@ _EVERYDAY = {
     "cp949": re.compile(rb"[\xa1-\xc8][\xa1-\xfe]"),
     "cp932": re.compile(rb"[\x81-\x98].", re.DOTALL),
 }
-_WORD = re.compile(r"([A-Za-z]?)([^\x00-\x7f]+)(?=([A-Za-z]?))")
+_WORD = re.compile(r"([A-Za-z]?)([^\x00-\x7f]+)(?=([@-~]?))")
 _HALF_WIDTH_KANA = 0.6  # They are in use, but any Western or Korean byte also reads as one.
 _CLEAR_LEAD = 0.2
 _JUDGED_LINES = 300
@@ -55,9 +55,10 @@ def _everyday_share(text: str, page: str) -> float:
     """The share of the characters outside ASCII that stand as they do in real words."""
     everyday, words = 0.0, _WORD.findall(text)
     for before, word, after in words:
-        in_latin_word = before.islower() or after.islower() or bool(before and after)
+        in_latin_word = before.islower() or after.islower() or (before.isalpha() and after.isalpha())
         if page == "cp1252":
-            everyday += len(word) * (len(word) <= 1 + 2 * in_latin_word and word != "\ufffd")
+            whole = word != "\ufffd" and after not in ("@", "\\", "^", "`", "{", "}", "~")
+            everyday += len(word) * (whole and len(word) <= (3 if in_latin_word else 1))
         elif len(word) > 1 or not in_latin_word:
             codes = (character.encode(page, "replace") for character in word)
             everyday += sum(_EVERYDAY[page].fullmatch(code) is not None for code in codes)

@@ -47,15 +47,16 @@ def _standard(line: str, separator: str) -> str:
     line = " ".join(line.split("\t")).strip() if separator == " " else line.rstrip("\n")
     if separator != "\t" and '\t"' in line:
         line = re.sub(rf'(^|{re.escape(separator)}) *\t+"', r'\1"', line)
-    if '\\"' in line and not _well_formed(line, separator):
+    if '\\"' in line and not _well_formed(line, separator, strict=True):
         doubled = re.sub(r'\\(["\\])', lambda escape: '""' if escape[1] == '"' else "\\", line)
-        line = doubled if _well_formed(doubled, separator) else line
+        line = doubled if _well_formed(doubled, separator, strict=True) else line
     return line + "\n"
 
 
-def _well_formed(record: str, separator: str) -> bool:
-    separator = re.escape(separator)
-    cell = rf' *+(?:"(?:[^"]++|"")*+" *+|(?!")[^{separator}\n]*+)'
+def _well_formed(record: str, separator: str, *, strict: bool = False) -> bool:
+    """Whether every quoted cell is closed. `strict` allows no quote in the other cells."""
+    separator, quote = re.escape(separator), '"' * strict
+    cell = rf' *+(?:"(?:[^"]++|"")*+" *+|(?!")[^{quote}{separator}\n]*+)'
     return bool(re.fullmatch(rf"{cell}(?:(?:{separator}|(?<= )(?=\S)){cell})*+\n?", record))
 
 

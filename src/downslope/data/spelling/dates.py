@@ -169,7 +169,8 @@ def likely_last_year(short_years: Collection[int], *, past: bool) -> int:
         years = [_full_year(year, last_year) for year in short_years]
         ahead = max(years) - today
         # Tables hold the distant past far more often than the distant future.
-        return max(years) - min(years) + (1.5 * ahead if ahead > 0 else -ahead / 4)
+        distance = 1.5 * ahead + max(0, min(years) - today) if ahead > 0 else -ahead / 3
+        return max(years) - min(years) + distance
 
     best = min(range(today - 50, today + (1 if past else 50)), key=strain)
     years = [_full_year(year, best) for year in short_years]
