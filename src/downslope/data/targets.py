@@ -102,7 +102,8 @@ class Target:
     def of_images(cls, column: Column, task: str | None = None) -> Self:
         """Images are nearly always labelled by class, however many classes there are."""
         y = column.values
-        coded = isinstance(y, np.ndarray) and y.dtype.kind in "iu" and float(np.ptp(y)) < len(y) / 5
+        whole = isinstance(y, np.ndarray) and y.dtype.kind in "iu"
+        coded = whole and np.ptp(np.asarray(y)) < len(y) / 5
         return cls.learn(column, task or ("classification" if coded else None))
 
     @classmethod

@@ -8,7 +8,7 @@ from downslope._checks import Array
 from downslope.cli.arguments import Train
 from downslope.cli.examples import LabelledRows
 from downslope.cli.terminal import Transcript, is_refusal, shows_progress
-from downslope.cli.train.datasets import Dataset
+from downslope.cli.train.datasets import TrainingData
 from downslope.cli.train.splits import fold_numbers
 from downslope.data.notes import Notes
 from downslope.data.targets import Target
@@ -16,7 +16,7 @@ from downslope.report.scores import NAMES, formatted, metrics
 
 
 def cross_validate(
-    estimator: Any, dataset: Dataset, command: Train, transcript: Transcript
+    estimator: Any, dataset: TrainingData, command: Train, transcript: Transcript
 ) -> None:
     """The folds run through joblib, so `joblib.parallel_config` can send them to a cluster."""
     from joblib import Parallel, delayed

@@ -17,7 +17,7 @@ from downslope.report.scores import trivial_prediction
 
 
 @dataclass
-class Dataset:
+class TrainingData:
     target: Target
     training: LabelledRows
     test: LabelledRows | None
@@ -42,7 +42,7 @@ class Dataset:
         return trivial_prediction(self.training.y, len(self.target.labels))
 
 
-def read_dataset(command: Train, transcript: Transcript) -> Dataset:
+def read_dataset(command: Train, transcript: Transcript) -> TrainingData:
     if holds_arrays(command.data):
         return array_dataset(read_arrays(command.data, command.target), command, transcript)
     table = read_table(
@@ -55,7 +55,7 @@ def read_dataset(command: Train, transcript: Transcript) -> Dataset:
     transcript.record["rows_without_target"] = len(unlabelled)
     warn_of_giveaways(rows, target, transcript)
     test = read_test(command, table.schema, target, transcript)
-    return Dataset(target, *_split(rows, test, target, command), has_own_test=bool(test))
+    return TrainingData(target, *_split(rows, test, target, command), has_own_test=bool(test))
 
 
 def labelled(table: Table, target: Target) -> tuple[LabelledRows, Array]:
@@ -115,7 +115,7 @@ def read_test(
     return rows
 
 
-def array_dataset(arrays: Arrays, command: Train, transcript: Transcript) -> Dataset:
+def array_dataset(arrays: Arrays, command: Train, transcript: Transcript) -> TrainingData:
     if command.drop:
         raise ValueError(f"--drop is for tables, but {command.data} holds arrays")
     y = labels_of(arrays.y, command.data)
@@ -135,7 +135,7 @@ def array_dataset(arrays: Arrays, command: Train, transcript: Transcript) -> Dat
             raise ValueError(f"{source} has {test[0].shape[1]} values in each row, not {shape}")
         held = array_rows(test[0], labels_of(test[1], source), target)
     parts = _split(array_rows(arrays.X, y, target), held, target, command)
-    return Dataset(target, *parts, item_shape=arrays.item_shape, has_own_test=bool(held))
+    return TrainingData(target, *parts, item_shape=arrays.item_shape, has_own_test=bool(held))
 
 
 def _split(

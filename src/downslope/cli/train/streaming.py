@@ -13,7 +13,7 @@ from downslope.cli.arguments import Train
 from downslope.cli.examples import LabelledRows, unlabelled_note
 from downslope.cli.terminal import Transcript
 from downslope.cli.train.datasets import (
-    Dataset,
+    TrainingData,
     describe,
     labelled,
     read_test,
@@ -30,7 +30,7 @@ _TEST_CELLS = 4_000_000
 
 
 @dataclass(kw_only=True)
-class StreamedDataset(Dataset):
+class StreamedData(TrainingData):
     """`training` is only a sample. The test rows are few enough to keep."""
 
     command: Train
@@ -106,7 +106,7 @@ def _shape(path: str) -> tuple[int, int]:
     return file.rows, len(file.names)
 
 
-def streamed_dataset(command: Train, transcript: Transcript) -> Dataset:
+def streamed_dataset(command: Train, transcript: Transcript) -> TrainingData:
     rows, width = _shape(command.data)
     table = ParquetTable(
         command.data,
@@ -125,7 +125,7 @@ def streamed_dataset(command: Train, transcript: Transcript) -> Dataset:
     test = read_test(command, schema, target, transcript)
     count = 0 if test else min(round(rows * command.test_fraction), max(1000, _TEST_CELLS // width))
     held = np.sort(np.random.default_rng(command.seed).choice(rows, count, replace=False)) + 1
-    dataset = StreamedDataset(target, examples, test, command=command, schema=schema, held=held)
+    dataset = StreamedData(target, examples, test, command=command, schema=schema, held=held)
     dataset.survey(transcript)
     transcript.note("the file is streamed, and shuffled through the temporary folder")
     return dataset

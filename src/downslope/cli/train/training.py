@@ -13,7 +13,7 @@ from downslope.cli.arguments import ESTIMATOR_NAMES, Train, names
 from downslope.cli.destinations import require_writable, unused, writing
 from downslope.cli.terminal import Transcript, shows_progress
 from downslope.cli.train.cross_validation import cross_validate
-from downslope.cli.train.datasets import Dataset, read_dataset
+from downslope.cli.train.datasets import TrainingData, read_dataset
 from downslope.cli.train.streaming import should_stream, streamed_dataset
 from downslope.data.names import listed
 from downslope.data.notes import Notes
@@ -50,12 +50,12 @@ class Training:
         if first and first.exists() and not command.resume:
             raise ValueError(f"{first} exists; add --resume to go on from it, or delete it")
 
-    def run(self, dataset: Dataset) -> Run:
+    def run(self, dataset: TrainingData) -> Run:
         # Held-out and shuffled rows are bound to hold things that training did not.
         with Notes().gathering():
             return self._run(dataset)
 
-    def _run(self, dataset: Dataset) -> Run:
+    def _run(self, dataset: TrainingData) -> Run:
         command, transcript = self.command, self.transcript
         self._describe(dataset)
         estimator = self._fit(dataset, with_test=False)
@@ -79,7 +79,7 @@ class Training:
             checkpoint.unlink(missing_ok=True)
         return run
 
-    def _describe(self, dataset: Dataset) -> None:
+    def _describe(self, dataset: TrainingData) -> None:
         target, (training, test) = dataset.target, dataset.sizes()
         classes = f" into {len(target.labels):,} classes: {listed(target.labels)}"
         other = "regression" if target.labels else "classification"
@@ -116,7 +116,7 @@ class Training:
             raise ValueError(f"--class-weight is for classes, but {target.name!r} holds numbers")
         return MLPRegressor(**self._parameters)
 
-    def _fit(self, dataset: Dataset, *, with_test: bool) -> Any:
+    def _fit(self, dataset: TrainingData, *, with_test: bool) -> Any:
         estimator, started = self._estimator(dataset.target), time.perf_counter()
         checkpoint = self._checkpoints[with_test]
         estimator.set_params(verbose=shows_progress(), checkpoint=checkpoint)
@@ -136,7 +136,7 @@ class Training:
         self.transcript.record.setdefault("seconds", time.perf_counter() - started)
         return estimator
 
-    def _score(self, dataset: Dataset, estimator: Any) -> Run:
+    def _score(self, dataset: TrainingData, estimator: Any) -> Run:
         transcript, history, rows = self.transcript, estimator.history_, dataset.scored_rows()
         members = estimator.model_.members
         recipe, threads = members[0].recipe, self.command.threads
@@ -182,7 +182,7 @@ class Training:
             transcript.say("Diagnosis", finding)
         return run
 
-    def _save(self, estimator: Any, dataset: Dataset, path: Path) -> None:
+    def _save(self, estimator: Any, dataset: TrainingData, path: Path) -> None:
         target = dataset.target
         estimator.model_.encoder.record_target(
             target.name, target.labels, dataset.trivial_prediction()

@@ -237,7 +237,7 @@ def _is_class(cells: Coded, converter: Converter) -> bool:
 def lone_value(numbers: Array) -> float | None:
     """Return a value, such as -200 or 9999, that many cells hold and that is far from the rest."""
     sample = numbers[:: len(numbers) // _SURVEYED_ROWS + 1].astype(np.float64)
-    sample = sample[~np.isnan(sample)]
+    sample = sample[np.isfinite(sample)]
     for end in (sample.min(), sample.max()) if len(sample) else ():
         if end == 0 or np.count_nonzero(sample == end) < max(5, len(sample) / 200):
             continue

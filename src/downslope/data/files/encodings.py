@@ -55,7 +55,9 @@ def _everyday_share(text: str, page: str) -> float:
     """The share of the characters outside ASCII that stand as they do in real words."""
     everyday, words = 0.0, _WORD.findall(text)
     for before, word, after in words:
-        in_latin_word = before.islower() or after.islower() or (before.isalpha() and after.isalpha())
+        in_latin_word = (
+            before.islower() or after.islower() or (before.isalpha() and after.isalpha())
+        )
         if page == "cp1252":
             whole = word != "\ufffd" and after not in ("@", "\\", "^", "`", "{", "}", "~")
             everyday += len(word) * (whole and len(word) <= (3 if in_latin_word else 1))
