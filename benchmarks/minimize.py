@@ -17,7 +17,6 @@ from threadpoolctl import threadpool_limits
 import downslope as ds
 from benchmarks.minimize_problems import standard_problems
 from benchmarks.timing import print_table
-from downslope.descent.rules import RULES
 
 BUDGET = 2000
 GRID = [
@@ -49,10 +48,10 @@ def gradients_to_solve(problem, solve):
 
 def fixed_rate(problem, optimizer, steps):
     def solve(grad):
-        rule, moments = RULES[optimizer.rule]
-        x, state = problem.x0, [0.0] * moments
+        rule = optimizer.formula.flat_step([problem.x0.shape])
+        x, state = problem.x0, [0.0] * len(optimizer.state_names)
         for coefficients in optimizer.coefficients(np.arange(steps), steps).tolist():
-            x, *state = rule(x, grad(x), state, coefficients)
+            x, *state = rule(x, grad(x), *state, *coefficients)
             if not abs(x[0]) < 1e20:
                 return
 
@@ -64,7 +63,7 @@ def best_fixed_rate(problem):
     for optimizer in GRID:
         count = fixed_rate(problem, optimizer, min(best, BUDGET))
         if count < best:
-            best, name = count, f"{optimizer.rule} {optimizer.learning_rate:.1g}"
+            best, name = count, f"{optimizer.formula.name} {optimizer.learning_rate:.1g}"
     return best, name
 
 

@@ -137,11 +137,10 @@ def test_functions_without_a_minimum(run, case):
     [
         (lambda x: -np.exp(-squares(x)), [100, 100], np.zeros_like, "flat"),
         (lambda x: 3.0, [1, 2], np.zeros_like, "flat"),
-        (np.sqrt, 1.0, lambda x: 0.5 / np.sqrt(x), "edge"),
-        (lambda x: squares(x + 1) if x[0] > 0 else np.inf, [1, 1], lambda x: 2 * (x + 1), "edge"),
+        (lambda x: squares(x) if x.sum() > 1 else np.inf, [5, 1], lambda x: 2 * x, "edge"),
     ],
 )
-def test_flats_and_edges_are_not_minima(run, f, x0, grad, words):
+def test_flats_and_slanted_edges_are_not_minima(run, f, x0, grad, words):
     result = run(f, x0, grad)
     assert result.status == "too_slow"
     assert words in result.message
@@ -284,8 +283,24 @@ def test_ctrl_c_stops_at_once(optimizer, given):
 
 
 def test_a_bug_in_f_is_not_taken_for_the_edge_of_its_domain():
+    result = ds.minimize(lambda x: x * x if x > 0.5 else int("oops"), 1.0)
+    assert not result.converged
+    assert "invalid literal" in result.message
+    with pytest.raises(KeyError):
+        ds.minimize(lambda x: x * x if x > 0.5 else {}["oops"], 1.0)
     with pytest.raises(ValueError, match="invalid literal"):
-        ds.minimize(lambda x: x * x if x > 0.5 else int("oops"), 1.0)
+        ds.minimize(lambda x: int("oops"), 1.0)
+
+
+@pytest.mark.parametrize("error", [ValueError("any words at all"), ZeroDivisionError()])
+def test_only_the_type_of_a_domain_error_counts(error):
+    def f(x):
+        if x <= 0:
+            raise error
+        return x - 1e-3 * math.log(x)
+
+    assert ds.minimize(f, 1.0).x == pytest.approx(1e-3)
+    assert ds.derivative(f, 1e-9).value == pytest.approx(1 - 1e6)
 
 
 @pytest.mark.parametrize(

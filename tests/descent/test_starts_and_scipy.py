@@ -110,9 +110,31 @@ def test_scipy_callbacks(through_scipy):
     assert 0.01 < stopped.fun < 1
 
 
-def test_scipy_bounds_are_refused_not_ignored(through_scipy):
-    with pytest.raises(ValueError, match="L-BFGS-B"):
-        through_scipy(rosen, bounds=[(-2, 0), (0, 2)])
+@pytest.mark.parametrize(
+    "bounds",
+    [((-2, 0.5), (0.6, 2)), [[-2, 0.5], [0.6, None]], scipy.optimize.Bounds([-2, 0.6], [0.5, 2])],
+)
+def test_scipy_bounds(through_scipy, bounds):
+    found = through_scipy(lambda x: (x[0] - 1) ** 2 + x[1] ** 2, bounds=bounds)
+    assert (found.success, found.x.tolist()) == (True, [0.5, 0.6])
+
+
+def test_scipy_options(through_scipy):
+    found = through_scipy(rosen, options={"gtol": 1e-6, "return_all": True, "maxiter": 1e3})
+    assert found.success
+    np.testing.assert_array_equal(found.allvecs, found.details.path)
+    assert through_scipy(rosen, options={"maxfun": 50}).nfev <= 50
+    with pytest.warns(scipy.optimize.OptimizeWarning, match="max_iter"):
+        assert through_scipy(rosen, options={"max_iter": 1}).success
+
+
+def test_named_starts_and_level_floors():
+    starts = [{"a": a, "unused": a} for a in (-2, -1.5, 2)]
+    found = ds.find_minima(lambda p: (p["a"] ** 2 - 1) ** 2 + p["a"] / 4, starts)
+    assert found.counts == [2, 1]
+
+
+def test_scipy_constraints_are_refused_not_ignored(through_scipy):
     with pytest.raises(ValueError, match="constraints"):
         through_scipy(rosen, constraints={"type": "eq", "fun": np.sum})
 

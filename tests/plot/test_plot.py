@@ -176,3 +176,14 @@ def test_loss_and_accuracy_suit_the_outputs(ax, task, width, output):
 def test_bad_input(ax, draw, words):
     with pytest.raises((ValueError, TypeError), match=words):
         draw(ax)
+
+
+def test_descent_path_draws_plain_arrays_of_points():
+    points = np.array([-3, 4]) * 0.8 ** np.arange(10)[:, None]
+    for given in (points, points.tolist(), list(points), {"mine": points}, [points, points / 2]):
+        ax = ds.plot.descent_path(lambda x: x @ x, given)
+        np.testing.assert_array_equal(ax.lines[0].get_xydata(), points)
+    blown_up = np.array([-3, 4]) * (-19.0) ** np.arange(30)[:, None]
+    assert max(ds.plot.descent_path(lambda x: x @ x, blown_up).get_xlim()) < 100
+    with pytest.raises(ValueError, match="two variables"):
+        ds.plot.descent_path(np.sum, np.ones((4, 3)))

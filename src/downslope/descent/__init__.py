@@ -1,12 +1,10 @@
 """Update rules, schedules, `minimize` and the diagnosis of a run."""
 
 from downslope.descent.minimization import minimize, scipy_method
-from downslope.descent.rules import SGD
 from downslope.descent.schedules import CosineDecay, ExponentialDecay, OneCycle, StepDecay
 from downslope.descent.starts import find_minima
 
 __all__ = [
-    "SGD",
     "CosineDecay",
     "ExponentialDecay",
     "OneCycle",

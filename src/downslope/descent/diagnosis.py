@@ -9,40 +9,53 @@ from downslope._checks import Array
 from downslope.descent.curves import read_curve
 from downslope.descent.endings import at_rest, counted, ending, escaped, gradient_is_wrong
 from downslope.descent.given_rule import GivenRule, Halt
-from downslope.descent.inspection import DEFAULT_TOL, Inspection
-from downslope.descent.line_search import cautious_step, line_search
-from downslope.descent.objective import largest
-from downslope.descent.result import Ending, Trail
+from downslope.descent.problem.objective import largest
+from downslope.descent.quasi_newton.line_search import cautious_step, line_search
+from downslope.descent.result import Ending, Trajectory
+from downslope.descent.rules import SGD
 from downslope.descent.schedules import rates_at
+from downslope.descent.verification.inspection import DEFAULT_TOL, Inspection
+from downslope.descent.verification.probes import SIGNIFICANT
 
-_SHORT_TRIAL = 200
-_TRIALS = 14
+# Up to this many rates, over seven decades, get a trial of this many steps; the best few of them
+# get a whole run.
+_TRIALS, _SHORT_TRIAL, _WHOLE_RUNS = 14, 200, 5
+_DIFFERENT_RATE = 1.5  # the factor by which a rate must differ to be worth a trial
+# Trials begin at these multiples of a line search's step: in x for an adaptive rule, else in rate.
+_ADAPTIVE_HEADROOM, _PLAIN_HEADROOM = 10, 100
+_EXTREME_RATE = (
+    1e290  # beyond this or its inverse, the lower candidates would not be normal numbers
+)
+_RATE_SAMPLES = 64  # steps at which a schedule is read
+_STILL_ULPS = 8
+# At least this many steps swing if they get under this share of their total length.
+_FEWEST_MOVES, _SWING_PROGRESS = 4, 0.25
 
 
 def diagnose(run: GivenRule, halt: Halt) -> tuple[Ending, bool]:
     """The run's ending, and whether the learning rate may be to blame for it."""
-    objective, trail = run.objective, run.trail
+    objective, trajectory = run.objective, run.trajectory
     if halt == "stopped":
-        return trail.stopped(), False
+        return trajectory.stopped(), False
     if halt == "blew_up":
         return _blown_up(run)
     x, value, _ = run.point
-    if end := escaped(objective, trail, x, value):
+    if end := escaped(objective, trajectory, x, value):
         return end, False
     found = run.found if halt == "rested" and run.found else run.inspect(_is_still(run))
-    thrown = value > objective.start.value + 4 * found.noise
+    thrown = value > objective.start.value + SIGNIFICANT * found.noise
     if found.kind == "minimum" and not run.tol:
         message = f"Took all {counted(run.max_steps)}, as tol=0 asks, and ended at a minimum."
         return Ending("max_steps", message, x, value), False
     if found.kind == "minimum" or (halt == "rested" and not thrown):
-        end = at_rest(objective, trail, run.point, found)
+        end = at_rest(objective, trajectory, run.point, found)
         return end, found.kind in ("flat", "shelf") and end.status == "too_slow"
     return _unfinished(run, found)
 
 
 def with_advice(run: GivenRule, end: Ending) -> Ending:
     """Add a rate that does better, found by trying it on the same problem."""
-    higher = end.status == "too_slow" and end.value < run.objective.start.value + 4 * (
+    higher = end.status == "too_slow" and end.value < run.objective.start.value + SIGNIFICANT * (
         run.objective.rounding(end.value)
     )
     rate = _better_rate(run, end, higher=higher and not _jumped(run))
@@ -55,29 +68,29 @@ def with_advice(run: GivenRule, end: Ending) -> Ending:
 
 
 def _blown_up(run: GivenRule) -> tuple[Ending, bool]:
-    objective, trail = run.objective, run.trail
+    objective, trajectory = run.objective, run.trajectory
     x, value = _best(run)
-    if end := escaped(objective, trail, x, value):
+    if end := escaped(objective, trajectory, x, value):
         return end, False
     last = objective.value(run.tail[-1])
     if last == -math.inf:
-        return ending("unbounded", trail.steps[-1], x, value), False
-    seen = f"went from {trail.values[0]:.4g} to {last:.4g}"
-    if last <= trail.values[0]:
+        return ending("unbounded", trajectory.steps[-1], x, value), False
+    seen = f"went from {trajectory.values[0]:.4g} to {last:.4g}"
+    if last <= trajectory.values[0]:
         seen = "stopped having a finite gradient"
-    message = f"f {seen} soon after step {trail.steps[-1]}; the best point so far is kept."
+    message = f"f {seen} soon after step {trajectory.steps[-1]}; the best point so far is kept."
     return _unless_gradient_is_wrong(run, Ending("diverged", message, x, value))
 
 
 def _unfinished(run: GivenRule, found: Inspection) -> tuple[Ending, bool]:
     """Name what kept a run from a minimum within its steps."""
     x, value, _ = run.point
-    values, steps = np.array(run.trail.values), counted(run.trail.steps[-1])
+    values, steps = np.array(run.trajectory.values), counted(run.trajectory.steps[-1])
     # Measured from the estimated minimum, the curve is free of f's offset and scale.
     floor = min(value - found.remaining_fall, values.min()) if found.remaining_fall > 0 else None
     curve = values if floor is None else values - floor
     kinds = {finding.kind for finding in read_curve(curve / (abs(curve[0]) or 1.0))}
-    rose = value > values[0] + 4 * found.noise
+    rose = value > values[0] + SIGNIFICANT * found.noise
     swings = _swings(run)
     if rose and ("diverged" in kinds or not (swings or kinds) or found.kind != "slope"):
         message = f"f rose from {values[0]:.4g} to {value:.4g} in {steps}; the best point is kept."
@@ -106,9 +119,9 @@ def _unless_gradient_is_wrong(run: GivenRule, end: Ending) -> tuple[Ending, bool
 
 def _best(run: GivenRule) -> tuple[Array, float]:
     """The lowest finite point among those recorded and the last few."""
-    points = [*run.trail.points]
-    values = [*run.trail.values]
-    if run.trail.stride > 1:
+    points = [*run.trajectory.points]
+    values = [*run.trajectory.values]
+    if run.trajectory.stride > 1:
         points += run.tail
         values += map(run.objective.value, run.tail)
     index = int(np.where(np.isfinite(values), values, np.inf).argmin())
@@ -123,7 +136,9 @@ def _moves(run: GivenRule) -> Array:
 
 def _is_still(run: GivenRule) -> bool:
     x = run.tail[-1]
-    return bool((np.abs(x - run.tail[len(run.tail) // 2]) <= 8 * np.spacing(np.abs(x))).all())
+    return bool(
+        (np.abs(x - run.tail[len(run.tail) // 2]) <= _STILL_ULPS * np.spacing(np.abs(x))).all()
+    )
 
 
 def _is_dying_down(run: GivenRule) -> bool:
@@ -135,9 +150,11 @@ def _is_dying_down(run: GivenRule) -> bool:
 def _swings(run: GivenRule) -> bool:
     """Do the last steps mostly cancel, without dying down?"""
     moves = _moves(run)
-    if len(moves) < 4 or _is_still(run) or _is_dying_down(run):
+    if len(moves) < _FEWEST_MOVES or _is_still(run) or _is_dying_down(run):
         return False
-    return bool(np.linalg.norm(moves.sum(axis=0)) < 0.25 * np.linalg.norm(moves, axis=1).sum())
+    return bool(
+        np.linalg.norm(moves.sum(axis=0)) < _SWING_PROGRESS * np.linalg.norm(moves, axis=1).sum()
+    )
 
 
 def _jumped(run: GivenRule) -> bool:
@@ -151,17 +168,17 @@ def _jumped(run: GivenRule) -> bool:
 
 
 def _rates(run: GivenRule) -> Array:
-    steps = np.unique(np.linspace(0, max(run.max_steps - 1, 0), 64).astype(int))
+    steps = np.unique(np.linspace(0, max(run.max_steps - 1, 0), _RATE_SAMPLES).astype(int))
     return rates_at(run.optimizer.learning_rate, steps, max(run.max_steps, 1))
 
 
 def _better_rate(run: GivenRule, end: Ending, higher: bool) -> float | None:
     """Rank rates by short trials, then confirm the best over the whole run."""
     current = float(_rates(run).max())
-    rates = _candidates(run, math.inf if higher else current / 1.5)
+    rates = _candidates(run, math.inf if higher else current / _DIFFERENT_RATE)
     short_steps = min(run.max_steps, _SHORT_TRIAL)
     scores: dict[float, tuple[float, float]] = {}
-    for rate in (rate for rate in rates if not higher or rate > 1.5 * current):
+    for rate in (rate for rate in rates if not higher or rate > _DIFFERENT_RATE * current):
         score = _trial(run, rate, short_steps, run.tol or DEFAULT_TOL)
         if score is not None:
             if scores and score >= min(scores.values()):
@@ -171,7 +188,7 @@ def _better_rate(run: GivenRule, end: Ending, higher: bool) -> float | None:
         return None
     best = min(scores, key=scores.__getitem__)
     # A rate that survives a short trial can still fail later, where f curves more sharply.
-    for rate in rates[rates.index(best) :][:5]:
+    for rate in rates[rates.index(best) :][:_WHOLE_RUNS]:
         score = _trial(run, rate, run.max_steps, run.tol)
         if score is not None and (score[0] < math.inf or score[1] < end.value or not higher):
             return rate
@@ -181,14 +198,18 @@ def _better_rate(run: GivenRule, end: Ending, higher: bool) -> float | None:
 def _candidates(run: GivenRule, ceiling: float) -> list[float]:
     """Round rates in falling order, from above the one that a line search would choose."""
     objective, start = run.objective, run.objective.start
-    if not start.gradient.any():
+    slope = largest(objective.box.projected(start.x, start.gradient))
+    if not slope:
         return []
-    reached = line_search(objective, start, cautious_step(start), objective.rounding(start.value))
-    distance = largest(cautious_step(start) if reached is None else reached.x - start.x)
-    # Adam moves each variable by about the rate itself; the others, by the rate times the slope.
-    adam = run.optimizer.rule == "adam"
-    top = min(10 * distance if adam else 100 * distance / largest(start.gradient), ceiling)
-    if not 1e-290 < top < 1e290:
+    step = cautious_step(start, objective.box)
+    reached = line_search(objective, start, step, objective.rounding(start.value))
+    distance = largest(step if reached is None else reached.x - start.x)
+    # SGD moves each variable by the rate times the slope; the others, by about the rate itself.
+    is_plain = isinstance(run.optimizer, SGD)
+    top = min(
+        _PLAIN_HEADROOM * distance / slope if is_plain else _ADAPTIVE_HEADROOM * distance, ceiling
+    )
+    if not 1 / _EXTREME_RATE < top < _EXTREME_RATE:
         return []
     power = math.floor(math.log10(top))
     rates = [float(f"{digit}e{power - lower}") for lower in range(_TRIALS) for digit in (3, 1)]
@@ -199,7 +220,7 @@ def _trial(run: GivenRule, rate: float, steps: int, tol: float) -> tuple[float, 
     """The steps to convergence (or infinity) and the final value. None if the rate fails."""
     objective = run.objective
     optimizer = dataclasses.replace(run.optimizer, learning_rate=rate)  # type: ignore[type-var]
-    trial = GivenRule(objective, Trail(objective), optimizer, steps, tol)
+    trial = GivenRule(objective, Trajectory(objective), optimizer, steps, tol)
     halt = trial.run()
     if halt == "blew_up" or not trial.point.value < objective.start.value + objective.rounding(
         objective.start.value
@@ -207,7 +228,7 @@ def _trial(run: GivenRule, rate: float, steps: int, tol: float) -> tuple[float, 
         return None
     end, _ = diagnose(trial, halt)
     if end.status == "converged":
-        return trial.trail.steps[-1], end.value
+        return trial.trajectory.steps[-1], end.value
     if end.status == "max_steps" or (
         end.status == "too_slow" and halt != "rested" and steps < run.max_steps
     ):

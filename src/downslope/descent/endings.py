@@ -1,12 +1,31 @@
 """The endings that both kinds of run share, in plain sentences."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from downslope._checks import Array
-from downslope.descent.curvature import measure_noise
-from downslope.descent.inspection import Inspection
-from downslope.descent.objective import Objective, Point, largest
-from downslope.descent.result import Ending, Status, Trail
+from downslope.descent.problem.noise import measure_noise
+from downslope.descent.problem.objective import Objective, Point, largest
+from downslope.descent.result import Ending, Status, Trajectory
+from downslope.descent.verification.inspection import NEAREST_PROBE, Inspection
+from downslope.descent.verification.probes import SIGNIFICANT
+
+# A run has escaped once x has grown by this factor, or f is about to overflow.
+_ESCAPE_GROWTH, _LOWEST = 1e60, -1e300
+# It levelled off if its second half, of over this many points, made under this share of the fall.
+_FEWEST_POINTS, _LEVELLED = 8, 1e-6
+# A run that stopped ran away if its second half covered the first share of a typical length for
+# the second share of the fall, and its last step made under the third.
+_REAL_GROUND, _NEXT_TO_NO_GAIN, _STILL_FALLING = 0.01, 1e-4, 1e-9
+_CLEAR_OF_NOISE = 100
+_LOOK_AHEAD = 4  # in lengths of that second half
+# A last step that fell to 0 from above this share of the first value was no underflow.
+_ABRUPT = 1e-100
+# grad is tried along this many random lines, at this share of the lengths. It is wrong if it misses
+# by these multiples of the secants' spread and of the noise, and this share of their size.
+_LINES, _SECANT_STEP = 3, 1e-5
+_SPREADS, _NOISES, _SLIP = 3, 10, 1e-3
 
 _SENTENCES: dict[str, tuple[Status, str]] = {
     "minimum": (
@@ -38,7 +57,17 @@ _SENTENCES: dict[str, tuple[Status, str]] = {
     "edge": (
         "too_slow",
         "After {steps}, x is stuck at the edge of the region where f is finite. If the minimum lies"
-        " on that edge, change variables (such as x = exp(u)) or use a method with bounds.",
+        " on that edge, pass bounds=, or change variables so that the edge is a bound.",
+    ),
+    "crawl": (
+        "too_slow",
+        "Gave up after {steps}: f has all but stopped falling, with no minimum in sight. x may be"
+        " following a valley that levels off without end; try another start, or bounds.",
+    ),
+    "asymptote": (
+        "diverged",
+        "x ran off to where f is level and only the ratios of some variables matter. That is an"
+        " asymptote, with no minimum on it; try another start, or bounds.",
     ),
     "slope": (
         "too_slow",
@@ -77,14 +106,16 @@ def ending(reason: str, steps: int, x: Array, value: float) -> Ending:
     return Ending(status, sentence.format(steps=counted(steps)), x, value)
 
 
-def at_rest(objective: Objective, trail: Trail, point: Point, found: Inspection) -> Ending:
+def at_rest(
+    objective: Objective, trajectory: Trajectory, point: Point, found: Inspection
+) -> Ending:
     """The ending of a run that can go no further."""
     reason: str = found.kind
-    last_fall = trail.values[-min(2, len(trail.values))] - point.value
-    abruptly_zero = point.value == 0 and last_fall > 1e-100 * abs(trail.values[0])
+    last_fall = trajectory.values[-min(2, len(trajectory.values))] - point.value
+    abruptly_zero = point.value == 0 and last_fall > _ABRUPT * abs(trajectory.values[0])
     if reason in ("flat", "shelf") and abruptly_zero:
         reason = "minimum"  # a hinge, met exactly and not by underflow
-    elif reason != "saddle" and _runs_away(objective, trail, found.noise):
+    elif reason not in ("saddle", "asymptote") and _runs_away(objective, trajectory, found.noise):
         reason = "runaway"
     elif reason in ("slope", "saddle") and gradient_is_wrong(objective, point):
         reason = "wrong"
@@ -92,41 +123,88 @@ def at_rest(objective: Objective, trail: Trail, point: Point, found: Inspection)
         reason = "edge"
     elif found.sharp:
         reason = "kink"
-    result = ending(reason, trail.steps[-1], point.x, point.value)
-    return result._replace(resolution=found.resolution) if reason == "minimum" else result
+    result = ending(reason, trajectory.steps[-1], point.x, point.value)
+    if reason == "edge":
+        return _naming_refusal(objective, point, result) or result
+    if reason != "minimum":
+        return result
+    assert found.resolution is not None
+    message = " ".join([result.message, *_qualifications(objective, point.x, found.resolution)])
+    result = result._replace(message=message, resolution=found.resolution)
+    return _naming_refusal(objective, point, result) or result
 
 
-def escaped(objective: Objective, trail: Trail, x: Array, value: float) -> Ending | None:
+def _qualifications(objective: Objective, x: Array, resolution: Array) -> Iterator[str]:
+    parameters = objective.parameters
+    if (on_bound := parameters.box.touches(x)).any():
+        yield f"On a bound: {parameters.listed(on_bound)}."
+    if (on_edge := objective.box.touches(x) & ~on_bound).any():
+        yield f"On the edge of the region where f is finite: {parameters.listed(on_edge)}."
+    if (undetermined := np.isinf(resolution)).any():
+        yield f"Undetermined, since f is as low at other values: {parameters.listed(undetermined)}."
+    if objective.noise:
+        yield f"f has noise of about {objective.noise:.1g}, so x is known only to its resolution."
+
+
+def _naming_refusal(objective: Objective, point: Point, end: Ending) -> Ending | None:
+    """A ValueError may mark the edge of a domain or a bug, so no minimum is claimed against one."""
+    on_edge = objective.box.touches(point.x) & ~objective.parameters.box.touches(point.x)
+    if end.status == "converged" and not on_edge.any():
+        return None
+    objective.function(objective.parameters.box.clip(_downhill(objective, point)))
+    if not isinstance(error := objective.function.refusal, ValueError):
+        return None
+    message = (
+        f"x is stuck at the edge of a region where f raises {type(error).__name__}: {error}. If"
+        " that is a bug, mend it; if f's domain ends there, say so with bounds=."
+    )
+    return Ending("too_slow", message, end.x, end.value)
+
+
+def escaped(objective: Objective, trajectory: Trajectory, x: Array, value: float) -> Ending | None:
     """The ending of a descent that has left all reasonable numbers behind, if it has."""
     start = objective.start
-    if largest(x) < 1e60 * max(largest(start.x), 1.0) and value > -1e300:
+    if largest(x) < _ESCAPE_GROWTH * max(largest(start.x), 1.0) and value > _LOWEST:
         return None
-    halfway = trail.values[len(trail.values) // 2]
-    levelled = halfway - value < 1e-6 * (start.value - value) and len(trail.values) > 8
-    return ending("runaway" if levelled else "unbounded", trail.steps[-1], x, value)
+    halfway = trajectory.values[len(trajectory.values) // 2]
+    levelled = (
+        halfway - value < _LEVELLED * (start.value - value)
+        and len(trajectory.values) > _FEWEST_POINTS
+    )
+    return ending("runaway" if levelled else "unbounded", trajectory.steps[-1], x, value)
 
 
-def _runs_away(objective: Objective, trail: Trail, noise: float) -> bool:
+def _runs_away(objective: Objective, trajectory: Trajectory, noise: float) -> bool:
     """Did the run's second half cover real ground for next to no gain, with more of it ahead?"""
-    half = (len(trail.points) - 1) // 2
-    x, value = trail.points[-1], trail.values[-1]
-    stretch, fall = x - trail.points[half], trail.values[0] - value
+    half = (len(trajectory.points) - 1) // 2
+    x, value = trajectory.points[-1], trajectory.values[-1]
+    stretch, fall = x - trajectory.points[half], trajectory.values[0] - value
     if (
-        fall <= 100 * noise
-        or largest(stretch / objective.lengths(x)) < 0.01
-        or trail.values[half] - value > 1e-4 * fall
+        fall <= _CLEAR_OF_NOISE * noise
+        or largest(stretch / objective.lengths(x)) < _REAL_GROUND
+        or trajectory.values[half] - value > _NEXT_TO_NO_GAIN * fall
     ):
         return False
-    still_falling = trail.values[-2] - value > max(1e-9 * fall, noise)
-    ahead, behind = (objective.value(x + way * stretch) - value for way in (4, -4))
+    still_falling = trajectory.values[-2] - value > max(_STILL_FALLING * fall, noise)
+    ahead, behind = (
+        objective.value(x + way * stretch) - value for way in (_LOOK_AHEAD, -_LOOK_AHEAD)
+    )
     # A valley floor is level behind as well.
-    return not still_falling and ahead <= 4 * noise and not abs(behind) <= 100 * noise
+    return (
+        not still_falling
+        and ahead <= SIGNIFICANT * noise
+        and not abs(behind) <= _CLEAR_OF_NOISE * noise
+    )
 
 
 def _is_blocked(objective: Objective, point: Point) -> bool:
     """Does the shortest of steps downhill leave f's domain?"""
-    move = 1e-6 * objective.lengths(point.x) * np.sign(point.gradient)
-    return not np.isfinite(objective.value(point.x - move))
+    return not np.isfinite(objective.value(objective.box.clip(_downhill(objective, point))))
+
+
+def _downhill(objective: Objective, point: Point) -> Array:
+    moved: Array = point.x - NEAREST_PROBE * objective.lengths(point.x) * np.sign(point.gradient)
+    return moved
 
 
 def gradient_is_wrong(objective: Objective, point: Point) -> bool:
@@ -134,11 +212,14 @@ def gradient_is_wrong(objective: Objective, point: Point) -> bool:
     if objective.numerical:
         return False
     noise, random = measure_noise(objective, point), np.random.default_rng(0)
-    for _ in range(3):
-        move = 1e-5 * objective.lengths(point.x) * random.standard_normal(point.x.size)
-        values = [objective.value(point.x + k * move) - point.value for k in (-2, -1, 1, 2)]
-        slopes = np.divide(values, (-2, -1, 1, 2))
+    for _ in range(_LINES):
+        move = _SECANT_STEP * objective.lengths(point.x) * random.standard_normal(point.x.size)
+        multiples = (-2, -1, 1, 2)
+        if (objective.box.room(point.x) < 2 * np.abs(move)).any():
+            move, multiples = objective.box.inward(point.x, np.abs(move)), (1, 2, 3, 4)
+        values = [objective.value(point.x + k * move) - point.value for k in multiples]
+        slopes = np.divide(values, multiples)
         miss = abs(slopes.mean() - point.gradient @ move)
-        if miss > 3 * np.ptp(slopes) + 10 * noise + 1e-3 * largest(slopes):
+        if miss > _SPREADS * np.ptp(slopes) + _NOISES * noise + _SLIP * largest(slopes):
             return True
     return False

@@ -1,37 +1,43 @@
-"""`minimize`, and its adapter for SciPy."""
+"""`minimize`, also as a method for SciPy."""
 
-import inspect
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from downslope._checks import number, whole_number
+from downslope.derivatives.calling.policy import with_args
 from downslope.derivatives.calling.workers import Workers, mapper
 from downslope.descent.diagnosis import diagnose, with_advice
 from downslope.descent.given_rule import GivenRule
-from downslope.descent.inspection import DEFAULT_TOL
-from downslope.descent.objective import Function, Objective
-from downslope.descent.quasi_newton import QuasiNewton
-from downslope.descent.result import Callback, Progress, Result, Trail
+from downslope.descent.problem.function import BudgetSpentError, CountedFunction
+from downslope.descent.problem.objective import Function, Gradient, Objective
+from downslope.descent.problem.parameters import Parameters
+from downslope.descent.quasi_newton.run import QuasiNewton
+from downslope.descent.result import Callback, Ending, Result, Trajectory
 from downslope.descent.rules import Optimizer
+from downslope.descent.scipy_adapter import ALWAYS_PASSED, run_for_scipy
+from downslope.descent.verification.inspection import DEFAULT_TOL
 
 if TYPE_CHECKING:
     from scipy.optimize import OptimizeResult
 
-# What scipy.optimize.minimize passes to every custom method, besides args and callback.
-_FROM_SCIPY = {"jac", "hess", "hessp", "bounds", "constraints"}
-_SCIPY_STATUS = {"converged": 0, "max_steps": 1, "stopped": 99}
+_MAX_STEPS = 10_000
 
 
 def minimize(
     f: Function,
-    x0: ArrayLike,
-    grad: Function | None = None,
+    x0: ArrayLike | Mapping[Any, ArrayLike],
+    grad: Function | bool | None = None,
     optimizer: Optimizer | None = None,
-    max_steps: int = 10_000,
+    max_steps: int = _MAX_STEPS,
     tol: float = DEFAULT_TOL,
     *,
+    bounds: Any = None,
+    fixed: Any = (),
+    max_evaluations: int | None = None,
     args: tuple[Any, ...] = (),
     callback: Callback | None = None,
     suggest_rate: bool = True,
@@ -45,14 +51,19 @@ def minimize(
     ('converged', array([ 1., -2.]))
 
     Args:
-        f: Takes an array shaped like `x0`, then `args`, and returns one number.
-        x0: The start: a number or an array of any shape. It is never changed.
-        grad: Returns the gradient, shaped like `x0`. Without it, differences of `f` are used.
-        optimizer: `SGD` or `Adam`, whose steps are taken exactly. Without one, steps come from
-            quasi-Newton directions and a line search, and there is nothing to tune.
+        f: Takes a point in the form of `x0`, then `args`, and returns one number.
+        x0: The start: a number, an array of any shape, or a dict of them. It is never changed.
+        grad: Returns the gradient in the form of `x0`; or True, if `f` returns (value, gradient).
+            Without it, differences of `f` are used.
+        optimizer: A rule such as `SGD` or `Adam`, whose steps are taken exactly. Without one, they
+            come from quasi-Newton directions and a line search, and there is nothing to tune.
         max_steps: The most steps to take; also the length of the run for a schedule.
         tol: How near the minimum must be, as a share of each variable's typical size, judged by
             the gradient and the curvature. With 0, an optimiser takes all `max_steps`.
+        bounds: Limits outside which `f` is never called: (lower, upper), a list with a pair for
+            each entry, a `scipy.optimize.Bounds`, or {name: (lower, upper)}. None is no bound.
+        fixed: The names or indices of the variables that keep their values from `x0`.
+        max_evaluations: The most calls of `f`.
         args: Further arguments for `f` and `grad`.
         callback: Called after each step with the `step`, `x` and `value`. Return True to stop.
         suggest_rate: If the learning rate was at fault, run trials to find one that works.
@@ -60,14 +71,15 @@ def minimize(
         from_scipy: Filled in by `scipy.optimize.minimize(method=minimize)`; see `scipy_method`.
     """
     if from_scipy:
-        if not from_scipy.keys() >= _FROM_SCIPY:
+        if not from_scipy.keys() >= ALWAYS_PASSED:
             raise TypeError(
                 f"minimize() has no argument {min(from_scipy)!r}; its main ones are grad,"
                 " optimizer, max_steps and tol, and a rate goes in optimizer=SGD(rate)"
             )
         from_scipy.update(optimizer=optimizer, max_steps=max_steps, tol=tol, workers=workers)
-        from_scipy.update(callback=callback, suggest_rate=suggest_rate)
-        return cast(Result, scipy_method(f, x0, args, **from_scipy))
+        from_scipy.update(callback=callback, suggest_rate=suggest_rate, bounds=bounds, fixed=fixed)
+        from_scipy.update(max_evaluations=max_evaluations)
+        return cast(Result, run_for_scipy(minimize, f, x0, args, from_scipy))
     _check_callables(f, grad, callback)
     if not isinstance(optimizer, Optimizer | None):
         raise TypeError(
@@ -75,86 +87,57 @@ def minimize(
         )
     max_steps = whole_number(max_steps, "max_steps", minimum=0)
     tol = number(tol, "tol", at_least=0, below=1)
-    args = args if isinstance(args, tuple) else (args,)
+    parameters = Parameters(x0, bounds, fixed)
+    slopes: Gradient = with_args(grad, args, "grad") if callable(grad) else grad or None
 
     # Overflow and NaN are expected on the way, and are reported through the status.
     with np.errstate(all="ignore"), mapper(workers) as run_all:
-        objective = Objective(f, x0, grad, args, None if workers is None else run_all)
-        trail = Trail(objective, callback)
+        run = None if workers is None else run_all
+        objective = Objective(
+            CountedFunction(with_args(f, args), parameters, max_evaluations, run), slopes
+        )
+        trajectory, ending = descend(
+            objective, optimizer, max_steps, tol, callback=callback, suggest_rate=suggest_rate
+        )
+        return trajectory.result(ending)
+
+
+def descend(
+    objective: Objective,
+    optimizer: Optimizer | None = None,
+    max_steps: int = _MAX_STEPS,
+    tol: float = DEFAULT_TOL,
+    *,
+    callback: Callback | None = None,
+    suggest_rate: bool = False,
+) -> tuple[Trajectory, Ending]:
+    """One run on checked arguments."""
+    trajectory, ending = Trajectory(objective, callback), None
+    x, value, _ = objective.start
+    if not x.size:
+        return trajectory, Ending("converged", "Every variable is fixed.", x, value, x)
+    with suppress(BudgetSpentError):
+        objective.begin()
         if optimizer is None:
-            return trail.result(QuasiNewton(objective, trail, max_steps, tol).run())
-        run = GivenRule(objective, trail, optimizer, max_steps, tol)
-        ending, rate_at_fault = diagnose(run, run.run())
-        return trail.result(with_advice(run, ending) if rate_at_fault and suggest_rate else ending)
+            ending = QuasiNewton(objective, trajectory, max_steps, tol).run()
+        else:
+            run = GivenRule(objective, trajectory, optimizer, max_steps, tol)
+            ending, rate_at_fault = diagnose(run, run.run())
+            if rate_at_fault and suggest_rate:
+                ending = with_advice(run, ending)
+    return trajectory, ending or trajectory.out_of_evaluations()
 
 
 def scipy_method(
-    fun: Function,
-    x0: ArrayLike,
-    args: tuple[Any, ...] = (),
-    *,
-    jac: Function | None = None,
-    hess: object = None,
-    hessp: object = None,
-    bounds: object = None,
-    constraints: object = (),
-    callback: Function | None = None,
-    maxiter: int | None = None,
-    disp: bool = False,
-    **options: Any,
+    fun: Function, x0: ArrayLike, args: tuple[Any, ...] = (), **options: Any
 ) -> "OptimizeResult[Any]":
     """`minimize` as a `method=` for `scipy.optimize.minimize`.
 
-    SciPy's `options` are those of `minimize`, and `maxiter` and `disp`. The result has SciPy's
-    fields, and the full `Result` as `details`. `hess` and `hessp` are not needed and not used.
+    It takes SciPy's `jac`, `bounds`, `tol` and `callback`. Its `options` are those of `minimize`,
+    and `maxiter`, `maxfun`, `maxfev`, `disp` and `return_all`; the tolerances of SciPy's other
+    methods are accepted and not needed. The result has SciPy's fields, and ours as `details`.
     """
-    from scipy.optimize import OptimizeResult
-
-    if bounds is not None or constraints:
-        raise ValueError(
-            "this method takes no bounds or constraints; use method='L-BFGS-B' or 'SLSQP', or"
-            " change variables (such as x = exp(u) for x > 0)"
-        )
-    if maxiter is not None:
-        options["max_steps"] = maxiter
-    watcher = None if callback is None else _from_scipy_callback(callback)
-    result = minimize(fun, x0, jac, args=args, callback=watcher, **options)
-    if disp:
-        print(result)
-    return OptimizeResult(
-        x=result.x,
-        fun=result.value,
-        jac=result.gradient,
-        success=result.converged,
-        status=_SCIPY_STATUS.get(result.status, 2),
-        message=result.message,
-        nit=result.steps,
-        nfev=result.evaluations,
-        njev=result.gradient_evaluations,
-        details=result,
-    )
-
-
-def _from_scipy_callback(callback: Function) -> Callback:
-    """SciPy's callbacks take x, or a result if they name it so, and stop by raising."""
-    from scipy.optimize import OptimizeResult
-
-    try:
-        wants_result = set(inspect.signature(callback).parameters) == {"intermediate_result"}
-    except ValueError:  # some built-in functions have no signature
-        wants_result = False
-
-    def watch(progress: Progress) -> bool:
-        try:
-            if wants_result:
-                callback(intermediate_result=OptimizeResult(x=progress.x, fun=progress.value))
-            else:
-                callback(progress.x)
-        except StopIteration:
-            return True
-        return False
-
-    return watch
+    return run_for_scipy(minimize, fun, x0, args, options)
 
 
 def _check_callables(f: object, grad: object, callback: object) -> None:
@@ -162,6 +145,6 @@ def _check_callables(f: object, grad: object, callback: object) -> None:
         raise TypeError(f"f must be a function of x, not {type(f).__name__}")
     if isinstance(grad, Optimizer):
         raise TypeError("the third argument is grad; pass the optimiser as optimizer=")
-    for name, given in (("grad", grad), ("callback", callback)):
+    for name, given in (("grad", None if isinstance(grad, bool) else grad), ("callback", callback)):
         if given is not None and not callable(given):
             raise TypeError(f"{name} must be a function or None, not {type(given).__name__}")

@@ -1,6 +1,6 @@
 """Descents from several starts, and the distinct minima that they find."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, overload
@@ -9,10 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from downslope._checks import Array, real_array, require_finite
+from downslope.derivatives.calling.policy import UndefinedError
 from downslope.derivatives.calling.workers import Workers, mapper
 from downslope.descent.minimization import minimize
-from downslope.descent.objective import Function, UndefinedStartError
-from downslope.descent.result import Result
+from downslope.descent.problem.objective import Function
+from downslope.descent.result import Result, describe
+
+# Two level floors are one if their heights differ by less than this share of a run's fall.
+_SAME_FLOOR = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,20 +46,20 @@ class Minima(Sequence[Result]):
     def __repr__(self) -> str:
         lines = [f"{sum(self.counts)} of {len(self.runs)} starts converged. Distinct minima:"]
         for found, count in zip(self.minima, self.counts, strict=True):
-            x = np.array2string(np.asarray(found.x), precision=6, threshold=12)
+            x = describe(found.x, precision=6)
             lines.append(f"  f = {found.value:.8g} at x = {x}, from {count}")
         return "\n".join(lines)
 
 
 def find_minima(
     f: Function,
-    starts: ArrayLike,
-    grad: Function | None = None,
+    starts: ArrayLike | Sequence[Mapping[Any, ArrayLike]],
+    grad: Function | bool | None = None,
     *,
     workers: Workers = None,
     **options: Any,
 ) -> Minima:
-    """Run `minimize` from each row of `starts`, and list the distinct minima.
+    """Run `minimize` from each row or dict in `starts`, and list the distinct minima.
 
     >>> [round(found.x, 6) for found in find_minima(lambda x: (x * x - 1) ** 2 + x, [-2, 0.9, -3])]
     [-1.10716, 0.837565]
@@ -63,10 +67,12 @@ def find_minima(
     `workers` shares out the starts: a count of joblib workers (−1 for every core), or a `map`
     function such as a Dask client's. `options` go to `minimize`.
     """
-    points = real_array(starts, "starts")
-    if points.ndim == 0 or len(points) == 0:
-        raise ValueError("starts must list at least one starting point, one to a row")
-    require_finite(points, "starts")
+    points: Any = starts
+    if not (isinstance(starts, Sequence) and starts and isinstance(starts[0], Mapping)):
+        points = real_array(starts, "starts")
+        if points.ndim == 0 or len(points) == 0:
+            raise ValueError("starts must list at least one starting point, one to a row")
+        require_finite(points, "starts")
     options.setdefault("suggest_rate", False)
     with mapper(workers) as run_all:
         runs = run_all(partial(_run_from, f, grad, options), list(points))
@@ -77,24 +83,39 @@ def find_minima(
 
 
 def _run_from(
-    f: Function, grad: Function | None, options: dict[str, Any], start: Array
+    f: Function, grad: Function | bool | None, options: dict[str, Any], start: Any
 ) -> Result | None:
     try:
         return minimize(f, start, grad, **options)
-    except UndefinedStartError:
+    except UndefinedError:
         return None
+
+
+def _fall(run: Result) -> float:
+    return float(run.path_values[0] - run.value + abs(run.value))
+
+
+def _flat(point: Any) -> Array:
+    parts = point.values() if isinstance(point, dict) else [point]
+    return np.concatenate([np.ravel(part) for part in parts])
 
 
 def _distinct(runs: list[Result]) -> tuple[list[Result], list[int]]:
     """Two runs found the same minimum if the values of f cannot tell their ends apart."""
     if not runs:
         return [], []
-    ends = np.array([np.ravel(run.x) for run in runs])
-    reaches = 2 * np.array([np.ravel(run.resolution) for run in runs])
+    ends = np.array([_flat(run.x) for run in runs])
+    reaches = 2 * np.array([_flat(run.resolution) for run in runs])
     leaders: list[int] = []
     counts: list[int] = []
     for index, (end, reach) in enumerate(zip(ends, reaches, strict=True)):
+        # Along a level valley the resolution is infinite, so its floor counts as one minimum.
         same = (np.abs(ends[leaders] - end) <= reaches[leaders] + reach).all(axis=1)
+        if np.isinf(reach).any():
+            values = [runs[leader].value for leader in leaders]
+            same &= np.abs(np.subtract(values, runs[index].value)) <= _SAME_FLOOR * _fall(
+                runs[index]
+            )
         if same.any():
             counts[same.argmax()] += 1
         else:

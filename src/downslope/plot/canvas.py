@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.font_manager import get_font_names
 
 from downslope._checks import Array, number
-from downslope.descent.objective import value_or_nan
+from downslope.derivatives.calling.policy import call_at_trial_point, real_or_nan
 
 Function: TypeAlias = Callable[[Any], Any]
 Limits: TypeAlias = tuple[float, float]
@@ -60,9 +60,10 @@ def interval(limits: Limits, name: str) -> Limits:
 def sample(f: Function, points: Iterable[Any]) -> Array:
     """f at each point in turn, so it need not be vectorised; NaN outside its domain."""
     with np.errstate(all="ignore"):
-        values = np.array([value_or_nan(f, point) for point in points], dtype=np.float64)
+        results, refusals = zip(*(call_at_trial_point(f, point) for point in points), strict=True)
+    values = real_or_nan(results, "the value of f")
     if values.size != len(values):
         raise ValueError(f"f must return one number, not an array of shape {values.shape[1:]}")
     if not np.isfinite(values).any():
-        raise ValueError("f is not finite anywhere in the range to be drawn")
+        raise ValueError("f is not finite anywhere in the range to be drawn") from refusals[0]
     return np.where(np.isfinite(values), values, math.nan).ravel()

@@ -1,20 +1,28 @@
 """Pictures of a function of two variables, and of descents on it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from downslope._checks import Array
+from downslope._checks import Array, real_array
 from downslope.derivatives import gradient
-from downslope.descent import SGD, minimize
+from downslope.descent import minimize
 from downslope.descent.result import Result
+from downslope.descent.rules import SGD
 from downslope.plot.canvas import Function, Limits, axes, interval, legend, sample
 
 _LIMITS = (-3.0, 3.0)
+_DIVERGED_GROWTH = 1e6  # of a plain array of points, beyond its first two
 _LABELS = "$x_0$", "$x_1$"
+
+
+class _Path(NamedTuple):
+    label: str
+    points: Array
+    diverged: bool
 
 
 def surface(
@@ -63,7 +71,7 @@ def gradient_field(
 
 def descent_path(
     f: Function,
-    runs: Result | Sequence[Result] | Mapping[Any, Result] | ArrayLike,
+    runs: Result | Sequence[Result] | Mapping[Any, Result | ArrayLike] | ArrayLike,
     learning_rates: Sequence[float] | None = None,
     *,
     steps: int = 100,
@@ -73,25 +81,18 @@ def descent_path(
 ) -> Axes:
     """Paths of descent on the contours of `f`.
 
-    `runs` is a result of `minimize`, several of them, or a dict of them by name. Or it is a
-    starting point: then `steps` plain steps are taken at each of the `learning_rates`, or, without
-    rates, `minimize` chooses its own.
+    `runs` is a result of `minimize` or an array with a point in each row, or a list or dict of
+    those. Or it is a starting point: then `steps` plain steps are taken at each of the
+    `learning_rates`, or, without rates, `minimize` chooses its own.
     """
-    named = _named_runs(f, runs, learning_rates, steps)
-    if any(run.path[0].size != 2 for _, run in named):
-        raise ValueError("descent_path draws functions of exactly two variables")
-    paths = [run.path.reshape(-1, 2) for _, run in named]
+    paths = [_path(name, run) for name, run in _named_runs(f, runs, learning_rates, steps)]
     # A diverged path would shrink everything else to a dot, so it leaves the picture instead.
-    framed = [
-        path[:1] if run.status == "diverged" else path
-        for path, (_, run) in zip(paths, named, strict=True)
-    ]
+    framed = [path.points[:1] if path.diverged else path.points for path in paths]
     around_x, around_y = _frame(np.vstack(framed))
     xlim, ylim = xlim or around_x, ylim or around_y
     ax = _contours(f, xlim, ylim, ax)
     handles = []
-    for path, (name, run) in zip(paths, named, strict=True):
-        label = f"{name}{run.status.replace('_', ' ')}"
+    for label, path, _ in paths:
         (line,) = ax.plot(*path.T, ".-", linewidth=1, markersize=5, label=label)
         ax.plot(*path[-1], "*", color=line.get_color(), markersize=12, zorder=3)
         ax.plot(*path[0], "o", color="black", markerfacecolor="white", zorder=4)
@@ -103,27 +104,50 @@ def descent_path(
 
 def _named_runs(
     f: Function, runs: Any, learning_rates: Sequence[float] | None, steps: int
-) -> list[tuple[str, Result]]:
-    if isinstance(runs, Result):
-        runs = [runs]
-    if isinstance(runs, Mapping):
-        named = [(f"{name}: ", run) for name, run in runs.items()]
-    elif isinstance(runs, Sequence) and all(isinstance(run, Result) for run in runs):
-        named = [(f"run {i}: " if len(runs) > 1 else "", run) for i, run in enumerate(runs, 1)]
+) -> list[tuple[str, Any]]:
+    if isinstance(runs, Sequence) and all(map(_is_run, runs)):
+        named = [(f"run {i}" if len(runs) > 1 else "", run) for i, run in enumerate(runs, 1)]
+    elif isinstance(runs, Mapping):
+        named = [(str(name), run) for name, run in runs.items()]
+    elif _is_run(runs):
+        named = [("", runs)]
     elif learning_rates is None:
         return [("", minimize(f, runs, max_steps=steps))]
     else:
         options: dict[str, Any] = {"max_steps": steps, "suggest_rate": False}
         rates, learning_rates = np.atleast_1d(learning_rates).tolist(), None
         named = [
-            (f"rate {rate:g}: ", minimize(f, runs, optimizer=SGD(rate), **options))
-            for rate in rates
+            (f"rate {rate:g}", minimize(f, runs, optimizer=SGD(rate), **options)) for rate in rates
         ]
     if learning_rates is not None:
         raise ValueError("learning_rates goes with a starting point, not with finished runs")
-    if not named or not all(isinstance(run, Result) for _, run in named):
-        raise ValueError("descent_path needs at least one result of minimize, or a start and rates")
+    if not named or not all(_is_run(run) for _, run in named):
+        raise ValueError(
+            "descent_path needs at least one result of minimize or array of points, or a start"
+        )
     return named
+
+
+def _is_run(run: Any) -> bool:
+    """Two numbers alone are a start, whatever their shape."""
+    return isinstance(run, Result) or (np.ndim(run) == 2 and np.size(run) > 2)
+
+
+def _path(name: str, run: Any) -> _Path:
+    if isinstance(run, Result):
+        if isinstance(run.path, dict):
+            raise ValueError("descent_path draws functions of an array, not of a dict")
+        label = ": ".join(filter(None, [name, run.status.replace("_", " ")]))
+        points, diverged = run.path.reshape(len(run.path), -1), run.status == "diverged"
+    else:
+        label, points = name or "path", real_array(run, "the path").astype(np.float64)
+        sizes = np.abs(points).max(axis=1)
+        if not np.isfinite(sizes[0]):
+            raise ValueError("a path must start at a finite point")
+        diverged = not sizes.max() <= _DIVERGED_GROWTH * sizes[:2].max()
+    if points.shape[1] != 2:
+        raise ValueError("descent_path draws functions of exactly two variables")
+    return _Path(label, points[np.isfinite(points).all(axis=1)], diverged)
 
 
 def _frame(points: Array) -> tuple[Limits, Limits]:

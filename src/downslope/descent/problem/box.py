@@ -1,0 +1,72 @@
+"""Bounds on a flat vector."""
+
+import math
+
+import numpy as np
+
+from downslope._checks import Array
+
+
+class Box:
+    """A lower and an upper bound for each variable. Without any, every method is a quick no-op."""
+
+    def __init__(self, lower: Array, upper: Array) -> None:
+        self.lower, self.upper = lower, upper
+        self.is_bounded = bool(np.isfinite(lower).any() or np.isfinite(upper).any())
+
+    def clip(self, x: Array) -> Array:
+        return np.minimum(np.maximum(x, self.lower), self.upper) if self.is_bounded else x
+
+    def holds(self, x: Array) -> bool:
+        return not self.is_bounded or bool(((x >= self.lower) & (x <= self.upper)).all())
+
+    def touches(self, x: Array) -> Array:
+        """Which variables are on a bound."""
+        touching: Array = (x <= self.lower) | (x >= self.upper)
+        return touching
+
+    def blocks(self, x: Array, direction: Array) -> Array:
+        """Which variables are on a bound that `direction` would cross."""
+        blocked: Array = ((x <= self.lower) & (direction < 0)) | (
+            (x >= self.upper) & (direction > 0)
+        )
+        return blocked
+
+    def feasible(self, x: Array, direction: Array) -> Array:
+        """`direction` without its blocked entries."""
+        return np.where(self.blocks(x, direction), 0.0, direction) if self.is_bounded else direction
+
+    def projected(self, x: Array, gradient: Array) -> Array:
+        """The gradient without the entries that only press x against a bound."""
+        return -self.feasible(x, -gradient) if self.is_bounded else gradient
+
+    def room(self, x: Array) -> Array:
+        """Each variable's distance from its nearer bound."""
+        return np.asarray(np.minimum(x - self.lower, self.upper - x))
+
+    def inward(self, x: Array, sizes: Array) -> Array:
+        """Moves of these sizes towards the farther bound, cut short if they would pass it."""
+        above, below = self.upper - x, x - self.lower
+        moves: Array = np.where(above >= below, np.minimum(sizes, above), -np.minimum(sizes, below))
+        return moves
+
+    def reach(self, x: Array, direction: Array) -> float:
+        """The multiple of `direction` at which a variable first meets a bound."""
+        if not self.is_bounded:
+            return math.inf
+        moving = direction != 0
+        ahead = np.where(direction > 0, self.upper, self.lower) - x
+        return float(np.min(ahead[moving] / direction[moving], initial=math.inf))
+
+    def select(self, chosen: Array) -> "Box":
+        return Box(self.lower[chosen], self.upper[chosen])
+
+    def pairs(self, x: Array, steps: Array) -> tuple[Array, Array, Array]:
+        """Two values near each variable for differences, and where both are on one side of it."""
+        first, second = x + steps, x - steps
+        cramped = (first > self.upper) | (second < self.lower)
+        if cramped.any():
+            move = self.inward(x, 2 * steps)
+            first = np.where(cramped, self.clip(x + move), first)
+            second = np.where(cramped, x + move / 2, second)
+        return first, second, cramped

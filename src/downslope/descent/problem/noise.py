@@ -1,0 +1,109 @@
+"""How far f strays from a smooth function: by rounding, or by the tolerance of a solver in it."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.descent.problem.objective import Objective, Point, largest
+
+# As shares of the typical lengths: a spacing at which no smooth f has a fourth difference, and the
+# widest to which it grows in search of values that differ at all.
+_FINE_SPACING, _WIDEST_FINE_SPACING = 1e-7, 3e-5
+_POINTS = 8  # leaves four fourth differences
+_GROWTH, _MOST_GROWTHS = 100, 12
+# A fourth difference multiplies noise by √70, so the largest few over this is about 4 deviations.
+_DIFFERENCE_PER_NOISE = 3
+# An adaptive solver is smooth between the points where it changes its steps, so its noise shows
+# only across them. These spacings are shares of the lengths, and the middle one is tried first.
+_COARSE_SPACINGS = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2)
+# From one to the next, a kink grows ten times and a smooth f far more; noise, less than this.
+_PLATEAU = 4
+_MOST_NOISE = 0.1  # as a share of f, or of its fall
+# Noise below these shares of f and of its fall is rounding, and left to the adaptive differences.
+_SHARE_OF_VALUE, _SHARE_OF_FALL = 1e-13, 1e-14
+# A second difference of this many times the noise has two digits; no step for it passes this share
+# of a typical length.
+_CLEAR_OF_NOISE, _WIDEST_STEP = 100, 0.1
+
+
+def measure_noise(objective: Objective, point: Point) -> float:
+    """How far rounding moves f near `point`, from fourth differences of values very close by."""
+    x, box, lengths = point.x, objective.box, objective.lengths(point.x)
+    sizes = np.minimum(lengths, np.where(x == 0, lengths, np.abs(x)))
+    # Away from zero, where domains tend to end, and to one side, so that no kink lies between.
+    spacing = _FINE_SPACING * np.copysign(sizes, x) * _irregular(len(x))
+    for _ in range(_MOST_GROWTHS):
+        span = _POINTS * spacing
+        span = np.where(box.clip(x + span) == x + span, span, box.inward(x, np.abs(span)))
+        shares = np.arange(1, _POINTS + 1) / _POINTS
+        values = np.array([objective.value(box.clip(x + share * span)) for share in shares])
+        if len(set(values)) > _POINTS // 2 or largest(spacing / lengths) > _WIDEST_FINE_SPACING:
+            break
+        spacing *= _GROWTH
+    return objective.rounding(point.value) + _noise_in(values)
+
+
+def coarse_noise(objective: Objective, point: Point) -> float:
+    """The noise of many small jumps around `point`, if it is enough to matter; else 0."""
+    x, lengths = point.x, objective.lengths(point.x)
+    fall = objective.start.value - point.value
+    material = max(_SHARE_OF_VALUE * abs(point.value), _SHARE_OF_FALL * fall)
+
+    @cache
+    def level(spacing: float) -> float:
+        move = spacing * lengths * _irregular(len(x))
+        move[objective.box.room(x) < _POINTS * move] = 0
+        offsets = range(-_POINTS // 2, _POINTS // 2 + 1)
+        return _noise_in([objective.value(x + k * move) if k else point.value for k in offsets])
+
+    if level(_COARSE_SPACINGS[len(_COARSE_SPACINGS) // 2]) > material:
+        for spacings in pairwise(reversed(_COARSE_SPACINGS)):
+            low, high = sorted(map(level, spacings))
+            # Wide spacings step over a narrow pole or well, which is no noise and dwarfs f.
+            if material < high < _PLATEAU * low and high < _MOST_NOISE * max(
+                abs(point.value), fall
+            ):
+                return high
+    return 0.0
+
+
+def steps_for_noise(objective: Objective, point: Point, noise: float) -> Array:
+    """The steps at which central differences lose as much to this noise as to truncation."""
+    lengths = objective.lengths(point.x)
+    steps = _COARSE_SPACINGS[0] * lengths
+    difference = second_difference(objective, point)
+    for index, length in enumerate(lengths):
+        while (rise := difference(index, steps[index])) < _CLEAR_OF_NOISE * noise:
+            if 2 * steps[index] > _WIDEST_STEP * length:
+                break
+            steps[index] *= 2
+        if rise > noise:
+            balanced = np.cbrt(noise / rise * steps[index] ** 2 * length)
+            steps[index] = min(balanced, _WIDEST_STEP * length)
+    return steps
+
+
+def second_difference(objective: Objective, point: Point) -> Callable[[int, float], float]:
+    """The size of f's second difference along one variable, on one side if a bound is near."""
+
+    def along(index: int, step: float) -> float:
+        move = np.zeros_like(point.x)
+        move[index] = step
+        first, second, cramped = objective.box.pairs(point.x, move)
+        rises = objective.value(first) - point.value, objective.value(second) - point.value
+        return abs(rises[0] - 2 * rises[1] if cramped.any() else sum(rises))
+
+    return along
+
+
+def _noise_in(values: Array | list[float]) -> float:
+    noise = largest(np.diff(values, 4)) / _DIFFERENCE_PER_NOISE
+    return noise if math.isfinite(noise) else 0.0
+
+
+def _irregular(count: int) -> Array:
+    return np.random.default_rng(0).uniform(0.5, 1, count)

@@ -1,0 +1,1 @@
+"""The descent that chooses its own steps."""

@@ -1,0 +1,1 @@
+"""Judging whether a point is a minimum, and which variables it leaves undetermined."""
