@@ -78,7 +78,7 @@ class Target:
     @classmethod
     def learn(cls, column: Column, task: str | None = None) -> Self:
         """Work out the task, unless it is given, and the classes."""
-        name, rows = column.name, np.count_nonzero(filled(column.values))
+        name, rows = column.name, int(filled(column.values).sum())
         if not rows:
             raise ValueError(f"the target {name!r} is empty in every row")
         if task is None and column.kind in ("date", "time", "duration"):
