@@ -22,7 +22,7 @@ import polars as pl
 from downslope.estimators.files import open_model
 model, source, output = open_model(sys.argv[1]), *sys.argv[2:]
 frame = pl.read_csv(source) if source.endswith("csv") else pl.read_parquet(source)
-chances, labels = model.predict_proba(frame), model.coding.classes.tolist()
+chances, labels = model.predict_proba(frame), model.classes.tolist()
 result = pl.DataFrame(chances.astype("float32"), schema=labels)
 result.with_columns(prediction=pl.Series(labels)[chances.argmax(axis=1)]).write_csv(output)
 """

@@ -114,12 +114,12 @@ def keys_of(tree):
         return {key for item in tree for key in keys_of(item)}
     if not isinstance(tree, dict):
         return set()
-    foreign = ("encoder", "network", "parameters", "generator", "rule_state")
+    foreign = ("network", "parameters", "generator", "rule_state")
     return set(tree).union(*(keys_of(value) for key, value in tree.items() if key not in foreign))
 
 
 def test_the_docs_name_every_key_of_a_model(path):
     docs = (Path(__file__).parents[2] / "docs").glob("*.md")
     text = "".join(d.read_text("utf-8") for d in docs if d.stem in ("model-files", "estimators"))
-    ds.MLPRegressor(**QUICK).partial_fit(X[:3], y[:3]).save(path)
+    ds.MLPRegressor(**QUICK).partial_fit(FRAME[:20], y[:20]).save(path)
     assert [key for key in keys_of(storage.read_tree(path)) if f"`{key}`" not in text] == []

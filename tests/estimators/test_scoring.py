@@ -1,5 +1,8 @@
 """Scorers, and the choice between recipes."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -11,6 +14,7 @@ from sklearn import metrics
 from sklearn.base import is_classifier
 
 import downslope as ds
+from downslope.data.tables import read_table
 
 QUICK = {"hidden_layer_sizes": (16,), "n_networks": 2, "max_iter": 4, "random_state": 0}
 X, y = blobs(400)
@@ -68,13 +72,27 @@ def test_a_metric_of_positive_amounts_bears_a_negative_prediction(scoring):
     assert np.isfinite(ds.MLPRegressor(**options).fit(X, amounts).validation_scores_).all()
 
 
-COLUMNS = {"number": np.arange(400.0), "a": X[:, 0], "b": X[:, 1]}
+COLUMNS = {"number": np.arange(400) + 0.25, "a": X[:, 0], "b": X[:, 1]}
 TABLE = np.column_stack([*COLUMNS.values()])
+
+
+def read_back(rows):
+    with tempfile.TemporaryDirectory() as folder:
+        pd.DataFrame(COLUMNS).iloc[rows].to_csv(path := Path(folder, "rows.csv"), index=False)
+        return read_table(path)
+
+
 FORMS = {
     "array": (lambda rows: TABLE[rows], lambda X: X[:, 0]),
     "sparse": (lambda rows: sparse.coo_array(TABLE[rows]), lambda X: X.toarray()[:, 0]),
     "pandas": (lambda rows: pd.DataFrame(COLUMNS).iloc[rows], lambda X: X["number"]),
     "polars": (lambda rows: pl.DataFrame(COLUMNS)[rows], lambda X: X["number"]),
+    "dict": (lambda rows: {name: c[rows] for name, c in COLUMNS.items()}, lambda X: X["number"]),
+    "records": (
+        lambda rows: pd.DataFrame(COLUMNS).iloc[rows].to_dict("records"),
+        lambda X: [row["number"] for row in X],
+    ),
+    "table": (read_back, lambda X: X.values["number"]),
     "arrow": (lambda rows: pa.table(COLUMNS).take(rows), lambda X: X["number"]),
 }
 

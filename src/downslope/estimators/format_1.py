@@ -35,7 +35,6 @@ def _model(old: Tree) -> Tree:
         "validation_curve": old["validation_curve"],
         "running": {"rows": 0, "steps": 0, "weight": 0.0} | dict.fromkeys(_NOT_YET_RUNNING),
         "parameters": old["parameters"],
-        "notes": old["notes"],
     }
 
 

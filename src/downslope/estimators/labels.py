@@ -87,14 +87,14 @@ def _distinct(labels: Array) -> Array:
     )
 
 
-def class_weights(class_weight: Any, coding: TargetTransform, totals: Array) -> Array:
+def class_weights(class_weight: Any, transform: TargetTransform, totals: Array) -> Array:
     """One weight for each class, from a dict by label or "balanced" for classes of these totals."""
-    if coding.task == "multilabel":
+    if transform.task == "multilabel":
         raise ValueError(
             "class_weight needs one class in a row; use sample_weight for multi-label y"
         )
     if isinstance(class_weight, Mapping):
-        known = coding.classes.tolist()
+        known = transform.classes.tolist()
         if (unknown := class_weight.keys() - known) and not set(known) <= class_weight.keys():
             raise ValueError(
                 f"class_weight names {unknown.pop()!r}, which is not among the classes {known[:20]}"
@@ -105,5 +105,5 @@ def class_weights(class_weight: Any, coding: TargetTransform, totals: Array) -> 
     if not (isinstance(class_weight, str) and class_weight == "balanced"):
         raise ValueError(f'class_weight must be "balanced", a dict or None, not {class_weight!r}')
     shares = totals / (totals.sum() or 1)
-    balanced: Array = 1 / np.where(shares > 0, coding.outputs * shares, 1)
+    balanced: Array = 1 / np.where(shares > 0, transform.n_outputs * shares, 1)
     return balanced

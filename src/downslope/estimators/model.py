@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ class Model:
     """It needs no scikit-learn, so a program that only predicts starts quickly."""
 
     encoder: Encoder
-    coding: TargetTransform
+    targets: TargetTransform
     members: list[Member]
     sparse_scale: Array | None  # for each column of a sparse X
     split_seed: int  # a warm start must hold out the same rows
@@ -31,25 +31,20 @@ class Model:
     validation_curve: list[float] = field(default_factory=list)
     running: RunningStatistics = field(default_factory=RunningStatistics)
     parameters: dict[str, Any] = field(default_factory=dict)  # of the estimator that saved it
-    notes: dict[str, Any] = field(default_factory=dict)  # the caller's own JSON data
 
     @property
     def task(self) -> str:
         """One of "classes", "soft" (class probabilities), "multilabel" and "regression"."""
-        return self.coding.task
+        return self.targets.task
 
     @property
     def classes(self) -> Array:
         """The labels, in the order of the outputs. A regression has none."""
-        return self.coding.classes
+        return self.targets.classes
 
     @property
     def n_outputs(self) -> int:
-        return self.coding.outputs
-
-    def with_classes(self, classes: Array) -> "Model":
-        """The same model, with other names for its classes, in the same order."""
-        return replace(self, coding=replace(self.coding, classes=classes))
+        return self.targets.n_outputs
 
     def rows(self, X: object) -> Rows:
         return self.scaled(self.encoder.transform(X))
@@ -62,12 +57,12 @@ class Model:
             sparse = sparse._replace(values=sparse.values * self.sparse_scale[sparse.indices])
         return Rows(numbers, sparse)
 
-    def outputs(self, X: object, threads: int | None = None) -> Array:
+    def logits(self, X: object, threads: int | None = None) -> Array:
         """The mean of the networks' outputs."""
-        rows, step = self.rows(X), max(1, _BLOCK_OUTPUTS // self.coding.outputs)
+        rows, step = self.rows(X), max(1, _BLOCK_OUTPUTS // self.targets.n_outputs)
         if rows.used <= step:
             return self.mean_logits(rows, threads)
-        outputs = np.empty((rows.used, self.coding.outputs), np.float32)
+        outputs = np.empty((rows.used, self.targets.n_outputs), np.float32)
         for start in range(0, rows.used, step):
             block = rows._replace(subset=rows.indices(start, start + step))
             outputs[start : start + step] = self.mean_logits(block, threads)
@@ -82,10 +77,10 @@ class Model:
         return total
 
     def predict(self, X: object, threads: int | None = None) -> Array:
-        return self.coding.predictions(self.outputs(X, threads))
+        return self.targets.predictions(self.logits(X, threads))
 
     def predict_proba(self, X: object, threads: int | None = None) -> Array:
-        return self.coding.values(self.outputs(X, threads))
+        return self.targets.values(self.logits(X, threads))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_tree(path, {"kind": "model", "model": self.to_tree()})
@@ -94,14 +89,13 @@ class Model:
         return {
             "encoder": self.encoder.to_dict(),
             "sparse_scale": self.sparse_scale,
-            "targets": self.coding.to_tree(),
+            "targets": self.targets.to_tree(),
             "members": [member.to_tree() for member in self.members],
             "split_seed": self.split_seed,
             "loss_curve": np.array(self.loss_curve),
             "validation_curve": np.array(self.validation_curve),
             "running": self.running.to_tree(),
             "parameters": self.parameters,
-            "notes": self.notes,
         }
 
     @classmethod
@@ -109,14 +103,13 @@ class Model:
         model = cls(
             encoder=Encoder.from_dict(tree["encoder"]),
             sparse_scale=tree["sparse_scale"],
-            coding=TargetTransform.from_tree(tree["targets"]),
+            targets=TargetTransform.from_tree(tree["targets"]),
             members=[Member.from_tree(member) for member in tree["members"]],
             split_seed=tree["split_seed"],
             loss_curve=tree["loss_curve"].tolist(),
             validation_curve=tree["validation_curve"].tolist(),
             running=RunningStatistics.from_tree(tree["running"]),
             parameters=tree["parameters"],
-            notes=tree["notes"],
         )
         model._require_parts_to_fit()
         return model

@@ -90,7 +90,7 @@ class TargetTransform:
         return not _needs_one_scale(loss) or bool(np.ptp(self.scale) == 0)
 
     @property
-    def outputs(self) -> int:
+    def n_outputs(self) -> int:
         return len(self.scale)
 
     def encode(self, y: Array, loss: AnyLoss) -> Array:
@@ -103,8 +103,10 @@ class TargetTransform:
                     f" classes {self.classes[:20].tolist()}"
                 )
             return indices
-        if y[0].size != self.outputs:
-            raise ValueError(f"y has {y[0].size} columns, but the model has {self.outputs} outputs")
+        if y[0].size != self.n_outputs:
+            raise ValueError(
+                f"y has {y[0].size} columns, but the model has {self.n_outputs} outputs"
+            )
         if self.task != "regression" or builtin_loss(loss) is None:
             return y
         standardised: Array = (y.reshape(len(y), -1) - self.offset) / self.scale
@@ -131,7 +133,7 @@ class TargetTransform:
     def class_totals(self, coded: Array, weights: Array | None) -> Array:
         """The weight of each class's rows; in general, the weighted sum of each target."""
         if self.task == "classes":
-            return np.bincount(coded, weights, self.outputs).astype(float)
+            return np.bincount(coded, weights, self.n_outputs).astype(float)
         columns = coded.reshape(len(coded), -1)
         totals: Array = (columns if weights is None else columns * weights[:, None]).sum(0, float)
         return totals
@@ -139,7 +141,7 @@ class TargetTransform:
     def starting_biases(self, coded: Array, weights: Array | None) -> Array:
         """Outputs that predict the average target, so that rare classes start out rare."""
         if self.link is None:
-            return np.zeros(self.outputs)
+            return np.zeros(self.n_outputs)
         total = len(coded) if weights is None else weights.sum()
         mean, floor = self.class_totals(coded, weights) / total, 0.5 / len(coded)  # half a row
         odds = (mean.clip(0) + floor) / (
@@ -174,7 +176,7 @@ class TargetTransform:
 
         loss = softmax_cross_entropy if self.link == "softmax" else sigmoid_cross_entropy
         if self.task == "classes" and self.link == "sigmoid":
-            coded = coded[:, None] == np.arange(self.outputs)
+            coded = coded[:, None] == np.arange(self.n_outputs)
         # Platt's smoothing and a weak pull to 1 keep a few easy rows from breeding certainty.
         loss, z = (
             loss.with_options(label_smoothing=1 / (len(coded) + 2)),
@@ -187,7 +189,7 @@ class TargetTransform:
 
         bounds = -_MOST_LOG_TEMPERATURE, _MOST_LOG_TEMPERATURE
         best = minimize_scalar(cost, bounds=bounds, method="bounded", options={"xatol": 0.003})
-        return replace(self, scale=np.full(self.outputs, math.exp(best.x)))
+        return replace(self, scale=np.full(self.n_outputs, math.exp(best.x)))
 
     def to_tree(self) -> dict[str, Any]:
         classes = self.classes.astype(str) if self.classes.dtype.kind in "SMm" else self.classes
@@ -212,12 +214,12 @@ class _InUnits:
     """A user's loss or its gradient, called with outputs in the target's units."""
 
     function: Any
-    coding: TargetTransform
+    transform: TargetTransform
     is_gradient: bool
 
     def __call__(self, outputs: Array, target: Array) -> Array:
-        scale = self.coding.scale
-        result = np.asarray(self.function(outputs * scale + self.coding.offset, target))
+        scale = self.transform.scale
+        result = np.asarray(self.function(outputs * scale + self.transform.offset, target))
         # Dividing keeps gradients near 1, where the optimiser's defaults expect them.
         scaled: Array = result * ((scale if self.is_gradient else 1) / scale.mean())
         return scaled

@@ -59,8 +59,8 @@ class EnsembleBuilder:
         _require_some_weight(dataset)
         self._by_class = None
         if (class_weight := parameters.get("class_weight")) is not None:
-            totals = self.model.coding.class_totals(dataset.y, dataset.weights)
-            self._by_class = class_weights(class_weight, self.model.coding, totals)
+            totals = self.model.targets.class_totals(dataset.y, dataset.weights)
+            self._by_class = class_weights(class_weight, self.model.targets, totals)
         self.dataset = inputs.with_class_weights(dataset, self._by_class)
         _require_some_weight(self.dataset)
         self._defaults = defaults(dataset.rows, self.model.n_outputs, self.seed)
@@ -130,7 +130,7 @@ class EnsembleBuilder:
         self._adopt([pool.trained.get(key) for key in keys], split)
 
     def _new_members(self, plan: Plan, recipes: list[Recipe], folds: range) -> dict[str, Member]:
-        biases = self.model.coding.starting_biases(self.dataset.y, self.dataset.weights)
+        biases = self.model.targets.starting_biases(self.dataset.y, self.dataset.weights)
         return {
             f"{plan.recipes.index(recipe)}.{fold}": new_member(
                 recipe,
@@ -158,7 +158,7 @@ class EnsembleBuilder:
 
     def _job(self, splitter: Splitter, member: Member) -> MemberJob:
         split, settings = splitter(member.fold), self._settings
-        loss = self.model.coding.training_loss(settings.loss, member.recipe.label_smoothing)
+        loss = self.model.targets.training_loss(settings.loss, member.recipe.label_smoothing)
         scorer = scorer_for(settings.parameters["scoring"], self.model, split, self._as_estimator)
         return MemberJob(member, loss, split.training, split.validation, scorer)
 
@@ -167,7 +167,7 @@ class EnsembleBuilder:
             parameters = parameters_to_tree(self._settings.parameters)
             settings = (
                 {name: value for name, value in parameters.items() if name not in _FREE_PARAMETERS},
-                (plan, self.seed, self.model.coding.to_tree(), self.model.encoder.to_dict()),
+                (plan, self.seed, self.model.targets.to_tree(), self.model.encoder.to_dict()),
                 [member.network.values for member in self.model.members],
             )
             network, score = job.member.network, job.monitor if job.scorer else None
@@ -191,7 +191,7 @@ class EnsembleBuilder:
         model.validation_curve = model.validation_curve + history.validation_loss
         self.has_trained = True
         if model.task != "regression" and parameters["calibrate"]:
-            model.coding = calibrated(model.coding, finished, split, parameters["threads"])
+            model.targets = calibrated(model.targets, finished, split, parameters["threads"])
 
 
 def _require_some_weight(dataset: Dataset) -> None:

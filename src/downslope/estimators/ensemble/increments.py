@@ -46,7 +46,7 @@ def train_once(
     mean_weight = _count_in(model, dataset, recipes[0].batch_size)
 
     def job_for(member: Member) -> MemberJob:
-        training_loss = model.coding.training_loss(loss, member.recipe.label_smoothing)
+        training_loss = model.targets.training_loss(loss, member.recipe.label_smoothing)
         return MemberJob(member, training_loss, dataset, mean_weight=mean_weight)
 
     members = {
@@ -71,8 +71,8 @@ def _first_members(
     recipe = defaults.plan(dataset.rows.used, settings.choices).recipes[0]
     # No rows are held out, so calibration could not undo any smoothing.
     recipe = settings.applied_to(replace(recipe, label_smoothing=0.0))
-    biases = model.coding.starting_biases(dataset.y, dataset.weights)
-    if model.classes.size and not model.coding.class_totals(dataset.y, dataset.weights).all():
+    biases = model.targets.starting_biases(dataset.y, dataset.weights)
+    if model.classes.size and not model.targets.class_totals(dataset.y, dataset.weights).all():
         biases[:] = 0  # Rows that lack a class say nothing of how common it is.
     return [
         new_member(recipe, i, defaults=defaults, model=model, biases=biases, loss=settings.loss)
@@ -84,11 +84,11 @@ def _with_class_weights(model: Model, dataset: Dataset, class_weight: object) ->
     """Classes are balanced over all the calls so far."""
     if class_weight is None:
         return dataset
-    totals = model.coding.class_totals(dataset.y, dataset.weights)
+    totals = model.targets.class_totals(dataset.y, dataset.weights)
     if model.running.class_totals is not None:
         totals = totals + model.running.class_totals
     model.running = replace(model.running, class_totals=totals)
-    return inputs.with_class_weights(dataset, class_weights(class_weight, model.coding, totals))
+    return inputs.with_class_weights(dataset, class_weights(class_weight, model.targets, totals))
 
 
 def _count_in(model: Model, dataset: Dataset, batch_size: int) -> float | None:

@@ -27,18 +27,18 @@ def new_model(
         scale = scaling.sparse_scale(scaling.sparse_maxima(encoded.indicators))
     weights = checked_weights(encoded, labels, sample_weight)
     weights = weights if weights is not None and weights.any() else None
-    coding = TargetTransform.learn(task, y, classes, loss, weights)
-    return Model(encoder, coding, [], scale, seed), encoded
+    transform = TargetTransform.learn(task, y, classes, loss, weights)
+    return Model(encoder, transform, [], scale, seed), encoded
 
 
 def continued_model(earlier: Model, labels: Labels, loss: AnyLoss) -> Model:
     """A copy of `earlier` to train on, if its outputs mean what `loss` takes them to mean."""
     require_same_task(earlier, labels)
-    coding = earlier.coding
+    transform = earlier.targets
     if (
-        link_for(coding.task, loss) != coding.link
-        or network_output(coding.task, loss) != earlier.members[0].network.output
-        or not coding.scale_suits(loss)
+        link_for(transform.task, loss) != transform.link
+        or network_output(transform.task, loss) != earlier.members[0].network.output
+        or not transform.scale_suits(loss)
     ):
         raise ValueError(
             f"the loss cannot change to {getattr(loss, '__name__', loss)} while training on, since"
@@ -66,7 +66,7 @@ def dataset_for(
     rows = row_major(model.scaled(encoded))
     weights = checked_weights(encoded, labels, sample_weight)
     require_same_task(model, labels)
-    return Dataset(rows, model.coding.encode(labels.y, loss), weights)
+    return Dataset(rows, model.targets.encode(labels.y, loss), weights)
 
 
 def with_class_weights(dataset: Dataset, by_class: Array | None) -> Dataset:

@@ -29,7 +29,7 @@ def begin_following(model: Model, encoded: Encoded, y: Array) -> None:
         if len(columns):
             followed = Moments(*(part[columns] for part in moments))
             seen = replace(seen, columns=columns, column_moments=followed)
-    if model.task == "regression" and model.coding.link is None:
+    if model.task == "regression" and model.targets.link is None:
         moments = Moments.empty(model.n_outputs).with_rows(y.reshape(len(y), -1))
         if few or not moments.deviation.all():
             seen = replace(seen, target_moments=moments)
@@ -55,9 +55,11 @@ def follow_rows(model: Model, encoded: Encoded, y: Array, settings: EstimatorSet
     if seen.target_moments and y[0].size == model.n_outputs:
         moments = seen.target_moments.with_rows(y.reshape(len(y), -1))
         seen = replace(seen, target_moments=moments)
-        coding = model.coding.standardizing(moments.mean, moments.deviation, settings.loss)
-        if _has_drifted(model.coding.offset, model.coding.scale, coding.offset, coding.scale):
-            model.coding = coding
+        transform = model.targets.standardizing(moments.mean, moments.deviation, settings.loss)
+        if _has_drifted(
+            model.targets.offset, model.targets.scale, transform.offset, transform.scale
+        ):
+            model.targets = transform
     if seen.sparse_maxima is not None and encoded.indicators:
         maxima = np.maximum(seen.sparse_maxima, scaling.sparse_maxima(encoded.indicators))
         seen, model.sparse_scale = replace(seen, sparse_maxima=maxima), scaling.sparse_scale(maxima)

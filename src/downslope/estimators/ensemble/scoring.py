@@ -13,6 +13,7 @@ from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing  # public, despite its name
 
 from downslope._checks import Array
+from downslope.data.columns.typed import Table, TypedColumns
 from downslope.estimators.ensemble.folds import Split
 from downslope.estimators.ensemble.members import ValidationScorer
 from downslope.estimators.member import Member
@@ -134,7 +135,7 @@ class _MetricScorer:
 
     def __call__(self, members: Sequence[Member]) -> float:
         outputs = replace(self._model, members=list(members)).mean_logits(self._rows, 1)
-        values = self._model.coding.values(outputs)
+        values = self._model.targets.values(outputs)
         if self._columns is not None:
             values = values[:, self._columns].clip(_TINY)
             values /= values.sum(axis=1, keepdims=True)
@@ -148,6 +149,8 @@ class _MetricScorer:
 
 def take_rows(X: Any, indices: Array) -> Any:
     """Some rows of X, in the form in which the user gave them."""
+    if isinstance(X, Table | TypedColumns):
+        return (X.columns if isinstance(X, Table) else X)[indices]
     if isinstance(X, Mapping):
         return {name: take_rows(column, indices) for name, column in X.items()}
     return _safe_indexing(X.tocsr() if sparse.issparse(X) else X, indices)
@@ -156,6 +159,8 @@ def take_rows(X: Any, indices: Array) -> Any:
 def join_rows(parts: Sequence[Any]) -> Any:
     """The rows of each of several results of `take_rows`, in turn."""
     first = parts[0]
+    if isinstance(first, TypedColumns):
+        return TypedColumns.joined(parts)
     if isinstance(first, Mapping):
         return {name: join_rows([part[name] for part in parts]) for name in first}
     if sparse.issparse(first):

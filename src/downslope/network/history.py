@@ -1,3 +1,0 @@
-from downslope.network.training.history import History
-
-__all__ = ["History"]
