@@ -12,18 +12,14 @@ from pathlib import Path
 
 import joblib
 import numpy as np
-import pandas as pd
 import torch
 from scipy import sparse
-from sklearn.compose import make_column_transformer
 from sklearn.neural_network import MLPClassifier
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import downslope as ds
 from benchmarks import peers
 from benchmarks.timing import best_seconds, duration, print_table
 from benchmarks.training import SHAPES
-from downslope.data.encoding import Encoder
 
 rng = np.random.default_rng()
 TEXTBOOK, _, SMALL_TABLE, TABLE, _ = SHAPES
@@ -67,23 +63,6 @@ def estimators():
             yield compared(
                 f"`load`, {sizes}", partial(ds.load, path), "joblib", partial(joblib.load, pickled)
             )
-
-
-def encoding():
-    rows = 1_000_000
-    text = {f"t{i}": rng.choice([f"kind {k}" for k in range(20)], rows) for i in range(5)}
-    frame = pd.DataFrame({f"n{i}": rng.random(rows) for i in range(10)} | text)
-    peer = make_column_transformer((OneHotEncoder(), list(text)), remainder=StandardScaler())
-    ours, peer = Encoder.fit(frame[:1000]), peer.fit(frame[:1000])
-    for part in (frame[:1], frame):
-        name = f"encoding a frame, {len(part):,} rows"
-        yield compared(
-            name,
-            partial(ours.transform, part),
-            "scikit-learn",
-            partial(peer.transform, part),
-            repeats=1,
-        )
 
 
 def sparse_input():
@@ -172,7 +151,7 @@ def growth():
     )
 
 
-PARTS = {f.__name__: f for f in (estimators, encoding, sparse_input, own_loss, contention, growth)}
+PARTS = {f.__name__: f for f in (estimators, sparse_input, own_loss, contention, growth)}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

@@ -132,6 +132,6 @@ def test_categories_match_despite_case_and_new_ones_are_noted(run, plants, train
     assert result.out.splitlines()[:3] == expected[:3]
     assert re.search(r"despite their spelling, such as .*: rows 2, 3\n", result.err)
     assert "has not learned, such as 'loam': row 4\n" in result.err
-    assert "kept apart" in run("train new.csv --target kind").out
+    assert "took rare spellings" in run("train new.csv --target kind").out
     scored = run("train plants.csv --test new.csv --target price --model p --json").json["metrics"]
     assert run("evaluate p new.csv --json").json["metrics"] == pytest.approx(scored)

@@ -305,3 +305,40 @@ def test_a_number_that_marks_gaps_is_noted(read, marker):
     marked = column(np.where(values < 100, marker, values))
     assert f"'c' holds {marker}, far from" in read(marked).notes[0]
     assert read(marked, missing=[str(marker)]).notes == []
+
+
+def test_cleared_rows_below_a_later_file_are_no_rows(read):
+    text = "a,b,c\n" + "1,2,3\n" * 30
+    schema = read(text).schema
+    assert len(read(text + ",,\n" * 50, schema=schema).frame) == 30
+    kept = read(text + ",,\n", schema=schema)
+    assert (len(kept.frame), kept.notes) == (31, ["kept a row of nothing but gaps: row 32"])
+
+
+def test_a_rare_spelling_is_a_slip(read):
+    cells = ["low", "high", "Co", "AABB", "aabb"] * 9 + ["LOW", "high.", "CO"]
+    table = read(column(cells), target="c")
+    assert table.labels().to_list() == [*cells[:-3], "low", "high", "CO"]
+    assert read(column(["LOW"]), schema=table.schema).labels()[0] == "low"
+    assert read(column(cells), categorical=["c"]).frame["c"].to_list() == cells
+
+
+def test_postcodes_among_remarks_are_categories():
+    codes = [*map(str, range(10_000, 10_500, 2)), *map(str, range(10_000, 10_500, 2)), "No home"]
+    assert read_table({"ZIP code": codes}).schema.kinds == {"ZIP code": "category"}
+
+
+def test_utf_8_with_a_stray_byte_stops(read):
+    with pytest.raises(ValueError, match="`encoding`"):
+        read(column(["Zürich", "Málaga"] * 9).encode() + b"caf\xe9,1\n")
+
+
+def test_numbers_in_bulk_equal_those_read_one_by_one(read):
+    values = np.random.default_rng(0).normal(0, 5000, 400).round(2)
+    for form in ("${:,.2f}", "{:,.2f} kg", "{:,.2f}", "({:,.2f})"):
+        cells = [form.format(abs(v) if "(" in form else v) for v in values]
+        for marks in (",.", ".,"):
+            text = [cell.translate(str.maketrans(",.", marks)) for cell in cells]
+            found = read(column(f'"{cell}"' for cell in text)).frame["c"].to_list()
+            assert found == read_table({"c": text}).frame["c"].to_list()
+            assert found == (-abs(values) if "(" in form else values).tolist()

@@ -10,7 +10,8 @@ import numpy as np
 from downslope._checks import Array
 from downslope.data.columns.cells import Coded
 from downslope.data.columns.frames import Columns, array_columns, frame_columns
-from downslope.data.columns.reader import ColumnReader, note_lone_value
+from downslope.data.columns.oddities import note_lone_value
+from downslope.data.columns.reader import ColumnReader
 from downslope.data.columns.typed import Table, TypedColumns
 from downslope.data.features import CategoryFeature, NumberFeature
 from downslope.data.limits import MAX_ARRAY_COLUMNS, MAX_INDICATORS, require_few_columns
@@ -32,6 +33,7 @@ from downslope.data.spelling.words import MISSING_MARKERS
 __all__ = ["Encoded", "Encoder", "Indicators"]
 
 _FRAME = Schema("frame")
+_TABLES = (Table, TypedColumns, Columns)
 _NO_OPTIONS = ReadOptions()
 _WHERE_OPTIONS_GO = ". Such settings are ReadOptions, for read_table in downslope.data.tables"
 
@@ -133,17 +135,17 @@ class Encoder:
 
         New categories, and values far outside the training range, give a `DataWarning`.
         """
-        rows, notes = _rows(X), Notes()
-        if not isinstance(rows, Table | TypedColumns | Columns):
+        rows = _rows(X)
+        if not isinstance(rows, _TABLES):
             self._require_width(rows.shape[1])
             if self.layout == "sparse":
                 return as_indicators(rows)
             rows = rows.toarray() if is_sparse(rows) else rows
             if self.layout == "dense":
-                self._survey(rows, notes)
-                notes.warn()
+                self.ranges.survey(rows)
                 return Encoded(rows, None)
             rows = array_columns(rows)
+        notes = Notes()
         encoded = self._by_columns._encode(self._by_columns._typed(rows, notes), notes)
         notes.warn()
         return as_indicators(encoded.numbers) if self.layout == "sparse" else encoded
@@ -273,16 +275,11 @@ class Encoder:
             return Encoded(matrix, None)
         return Encoded(matrix, one_hot(side_by_side(slots, len(rows), np.int32), first_slot))
 
-    def _survey(self, array: Array, notes: Notes) -> None:
-        if self.ranges.ends and (surveyed := surveyed_rows(array)):
-            part, (low, high) = array[:: surveyed.step], self.ranges.limits
-            if np.count_nonzero(far := (part < low) | (part > high)):
-                for at in np.flatnonzero(far.any(axis=0)).tolist():
-                    self.ranges.note(at, f"x{at}", part[:, at], np.array(surveyed), notes)
-
 
 def _rows(X: Any) -> Any:
     """Return `X` as a table that has been read, as `Columns`, or as a matrix of numbers."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf":
+        return X
     if isinstance(X, Table | TypedColumns):
         return X
     if not is_sparse(X) and (columns := frame_columns(X)) is not None:

@@ -16,7 +16,7 @@ from downslope.data.notes import Notes
 from downslope.data.schema import Field
 from downslope.data.spelling.dates import DAY, DateReader
 from downslope.data.spelling.numerals import read_number
-from downslope.data.spelling.words import TRUTH, category_name
+from downslope.data.spelling.words import TRUTH, category_name, loose_name
 
 MANY_CATEGORIES = 32
 _REMEMBERED_RARE = 20_000
@@ -159,7 +159,7 @@ class CategoryFeature:
             return number[0]
         if typed and (moment := DateReader(None)(text)) is not None:
             return ("date", moment)
-        return text.lstrip("0") if text.isdigit() else text.rstrip(".")
+        return text.lstrip("0") if text.isdigit() else loose_name(text)
 
     def _place_unknown(
         self, slots: list[int | None], column: Coded, rows: Array, notes: Notes

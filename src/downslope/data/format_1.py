@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from downslope.data.spelling.words import DOUBTFUL_MARKERS, MISSING_MARKERS, TOTALS, category_name
+from downslope.data.spelling.words import DOUBTFUL_MARKERS, SPECIAL, category_name
 
 _HABITS = ("encoding", "separator", "sheet", "header_row", "decimal")
 _ZONED = {"datetime": False, "zoned datetime": True}
@@ -59,7 +59,7 @@ def _field(column: dict[str, Any], written: dict[str, Any] | None) -> dict[str, 
     verbatim = {
         category
         for category in column["categories"]
-        if category != category_name(category) or category.lower() in MISSING_MARKERS | TOTALS
+        if category != category_name(category) or category.lower() in SPECIAL
     }
     if column["kind"] == "category":
         verbatim.update(written["words"] if written else DOUBTFUL_MARKERS)

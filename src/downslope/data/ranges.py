@@ -1,5 +1,6 @@
 """The range of each column in training, and later values that lie far outside it."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -37,10 +38,30 @@ class Ranges:
         # Half, so that centring cannot overflow.
         return np.array([low - margin, high + margin]).clip(-_LARGEST / 2, _LARGEST / 2)
 
+    @cached_property
+    def _listed_limits(self) -> list[list[float]]:
+        """A service asks for one row, and for that Python's numbers are quicker than NumPy's."""
+        return [row.tolist() for row in self.limits]
+
+    def survey(self, array: Array) -> None:
+        """Warn of far values in a numeric array."""
+        if not self.ends:
+            return
+        if len(array) == 1:
+            (row,), (lows, highs) = array.tolist(), self._listed_limits
+            if not (any(map(operator.lt, row, lows)) or any(map(operator.gt, row, highs))):
+                return
+        rows, notes = surveyed_rows(array), Notes()
+        part = array[: rows.stop : rows.step]
+        if np.count_nonzero(far := (part < self.limits[0]) | (part > self.limits[1])):
+            for at in np.flatnonzero(far.any(axis=0)).tolist():
+                self.note(at, f"x{at}", part[:, at], np.array(rows), notes)
+            notes.warn()
+
     def passed_by(self, position: int, values: Array) -> bool:
         """Whether any value of one column is beyond its limits."""
-        low, high = self.limits[:, position].tolist()
-        if len(values) == 1:  # A service asks for one row, and NumPy is slow for that.
+        low, high = (limits[position] for limits in self._listed_limits)
+        if len(values) == 1:
             return bool(values.item() < low or values.item() > high)
         return len(values) > 0 and (
             float(np.fmin.reduce(values)) < low or float(np.fmax.reduce(values)) > high

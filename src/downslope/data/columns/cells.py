@@ -12,12 +12,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from downslope._checks import Array
+from downslope.data.spelling.words import SPECIAL, are_category_names, category_name
 
 if TYPE_CHECKING:
     import polars as pl
 
 EXACT_INTEGERS = 2**53  # Past this, a float no longer tells one whole number from the next.
 EPOCH = dt.datetime(1970, 1, 1)
+_EXCERPT_CELLS = 2000
+_SORTED_CELLS = 1000
 _ISO_FORMATS = {10: "%Y-%m-%d", 16: "%Y-%m-%d %H:%M", 19: "%Y-%m-%d %H:%M:%S"}
 _YEAR_1000 = (dt.datetime(1000, 1, 1) - EPOCH).total_seconds()
 
@@ -44,6 +47,23 @@ class Coded:
         """Return about `count` cells from all over the column, less its gaps."""
         codes = self.codes[:: len(self.codes) // count + 1].tolist()
         return [self.distinct[code] for code in codes if code >= 0]
+
+    @cached_property
+    def excerpt(self) -> str:
+        """The text of cells from all over the column, each between two line feeds."""
+        return _lines([cell for cell in self.sample(_EXCERPT_CELLS) if isinstance(cell, str)])
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Each of `distinct` as a category, with "" for a gap."""
+        if set(map(type, self.distinct)) <= {str} and are_category_names(self.distinct):
+            return self.distinct
+        return [category_name(as_text(cell) or "") for cell in self.distinct]
+
+    @cached_property
+    def special_names(self) -> set[str]:
+        """The names that could pass for gaps or totals."""
+        return {name for name in self.names if name.lower() in SPECIAL}
 
     def counts(self) -> Array:
         """Return how many rows hold each of `distinct`."""
@@ -89,7 +109,11 @@ class Text:
     def coded(self) -> Coded:
         import polars as pl
 
-        distinct = self.series.unique(maintain_order=True).drop_nulls()
+        distinct = self.series.unique().drop_nulls()
+        if len(distinct) == len(self):
+            return Coded(np.arange(len(self)), self.series.to_list())
+        # Messages quote the first few, which should not change from run to run.
+        distinct = distinct.sort() if len(distinct) < _SORTED_CELLS else distinct
         codes = self.series.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32)
         return Coded(codes.fill_null(-1).to_numpy(), distinct.to_list())
 
@@ -103,7 +127,14 @@ class Text:
         """Return about `count` cells from all over the column, less its gaps."""
         step = len(self.series) // count + 1
         cells = (self.series.gather_every(step) if step > 1 else self.series).to_list()
-        return [cell for cell in cells if cell is not None]
+        return list(filter(None, cells))
+
+    @cached_property
+    def excerpt(self) -> str:
+        """The text of cells from all over the column, each between two line feeds."""
+        step = len(self.series) // _EXCERPT_CELLS + 1
+        cells = self.series.gather_every(step) if step > 1 else self.series
+        return _lines([cells.str.join("\n").item()])
 
     def plain_numbers(self, decimal: str) -> Array:
         """Return the cells that are bare numbers, and NaN for all others."""
@@ -115,6 +146,15 @@ class Text:
                 text = text.str.replace_many({",": ".", ".": "!"})
             self._numbers[decimal] = text.cast(float, strict=False).to_numpy()
         return self._numbers[decimal]
+
+    def grouped_numbers(self, decimal: str, before: str, after: str) -> Array:
+        """Return the cells such as -1,234.5 between two given affixes, and NaN for all others."""
+        group = "," if decimal == "." else "."
+        bare = self.series.str.strip_prefix(before).str.strip_suffix(after)
+        form = rf"^-?(?:[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+|[0-9]+)(?:[{decimal}][0-9]+)?$"
+        digits = bare.str.replace_many({group: "", decimal: "."})
+        numbers = digits.cast(float, strict=False).to_numpy()
+        return np.where(bare.str.contains(form).fill_null(False).to_numpy(), numbers, np.nan)
 
     def plain_dates(self) -> Array:
         """Return the cells in the ISO form of the first, and NaN for all others."""
@@ -257,6 +297,10 @@ def not_a_cell(found: str) -> TypeError:
         f"holds {found} values, but each argument must be a string, a number, a boolean or a date;"
         " split the column into several, or name it in `drop`"
     )
+
+
+def _lines(cells: list[str]) -> str:
+    return "\n" + "\n".join(cells) + "\n"
 
 
 def _is_gap(value: Any) -> bool:

@@ -3,7 +3,7 @@
 import datetime as dt
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
@@ -22,15 +22,13 @@ from downslope.data.spelling import dates, numerals
 from downslope.data.spelling.words import (
     MISSING_MARKERS,
     TRUTH,
-    are_category_names,
-    category_name,
     word,
 )
 
 ODD = math.inf  # Stands for a cell that is neither a value of the column's kind nor a gap.
-SAMPLED_CELLS = 300
 _ALIKE = {"number": "boolean", "boolean": "number", "time": "duration", "duration": "time"}
 _MARKED = re.compile(r"\d[.,]|[.,]\d")
+_AFFIXED = re.compile(r"([^\d.,]*)[\d.,]+([^\d.,]*)")
 _NO_ROWS = np.empty(0, np.intp)
 
 
@@ -51,6 +49,7 @@ class Converter:
         numbers = (numerals.read_number(marker, ".") for marker in self.own_markers)
         self._sentinels = [number[0] for number in numbers if number and not number[1]]
         self._marks_shown: set[str] = set()
+        self._proven: dict[str, set[str]] = {}
         self._decimals: dict[str, str] = {}
         self._options = options
         self._separator = source.separator
@@ -64,11 +63,12 @@ class Converter:
             return self._options.decimal or next(iter(self._marks_shown))
         return None if self._marks_shown else self._earlier_decimal
 
-    def observe(self, numeric: Iterable[Cells]) -> None:
+    def observe(self, numeric: Mapping[str, Cells]) -> None:
         """Look at the columns of numbers, since one may show the decimal mark of another."""
-        for cells in numeric:
+        for name, cells in numeric.items():
             if not isinstance(cells, Measured):
-                self._marks_shown |= numerals.proven_decimals(texts(cells.sample(SAMPLED_CELLS)))
+                self._proven[name] = numerals.proven_decimals(cells.excerpt)
+                self._marks_shown |= self._proven[name]
 
     def measured(self, cells: Cells, field: Field) -> Array:
         """Return a column of any kind but "category": NaN in the gaps, and `ODD` for odd cells."""
@@ -98,18 +98,21 @@ class Converter:
     def categories(self, cells: Cells, field: Field) -> Coded:
         """Return a column as codes into distinct tidy names, with -1 for every kind of gap."""
         coded = cells.coded
-        names, verbatim = coded.distinct, set(field.verbatim)
-        if set(map(type, names)) <= {str} and are_category_names(names):
-            if self.markers.isdisjoint(map(str.lower, names)) and len(set(names)) == len(names):
-                return coded
-        else:
-            spelled = map(as_text, names)
-            names = [n if n is None or n in verbatim else category_name(n) for n in spelled]
+        names, verbatim = coded.names, set(field.verbatim)
+        # An Arrow dictionary may hold a value twice.
+        unchanged = names is coded.distinct and coded.stored is None
+        if unchanged and not coded.special_names and not self.missing:
+            return coded
+        if verbatim:  # Models of format 1 kept " a" apart from "a".
+            pairs = zip(coded.distinct, names, strict=True)
+            names = [c if isinstance(c, str) and c in verbatim else name for c, name in pairs]
         gaps = self.markers - (set(map(word, verbatim)) - self.own_markers)
         index: dict[str, int] = {}
         codes = [
-            -1 if name is None or name.lower() in gaps else index.setdefault(name, len(index))
-            for name in names
+            -1
+            if name.lower() in gaps or (not name and cell != "")
+            else index.setdefault(name, len(index))
+            for cell, name in zip(coded.distinct, names, strict=True)
         ]
         return Coded(coded.spread(codes, -1, np.int32), list(index), coded.stored)
 
@@ -154,8 +157,8 @@ class Converter:
 
     def _column_decimal(self, cells: Coded | Text, name: str) -> str | None:
         """The mark that a column proves, or else the table's; None if it makes no difference."""
-        if len(proven := numerals.proven_decimals(texts(cells.sample(SAMPLED_CELLS)))) == 1:
-            return proven.pop()
+        if len(proven := self._proven[name]) == 1:
+            return next(iter(proven))
         undoubted = self._separator != ";" and "," not in self._marks_shown
         points = self.decimal == "." or (self.decimal is None and undoubted)
         # Bare numbers with points cannot prove a comma, so only the others need a look.
@@ -164,7 +167,7 @@ class Converter:
         marked = list(filter(_MARKED.search, texts(rest.distinct)))
         if not marked:
             return None
-        if len(proven := numerals.proven_decimals(marked)) == 1:
+        if len(proven := numerals.proven_decimals("\n".join(marked))) == 1:
             return proven.pop()
         if proven or self.decimal:
             return self.decimal or "."
@@ -194,7 +197,16 @@ class Converter:
             return number if fits else None
 
         if isinstance(cells, Text):
-            rows, rest = cells.left_by(values := cells.plain_numbers(mark))
+            # If a cell's affixes leave its number as it is, they do so in every cell.
+            affixed = _AFFIXED.fullmatch(cells.excerpt[:100].split("\n")[1])
+            before, after = affixed.groups() if affixed else ("", "")
+            if (before or after) and read(f"{before}1{after}") == 1:
+                values = cells.grouped_numbers(mark, before, after)
+            elif ("," if mark == "." else ".") in cells.excerpt:
+                values = cells.grouped_numbers(mark, "", "")
+            else:
+                values = cells.plain_numbers(mark)
+            rows, rest = cells.left_by(values)
             values = _filled_in(values, rows, self._each(rest, "number", read))
         else:
             rows, rest, values = np.arange(len(cells)), cells, self._each(cells, "number", read)
@@ -232,7 +244,7 @@ class Converter:
         return self.orders.get(field.name)
 
 
-def texts(cells: list[object]) -> list[str]:
+def texts(cells: Iterable[object]) -> list[str]:
     """Return the cells that are text."""
     return [cell for cell in cells if isinstance(cell, str)]
 

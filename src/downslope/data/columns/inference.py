@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,32 +18,29 @@ from downslope.data.columns.cells import (
     has_fractions,
     measure,
 )
-from downslope.data.columns.conversion import SAMPLED_CELLS, Converter, is_zoned, largest, texts
+from downslope.data.columns.conversion import Converter, is_zoned, largest, texts
 from downslope.data.identifiers import named_as_identifier, named_as_quantity
 from downslope.data.schema import Field
 from downslope.data.spelling import dates, numerals
 from downslope.data.spelling.words import (
     DOUBTFUL_MARKERS,
     GAP_MARKERS,
-    MISSING_MARKERS,
-    TOTALS,
     are_truths,
-    category_name,
     word,
 )
 
 _MANY_VALUES = 20  # More distinct numbers than this are measurements, and not grades or sizes.
 _CLASS_SHARE = 0.05  # A class holds more of the rows than slips in labelling do.
-_SURVEYED_ROWS = 20_000
+_SAMPLED_CELLS = 300
 _DATE_NAME = re.compile(
-    r"(?i)(^|[\W_])(date(time)?|datum|fecha)$|(날짜|일자|일시|[^파]일|日付|日時|日)$"
+    r"(?i)(^|[\W_])(date(time)?|datum|fecha)$|^day$|(날짜|일자|일시|[^파]일|日付|日時|日)$"
 )
 _BIRTH_NAME = re.compile(
     r"(?i)birth|born|(^|[\W_])dob($|[\W_])|geb|naiss|nacim|생년|생일|生年|誕生"
 )
+_CODE_NAME = re.compile(r"(?i)(^|[\W_])(zip|postal|plz|(zip|post)?code)($|[\W_])|코드|コード")
 _FIGURES = re.compile(r"[\W_]*\d|([^\W\d_]{1,10}[$., -]+){1,2}\d|[午오].\s?\d|-?pt?\d")
-_PADDED_CODE = r"^\s*0[0-9]+\s*$"
-_MARKERS_AND_TOTALS = MISSING_MARKERS | TOTALS
+_PADDED_CODE = re.compile(r"\n *0[0-9]+ *\n")
 
 
 def likely_field(name: str, cells: Cells, markers: frozenset[str]) -> Field:
@@ -51,55 +50,61 @@ def likely_field(name: str, cells: Cells, markers: frozenset[str]) -> Field:
     if isinstance(cells, Coded) and cells.stored == "category":
         return Field(name, "category")
     sample = filled_sample(cells, markers)
-    words = [cell for cell in sample if isinstance(cell, str)]
-    votes = Counter(measure(cell)[0] for cell in sample if not isinstance(cell, str))
-    if votes["number"]:
-        votes["number"] += votes.pop("boolean", 0)
-    del votes["boolean"]  # These are found among the categories.
+    votes: Counter[str] = Counter()
+    for cell, count in sample.items():
+        votes[measure(cell)[0]] += count
+    words = {c: count for c, count in sample.items() if isinstance(c, str) and _FIGURES.match(c)}
 
     def wins(kind: str, read: int) -> bool:
-        return 2 * (votes[kind] + read) >= len(sample) > 0
+        return 2 * (votes[kind] + read) >= sample.total() > 0
 
-    words = list(filter(_FIGURES.match, words))
     units = unit_counts(words)
     symbols = Counter({unit: count for unit, count in units.items() if numerals.is_symbol(unit)})
-    measured = len(set(words)) > _MANY_VALUES and _are_units(units - symbols, words)
-    if wins("number", (units if measured else symbols).total()):
-        return Field(name, "number", unit=commonest_unit(units if measured else symbols))
+    if len(words) <= _MANY_VALUES or not _are_units(units - symbols, words):
+        units = symbols
+    # Booleans count as numbers only beside numbers. Alone, they are found among the categories.
+    if wins("number", units.total() + votes["boolean"] * bool(votes["number"])):
+        return Field(name, "number", unit=commonest_unit(units))
     clocks = [cell for cell in words if dates.read_duration(cell) is not None]
-    if wins("duration", votes["time"] + len(clocks)):
+    if wins("duration", votes["time"] + sum(words[cell] for cell in clocks)):
         elapsed = votes["duration"] or any("d" in cell or "pt" in cell for cell in clocks)
         return Field(name, "duration" if elapsed else "time")
-    read = dates.DateReader(next(iter(dates.possible_orders(words)), None))
-    return Field(
-        name, "date" if wins("date", sum(read(w) is not None for w in words)) else "category"
-    )
+    read = dates.DateReader(next(iter(dates.possible_orders(list(words))), None))
+    dated = sum(count for cell, count in words.items() if read(cell) is not None)
+    return Field(name, "date" if wins("date", dated) else "category")
 
 
-def filled_sample(cells: Coded | Text, markers: frozenset[str]) -> list[object]:
-    """Return some cells that are no gaps, with their text tidy."""
+def filled_sample(cells: Coded | Text, markers: frozenset[str]) -> Counter[Any]:
+    """Count some cells that are no gaps, with their text tidy."""
 
-    def filled(sample: list[object]) -> list[object]:
-        kinds = ((cell, measure(cell)[0]) for cell in sample)
-        tidy = (word(as_text(c) or "") if k == "text" else c for c, k in kinds if k != "empty")
-        return [cell for cell in tidy if not isinstance(cell, str) or cell not in markers]
+    def filled(sample: Collection[object]) -> Counter[Any]:
+        counts: Counter[Any] = Counter()
+        for cell, count in Counter(sample).items():
+            kind = measure(cell)[0]
+            tidy = word(as_text(cell) or "") if kind == "text" else cell
+            if kind != "empty" and tidy not in markers:
+                counts[tidy] += count
+        return counts
 
-    return filled(cells.sample(SAMPLED_CELLS)) or filled(cells.coded.distinct[:SAMPLED_CELLS])
+    return filled(cells.sample(_SAMPLED_CELLS)) or filled(cells.coded.distinct[:_SAMPLED_CELLS])
 
 
-def unit_counts(words: list[str]) -> Counter[str]:
+def unit_counts(words: Mapping[Any, int]) -> Counter[str]:
     """Return how many cells are numbers with each unit, and with none."""
-    found = (numerals.read_number(w, ".") or numerals.read_number(w, ",") for w in words)
-    return Counter(number[1] for number in found if number)
+    units: Counter[str] = Counter()
+    for cell in texts(words):
+        if number := numerals.read_number(cell, ".") or numerals.read_number(cell, ","):
+            units[number[1]] += words[cell]
+    return units
 
 
 def commonest_unit(units: Counter[str]) -> str:
     return next((unit for unit, _ in units.most_common() if unit), "")
 
 
-def _are_units(units: Counter[str], words: list[str]) -> bool:
+def _are_units(units: Counter[str], words: dict[str, int]) -> bool:
     """Whether what follows numbers is a unit or two, and not a street or the letter of a seat."""
-    if 2 * units.total() < len(words):
+    if 2 * units.total() < sum(words.values()):
         return False
     if max(units.values()) >= 0.8 * units.total():
         return True
@@ -109,13 +114,9 @@ def _are_units(units: Counter[str], words: list[str]) -> bool:
 
 def are_codes(name: str, cells: Cells, numbers: Array) -> bool:
     """Whether whole numbers are few or repeat, and have leading zeros, as postcodes do."""
-    if isinstance(cells, Measured) or has_fractions(numbers[:SAMPLED_CELLS]):
+    if isinstance(cells, Measured) or has_fractions(numbers[:_SAMPLED_CELLS]):
         return False
-    if isinstance(cells, Text):
-        padded = cells.series.str.contains(_PADDED_CODE).any()
-    else:
-        padded = any(map(re.compile(_PADDED_CODE).match, texts(cells.distinct)))
-    if not padded or named_as_quantity(name):
+    if not _PADDED_CODE.search(cells.excerpt) or named_as_quantity(name):
         return False
     filled = numbers[np.isfinite(numbers)]
     return not has_fractions(filled) and len(np.unique(filled)) <= max(
@@ -128,8 +129,8 @@ def are_spelled_apart(cells: Cells, values: Array) -> bool:
     if isinstance(cells, Measured):
         return False
     coded = cells.coded
-    written = [coded.distinct[code] for code in np.unique(coded.codes[~np.isnan(values)]).tolist()]
-    names = {category_name(as_text(cell) or "").removeprefix("+") for cell in written}
+    written = np.unique(coded.codes[~np.isnan(values)]).tolist()
+    names = {coded.names[code].removeprefix("+") for code in written}
     return len(names) > len(np.unique(values[np.isfinite(values)]))
 
 
@@ -152,7 +153,7 @@ def are_categories(name: str, cells: Cells, values: Array, kind: str) -> bool:
     if isinstance(cells, Measured):
         return False
     read, odd = values[np.isfinite(values)], cells.coded.codes[np.isinf(values)]
-    if named_as_identifier(name) or len(odd) >= len(read):
+    if named_as_identifier(name) or _CODE_NAME.search(name) or len(odd) >= len(read):
         return True
     few = len(odd) <= max(1, len(read) // 50)
     if kind != "number":
@@ -188,11 +189,7 @@ def category_field(
     name: str, cells: Coded, converter: Converter, *, target: bool, forced: bool
 ) -> Field:
     """Return a field of categories, or of booleans, or an empty one."""
-    # No marker is longer, even padded, so sentences need not be tidied twice.
-    short = (text for text in map(as_text, cells.distinct) if text is not None and len(text) < 40)
-    wordy = (text for text in short if not text[-1:].isdigit() or text.startswith("0000-"))
-    names = {n for n in map(category_name, wordy) if n.lower() not in converter.own_markers}
-    special = {name for name in names if name.lower() in _MARKERS_AND_TOTALS}
+    special = {name for name in cells.special_names if name.lower() not in converter.own_markers}
     gaps = {name.lower() for name in special} & GAP_MARKERS - {""}
     kept = {name for name in special if name.lower() not in GAP_MARKERS}
     # "None" is a gap if it marks gaps among the table's numbers too, and nothing else does here.
@@ -205,19 +202,20 @@ def category_field(
         if not words or (not forced and are_truths(words)):
             return Field(name, "boolean" if words else "empty")
     for marker in special - kept:
-        if _is_name(marker, names - special) or (
+        if _is_name(marker, cells) or (
             target and marker == "NA" and (forced or _is_class(cells, converter))
         ):
             kept.add(marker)
     return replace(field, verbatim=tuple(sorted(kept)))
 
 
-def _is_name(marker: str, others: set[str]) -> bool:
+def _is_name(marker: str, cells: Coded) -> bool:
     """Whether a gap's marker looks like its neighbours: NA by ZA and BW, Na by Cl, Nan by Ann."""
-    if marker in ("Na", "Nan"):
-        return any(map(str.istitle, others))
-    if marker not in ("NA", "na"):
+    if marker not in ("NA", "na", "Na", "Nan"):
         return False
+    others = set(cells.names) - cells.special_names
+    if marker.istitle():
+        return any(map(str.istitle, others))
     codes = [o for o in others if len(o) <= 5 and o.isascii() and o.isupper() == marker.isupper()]
     longest = 5 if marker == "NA" else 2
     alike = [code for code in codes if 2 <= len(code) <= longest]
@@ -232,24 +230,3 @@ def _is_class(cells: Coded, converter: Converter) -> bool:
     return "na" not in converter.gap_words and bool(
         marked.mean() >= _CLASS_SHARE or (cells.codes < 0).any()
     )
-
-
-def lone_value(numbers: Array) -> float | None:
-    """Return a value, such as -200 or 9999, that many cells hold and that is far from the rest."""
-    sample = numbers[:: len(numbers) // _SURVEYED_ROWS + 1].astype(np.float64)
-    sample = sample[np.isfinite(sample)]
-    for end in (sample.min(), sample.max()) if len(sample) else ():
-        if end == 0 or np.count_nonzero(sample == end) < max(5, len(sample) / 200):
-            continue
-        rest = np.unique(sample[sample != end])
-        if len(rest) < 4:
-            continue
-        distance = np.abs(rest[[0, -1]] - end).min()
-        only_negative = end <= -9 and rest[0] >= 0 and len(rest) > _MANY_VALUES
-        if (
-            only_negative
-            or distance > 3 * (rest[-1] - rest[0])
-            or (distance > rest[-1] - rest[0] and len(rest) > _MANY_VALUES)
-        ):
-            return float(end)
-    return None

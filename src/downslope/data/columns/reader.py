@@ -12,8 +12,9 @@ import numpy as np
 from downslope._checks import Array
 from downslope.data.columns import inference
 from downslope.data.columns.cells import Cells, Coded, Measured, Text, as_text
-from downslope.data.columns.conversion import Ambiguous, Converter, texts
+from downslope.data.columns.conversion import Ambiguous, Converter
 from downslope.data.columns.frames import Columns
+from downslope.data.columns.oddities import note_lone_value, without_slips
 from downslope.data.columns.typed import Table, TypedColumns, Values
 from downslope.data.identifiers import find_identifiers
 from downslope.data.names import match_columns, resolve_column
@@ -23,7 +24,6 @@ from downslope.data.spelling import numerals
 from downslope.data.spelling.words import word
 
 _PARALLEL_ROWS = 20_000  # Below this, starting threads costs more than they save.
-_COMPARED_CATEGORIES = 10_000
 _REMEMBERED_LABELS = 100
 
 
@@ -90,7 +90,7 @@ class ColumnReader:
         cells = {name: self.cells(columns, name) for name in names}
         _read_ahead(cells.values())
         fields = [self._guess(*pair) for pair in cells.items()] if learning else self.schema.fields
-        self._converter.observe(cells[field.name] for field in fields if field.kind == "number")
+        self._converter.observe({f.name: cells[f.name] for f in fields if f.kind == "number"})
         step = self._learn if learning else self._convert
         done = dict(_in_turn(fields, lambda field: step(field, cells[field.name], rows)))
         values = {name: done[name][1] for name in names}
@@ -112,7 +112,7 @@ class ColumnReader:
         return table.with_schema(self.schema)
 
     def _adopt(self, fields: tuple[Field, ...], values: dict[str, Values], named: bool) -> None:
-        """Complete the schema, and say what stands out in the columns that a model would use."""
+        """Complete the schema, mend slips among the categories, and note what stands out."""
         kinds = {f.name: f.kind for f in fields if f.name != self.schema.target}
         found = find_identifiers({n: values[n] for n in kinds}, kinds) if named else []
         self.schema = replace(
@@ -125,7 +125,8 @@ class ColumnReader:
         for field in fields:
             column = values[field.name]
             if isinstance(column, Coded):
-                _note_twins(field.name, column.distinct, self._notes)
+                if field.name not in self._forced and column.stored is None:
+                    values[field.name] = without_slips(field.name, column, self._notes)
             elif field.kind == "number":
                 note_lone_value(field.name, column, self._notes)
 
@@ -139,8 +140,8 @@ class ColumnReader:
                 return Field(name, "number", lenient=bool(forced))
         if not forced:
             return inference.likely_field(name, cells, markers)
-        sample = [] if isinstance(cells, Measured) else inference.filled_sample(cells, markers)
-        unit = inference.commonest_unit(inference.unit_counts(texts(sample)))
+        sample = {} if isinstance(cells, Measured) else inference.filled_sample(cells, markers)
+        unit = inference.commonest_unit(inference.unit_counts(sample))
         return Field(name, forced, unit=unit, lenient=True)
 
     def _learn(self, field: Field, cells: Cells, rows: Array) -> tuple[Field, Values]:
@@ -202,7 +203,7 @@ class ColumnReader:
         if unit := _other_unit(cell, field):
             held += f" in {field.unit!r}, not {unit!r}"
             fixes = ["name the column in `numeric` to take other units as gaps"]
-        elif field.kind == "number" and numerals.proven_decimals([cell]) == {","}:
+        elif field.kind == "number" and numerals.proven_decimals(cell) == {","}:
             fixes.append("set `decimal`")
         if name in self._converter.orders:
             fixes.append("set `date_order`")
@@ -211,16 +212,6 @@ class ColumnReader:
         raise ValueError(
             f"row {rows[first]} has {cell!r} in column {name!r}, which holds {held}{more};"
             f" correct it, or {', or '.join(fixes)}"
-        )
-
-
-def note_lone_value(name: str, numbers: Array, notes: Notes) -> None:
-    """Say so if a column seems to mark its gaps with a number."""
-    if (value := inference.lone_value(numbers)) is not None:
-        notes.add(
-            f"{name!r} holds {value:.10g}, far from its other values, in"
-            f" {np.mean(numbers == value):.1%} of its cells; if that marks a gap, name it in"
-            " `missing`"
         )
 
 
@@ -256,17 +247,6 @@ def _read_ahead(columns: Collection[Cells]) -> None:
 
 def _other_unit(cell: object, field: Field) -> str:
     """The unit of a cell, if the column has another."""
-    words = [word(cell)] if field.unit and isinstance(cell, str) else []
+    words = {word(cell): 1} if field.unit and isinstance(cell, str) else {}
     unit = inference.commonest_unit(inference.unit_counts(words))
     return "" if unit == field.unit else unit
-
-
-def _note_twins(name: str, categories: list[str], notes: Notes) -> None:
-    if len(categories) <= _COMPARED_CATEGORIES:
-        seen: dict[str, str] = {}
-        for category in sorted(categories):
-            if (twin := seen.setdefault(category.lower().rstrip("."), category)) != category:
-                notes.add(
-                    f"{name!r} has both {twin!r:.40} and {category!r:.40}, which are kept apart"
-                )
-                return

@@ -113,6 +113,9 @@ class Table:
     def schema(self) -> Schema:
         return self.columns.schema
 
+    def __getitem__(self, rows: Array | slice) -> TypedColumns:
+        return self.columns[rows]
+
     @property
     def row_numbers(self) -> "pl.Series":
         import polars as pl

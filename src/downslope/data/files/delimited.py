@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from itertools import chain
 
 from downslope.data.files.grids import Grid, Request
-from downslope.data.files.layout import TOP_ROWS, find_header, named_grid
+from downslope.data.files.headers import TOP_ROWS, find_header
 from downslope.data.files.records import RecordParser, split_lines, split_records
+from downslope.data.files.rows import named_grid
 from downslope.data.files.streams import as_utf8, not_text
 from downslope.data.limits import MAX_COLUMNS, MAX_RECORD_BYTES, require_few_columns
 from downslope.data.names import name_key

@@ -13,6 +13,7 @@ _EVERYDAY = {
     "cp932": re.compile(rb"[\x81-\x98].", re.DOTALL),
 }
 _WORD = re.compile(r"([A-Za-z]?)([^\x00-\x7f]+)(?=([@-~]?))")
+_BROKEN = re.compile("\ufffd|[ÂÃâ].")  # A byte of no character, or UTF-8 in a file that is not.
 _HALF_WIDTH_KANA = 0.6  # They are in use, but any Western or Korean byte also reads as one.
 _CLEAR_LEAD = 0.2
 _JUDGED_LINES = 300
@@ -59,7 +60,7 @@ def _everyday_share(text: str, page: str) -> float:
             before.islower() or after.islower() or (before.isalpha() and after.isalpha())
         )
         if page == "cp1252":
-            whole = word != "\ufffd" and after not in ("@", "\\", "^", "`", "{", "}", "~")
+            whole = not _BROKEN.match(word) and after not in ("@", "\\", "^", "`", "{", "}", "~")
             everyday += len(word) * (whole and len(word) <= (3 if in_latin_word else 1))
         elif len(word) > 1 or not in_latin_word:
             codes = (character.encode(page, "replace") for character in word)

@@ -11,7 +11,8 @@ import numpy as np
 import polars as pl
 
 from downslope.data.files.grids import Block, Request, numbered
-from downslope.data.files.layout import BLANK, is_figure
+from downslope.data.files.headers import is_figure
+from downslope.data.files.rows import BLANK
 from downslope.data.files.streams import not_text
 from downslope.data.limits import MAX_RECORD_BYTES
 
@@ -94,11 +95,10 @@ class RecordParser:
         for piece in pieces:
             self._require_filled(piece)
             text, unfinished = unfinished + piece, b""
-            parsed = self._regular(text)
-            if parsed is None:
-                *_, unfinished = irregular = self._irregular(text)
-                parsed = irregular[:2]
-            cells, blank = parsed
+            if regular := self._regular(text):
+                cells, blank = regular
+            else:
+                cells, blank, unfinished = self._irregular(text)
             yield self._without_blank_lines(numbered(cells, self._rows), blank)
             self._rows += cells.height
             if len(unfinished) > MAX_RECORD_BYTES:

@@ -13,7 +13,8 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 from downslope.data.columns.cells import Cells, from_objects
 from downslope.data.files.archives import open_archive
 from downslope.data.files.grids import Block, Grid, Request, numbered
-from downslope.data.files.layout import TOP_ROWS, find_header, named_grid
+from downslope.data.files.headers import TOP_ROWS, find_header
+from downslope.data.files.rows import named_grid
 from downslope.data.files.streams import CHUNK_BYTES
 from downslope.data.limits import MAX_SHEET_CELLS
 from downslope.data.names import resolve_column
@@ -74,12 +75,12 @@ def _parsing() -> Iterator[None]:
 
 
 def _shown(column: list[Any]) -> pl.Series:
-    def shown(value: Any) -> str:
-        if type(value) is float:
-            return repr(value).removesuffix(".0")
-        return str(value).lower() if type(value) is bool else str(value)
-
-    return pl.Series([(v or None) if type(v) is str else shown(v) for v in column], dtype=pl.String)
+    numbers = pl.Series([v if type(v) is float else None for v in column], dtype=pl.Float64)
+    others = numbers.is_null().arg_true()
+    values = map(column.__getitem__, others.to_list())
+    shown = [str(v).lower() if type(v) is bool else str(v) or None for v in values]
+    text = numbers.cast(pl.String).str.strip_suffix(".0")
+    return text.scatter(others, pl.Series(shown, dtype=pl.String))
 
 
 def _fill_downwards(sheet: _Sheet) -> None:

@@ -17,6 +17,7 @@ SERIAL_RANGE = (20_000, 60_000)  # Days as a spreadsheet counts them, from 1954 
 _SERIAL_OF_1970 = 25_569
 _ORDINAL_OF_1970 = dt.date(1970, 1, 1).toordinal()
 _LONGEST = 60
+_COMPARED_DAYS = 1000
 _MONTHS = (
     "january|jan|januar|janvier|janv|enero|ene",
     "february|feb|februar|février|févr|febrero",
@@ -142,7 +143,8 @@ def possible_orders(cells: list[str], expected: str | None = None) -> list[str]:
 
     If `expected` is among them it is the only one.
     """
-    days = set(_ORDERED_DAY.findall("\n".join(cells)))
+    days = sorted(set(_ORDERED_DAY.findall("\n".join(cells))))
+    days = days[:: len(days) // _COMPARED_DAYS + 1]
     read = {
         order: [day for day in map(DateReader(order), days) if day is not None]
         for order in DATE_ORDERS

@@ -27,8 +27,8 @@ def _number_pattern(decimal: str, group: str) -> re.Pattern[str]:
 
 def _proof_pattern(mark: str, other: str) -> re.Pattern[str]:
     return re.compile(
-        rf"^[^.,\n]*\d[{mark}](?:\d\d?|\d{{4,}})(?:[^\d.,\n][^.,\n]*)?$"
-        rf"|^[^\d.,\n]*(?:0?|\d{{4,}}|[\d '’]+[ '’]\d{{3}})[{mark}]\d+[^.,\n]*$"
+        rf"^[^.,\n]{{0,40}}\d[{mark}](?:\d\d?|\d{{4,}})(?:[^\d.,\n][^.,\n]*)?$"
+        rf"|^[^\d.,\n]{{0,9}}(?:0?|\d{{4,}}|[\d '’]{{1,30}}[ '’]\d{{3}})[{mark}]\d[^.,\n]*$"
         rf"|\d[{other}]\d{{3}}[{mark}]\d|\d[{other}]\d{{2,3}}[{other}]\d{{3}}",
         re.MULTILINE,
     )
@@ -58,9 +58,8 @@ def is_symbol(unit: str) -> bool:
     return unit in ("", PERCENT) or unit in CURRENCIES
 
 
-def proven_decimals(cells: list[str]) -> set[str]:
-    """Return the marks that some cell shows to be decimal. 1,234 and 1.234 show nothing."""
-    text = "\n".join([cell for cell in cells if len(cell) <= _LONGEST])
+def proven_decimals(text: str) -> set[str]:
+    """Return the marks that some line shows to be decimal. 1,234 and 1.234 show nothing."""
     if "," not in text and "." not in text:
         return set()
     # Without a comma, only 1.234.567 could prove it.

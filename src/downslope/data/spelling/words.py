@@ -23,6 +23,7 @@ TOTALS = frozenset(
     {"total", "totals", "grand total", "sum", "summe", "gesamt"}
     | {"합계", "합 계", "총계", "총 계", "合計", "総計"}
 )
+SPECIAL = MISSING_MARKERS | TOTALS
 TRUTH_PAIRS = (
     *(("true", "false"), ("yes", "no"), ("t", "f"), ("y", "n"), ("wahr", "falsch")),
     *(("vrai", "faux"), ("ja", "nein"), ("예", "아니오"), ("はい", "いいえ")),
@@ -44,6 +45,11 @@ def category_name(cell: str) -> str:
     return name[:-2] if name.endswith(".0") and name[:-2].lstrip("-").isdigit() else name
 
 
+def loose_name(name: str) -> str:
+    """Return what "PARIS", "Paris" and "paris." have in common."""
+    return name.lower().rstrip(".")
+
+
 def are_category_names(cells: list[str]) -> bool:
     """Whether `category_name` would surely change none. Far quicker than calling it on each."""
     text = "|" + "|".join(cells) + "|"
@@ -63,7 +69,7 @@ def _label_key(label: str) -> object:
     try:
         return float(TRUTH.get(name.lower(), name.replace(",", ".")))
     except ValueError:
-        return name
+        return loose_name(name)
 
 
 def are_truths(words: set[str]) -> bool:
