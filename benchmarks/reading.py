@@ -57,9 +57,19 @@ def files(rows, work):
     yield f"xlsx, {rows // 50:,} rows", path, partial(pd.read_excel, engine="calamine")
 
 
+def read_and_encode(path):
+    table = read_table(path)
+    Encoder.fit(table).transform(table)
+
+
 def reading(rows, work):
     for name, path, peer in files(rows, work):
-        yield name, lambda path=path: read_table(path).frame, partial(peer, path)
+        calls = (
+            lambda path=path: read_table(path).frame,
+            partial(peer, path),
+            partial(read_and_encode, path),
+        )
+        yield name, *(duration(best_seconds(call, 2)) for call in calls)
 
 
 def encoding(rows):
@@ -95,8 +105,8 @@ def main() -> None:
     rows = parser.parse_args().rows
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as work:
-        header = ["File", "Downslope", "Polars; pandas for xlsx", "Speed-up"]
-        print_table(header, timed(reading(rows, Path(work))))
+        header = ["File", "`read_table`", "Polars; pandas for xlsx", "Read, learned and encoded"]
+        print_table(header, reading(rows, Path(work)))
     print_table(["Frame", "Downslope", "scikit-learn", "Speed-up"], timed(encoding(rows)))
 
 

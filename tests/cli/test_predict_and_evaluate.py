@@ -135,3 +135,9 @@ def test_categories_match_despite_case_and_new_ones_are_noted(run, plants, train
     assert "took rare spellings" in run("train new.csv --target kind").out
     scored = run("train plants.csv --test new.csv --target price --model p --json").json["metrics"]
     assert run("evaluate p new.csv --json").json["metrics"] == pytest.approx(scored)
+
+
+def test_periods_are_kept_as_their_start(run, plants):
+    plants.assign(day=pd.period_range("2000-01", periods=300, freq="M")).to_parquet("p.parquet")
+    run("train p.parquet --target kind --model m")
+    assert frame(run("predict m p.parquet --keep-columns")).day[1] == "2000-02-01 00:00:00"

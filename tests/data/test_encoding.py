@@ -16,6 +16,8 @@ from sklearn.preprocessing import OneHotEncoder
 from downslope.data import features
 from downslope.data.encoding import Encoder
 
+pytestmark = pytest.mark.filterwarnings("ignore::downslope.data.notes.DataWarning")
+
 
 def dense(encoded):
     if encoded.indicators is None:

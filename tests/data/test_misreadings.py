@@ -66,8 +66,9 @@ def test_prices_in_windows_1252(read, sign):
 def test_readings_that_tie_are_shown(read):
     with pytest.raises(ValueError, match=r"`encoding` cp932 gives '男'.*cp1252 gives '’j'"):
         read(column(["男"]).encode("cp932"))
-    with pytest.raises(ValueError, match="encoding is unclear"):
-        read(column(["Москва", "Казань"]).encode("cp1251"))
+    for foreign in ("Москва Казань".encode("cp1251"), "北京 上海 城市 温度".encode("gbk")):
+        with pytest.raises(ValueError, match="encoding is unclear"):
+            read(b"c,n\n" + foreign + b",1\n")
 
 
 def test_typed_cells_are_not_parsed_again(read):
@@ -128,6 +129,8 @@ def test_quotes_never_swallow_rows(read):
             assert len(read(rows(*stray)).frame) == 4
         except ValueError as error:
             assert "row 2 opens a quote" in str(error)
+    with pytest.raises(ValueError, match="each look like a row"):
+        read('k,i,n\na,",u\nb,x,v\nc,",w\n')
     assert read('a,b\n1,"Bob\nMain St, 4"\n\n2,"x\n\ny"\n').frame["b"].to_list() == [
         "Bob Main St, 4",
         "x y",
@@ -143,6 +146,8 @@ def test_quotes_never_swallow_rows(read):
         ),
         ("a,b,c\n" + "\t\t1,x y,3\n\t\t4,z,6\n" * 9, (1, "x y", 3)),
         ("\t\ta,b,c\n" + '\t\t"x,y",2,3\n\t\tz,5,6\n' * 9, ("x,y", 2, 3)),
+        ("1.5\t2.5\t\t3\n" + "1.5\t2.5\t3\n" * 9, (1.5, 2.5, 3)),
+        ("a b\tc\n" + '1.5 2\t"x y"\n' * 9, (1.5, 2, "x y")),
         ("a;b\n" + "1;\t2\t\n3;\t4\t\n" * 9, (1, 2)),
         ("a\tb\n" + "1 234\tNew York\n2 345\tLos Angeles\n", (1234, "New York")),
         ("a\tb\tc\n" + "\t\t1,5\n" * 30 + "1\t2\t2,5\n", (None, None, 1.5)),
@@ -154,7 +159,7 @@ def test_tabs_as_padding(read, text, first):
 
 def test_units(read):
     cells = [f"{10 + row / 10} kmpl" for row in range(594)] + ["9.5 km/kg"] * 6
-    assert read(column(cells[:594])).frame["c"][3] == 10.3
+    assert read(column(["null kmpl", *cells[:594]])).frame["c"][:2].to_list() == [None, 10]
     for mixed in (cells, [f"{n} {unit}" for n in range(40) for unit in ("kg", "lb")]):
         with pytest.raises(ValueError, match=r"in '(kmpl|kg)', not '(km/kg|lb)'.*`numeric`"):
             read(column(mixed))

@@ -11,8 +11,8 @@ from downslope.cli.arguments import Evaluate, names
 from downslope.cli.examples import unlabelled_note
 from downslope.cli.terminal import Transcript
 from downslope.cli.writers import PREDICTION, PROBABILITY
-from downslope.data.columns.cells import as_text, has_fractions
 from downslope.data.columns.typed import Column, filled
+from downslope.data.columns.values import as_text, has_fractions
 from downslope.data.names import listed
 from downslope.data.spelling.words import class_positions
 from downslope.data.tables import Table, read_table, resolve_column

@@ -11,6 +11,7 @@ from typing import Any
 import polars as pl
 
 from downslope.cli.destinations import writing
+from downslope.data.columns.frames import from_polars
 from downslope.storage import replacing
 
 PREDICTION, PROBABILITY = "prediction", "probability_"
@@ -50,6 +51,13 @@ def _write_text(parts: Iterator[pl.DataFrame], file: Any, separator: str) -> Non
 
 
 def _writable(cells: pl.Series) -> pl.Series:
+    if isinstance(cells.dtype, pl.BaseExtension):  # Such as pandas' periods.
+        values = from_polars(cells).coded
+        return as_plain_text(
+            pl.Series(
+                values.spread([*map(str, values.distinct)], None, object).tolist(), dtype=pl.String
+            )
+        )
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
         raise ValueError(f"column {cells.name!r} does not fit in a CSV file; write .parquet")
     if cells.dtype in (pl.String, pl.Categorical, pl.Enum, pl.Duration):

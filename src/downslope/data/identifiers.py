@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from downslope._checks import Array
-from downslope.data.columns.cells import Coded, has_fractions
+from downslope.data.columns.cells import Coded
 from downslope.data.columns.typed import Values, filled
+from downslope.data.columns.values import has_fractions
 
 _MIN_ROWS = 10
 _NEARLY_ALL = 0.95

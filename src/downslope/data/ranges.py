@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from downslope._checks import Array
+from downslope.data.columns.values import largest
 from downslope.data.notes import Notes
 
 _FAR = 2  # In widths of the range. New rows of a skewed column often pass it by less.
@@ -88,7 +89,8 @@ def surveyed_rows(array: Array) -> range:
 
 def require_float32(name: str, values: Array, rows: Array) -> None:
     """Refuse numbers that a network cannot hold."""
-    if len(beyond := np.flatnonzero(np.abs(values) > np.float64(_LARGEST / 2))):
+    if largest(values) > _LARGEST / 2:
+        beyond = np.flatnonzero(np.abs(values) > np.float64(_LARGEST / 2))
         raise ValueError(
             f"column {name!r} contains {values[beyond[0]]:g} in row {rows[beyond[0]]}, too large"
             " for float32; rescale it"

@@ -8,8 +8,9 @@ from typing import Self
 import numpy as np
 
 from downslope._checks import Array, require_finite
-from downslope.data.columns.cells import Coded, Measured, as_text, from_array, has_fractions
+from downslope.data.columns.cells import Coded, Measured, from_array
 from downslope.data.columns.typed import Column, filled
+from downslope.data.columns.values import as_text, has_fractions
 from downslope.data.names import listed
 from downslope.data.schema import Schema
 from downslope.data.spelling.words import class_positions, word

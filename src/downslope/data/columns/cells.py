@@ -1,24 +1,20 @@
 """One column as its source holds it, in forms that no longer depend on the source's library."""
 
 import datetime as dt
-import math
 from dataclasses import dataclass
-from decimal import Decimal
-from enum import Enum
 from functools import cached_property
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from downslope._checks import Array
+from downslope.data.columns.values import EPOCH, as_object, as_text, measure, not_a_cell, seconds
 from downslope.data.spelling.words import SPECIAL, are_category_names, category_name
 
 if TYPE_CHECKING:
     import polars as pl
 
 EXACT_INTEGERS = 2**53  # Past this, a float no longer tells one whole number from the next.
-EPOCH = dt.datetime(1970, 1, 1)
 _EXCERPT_CELLS = 2000
 _SORTED_CELLS = 1000
 _ISO_FORMATS = {10: "%Y-%m-%d", 16: "%Y-%m-%d %H:%M", 19: "%Y-%m-%d %H:%M:%S"}
@@ -217,93 +213,5 @@ def from_objects(items: list[Any], stored: str | None = None) -> Cells:
     return Coded(np.array(codes, dtype=np.intp), list(index), stored)
 
 
-def measure(value: object) -> tuple[str, float]:
-    """Return the kind of one Python value, "text" and "empty" included, and its size."""
-    if isinstance(value, str | bytes | Enum):
-        return "text", math.nan
-    if _is_gap(value):
-        return "empty", math.nan
-    if isinstance(value, bool | np.bool_):
-        return "boolean", float(value)
-    if isinstance(value, np.datetime64 | np.timedelta64):
-        kind = "date" if isinstance(value, np.datetime64) else "duration"
-        return kind, float(seconds(np.array([value]))[0])
-    if isinstance(value, float | int | Real | Decimal):
-        too_large = isinstance(value, int) and value.bit_length() > 1023
-        return "number", math.inf if too_large else float(value)
-    if isinstance(value, dt.datetime):
-        return "date", value.timestamp() if value.tzinfo else (value - EPOCH).total_seconds()
-    if isinstance(value, dt.date):
-        return "date", (value - EPOCH.date()).total_seconds()
-    if isinstance(value, dt.timedelta):
-        return "duration", value.total_seconds()
-    if isinstance(value, dt.time):
-        return (
-            "time",
-            value.hour * 3600 + value.minute * 60 + value.second + value.microsecond / 1e6,
-        )
-    if type(value).__name__ == "Period":
-        return measure(value.start_time)  # type: ignore[attr-defined]
-    if isinstance(value, complex | list | dict | set | np.ndarray):
-        raise not_a_cell(type(value).__name__)
-    return "text", math.nan
-
-
-def as_object(kind: str, size: float) -> Any:
-    """The reverse of `measure`."""
-    if size != size:
-        return None
-    if kind == "number":
-        return size
-    if kind == "boolean":
-        return bool(size)
-    elapsed = dt.timedelta(seconds=size)
-    if kind == "duration":
-        return elapsed
-    return EPOCH + elapsed if kind == "date" else (EPOCH + elapsed).time()
-
-
-def as_text(value: Any) -> str | None:
-    """Return a value as the name of a category, or None for a gap. 2 and 2.0 are both "2"."""
-    if isinstance(value, str):
-        return str.__str__(value)
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    kind, size = measure(value)
-    if kind == "empty":
-        return None
-    return str(int(value)) if kind == "number" and size.is_integer() else str(value)
-
-
-def has_fractions(values: Array) -> bool:
-    """Whether any number is not whole."""
-    return values.dtype.kind == "f" and bool((np.floor(values) < values).any())
-
-
-def seconds(values: Array) -> Array:
-    """Return NumPy's moments or durations as seconds, with NaN in the gaps."""
-    unit, count = np.datetime_data(values.dtype)
-    per_second = {"ms": 1e3, "us": 1e6, "ns": 1e9}.get(unit)
-    if per_second is None or count != 1:
-        values, per_second = values.astype(f"{values.dtype.kind}8[us]"), 1e6
-    result: Array = values.view(np.int64) / per_second
-    result[np.isnat(values)] = np.nan
-    return result
-
-
-def not_a_cell(found: str) -> TypeError:
-    """The error for values that no column can hold. scikit-learn's checks look for its words."""
-    return TypeError(
-        f"holds {found} values, but each argument must be a string, a number, a boolean or a date;"
-        " split the column into several, or name it in `drop`"
-    )
-
-
 def _lines(cells: list[str]) -> str:
     return "\n" + "\n".join(cells) + "\n"
-
-
-def _is_gap(value: Any) -> bool:
-    if value is None or type(value).__name__ in ("NAType", "NaTType"):
-        return True
-    return isinstance(value, float | Decimal | np.generic) and bool(value != value)

@@ -8,15 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 import numpy as np
 
 from downslope._checks import Array
-from downslope.data.columns.cells import (
-    Cells,
-    Coded,
-    Measured,
-    Text,
-    as_text,
-    has_fractions,
-    measure,
-)
+from downslope.data.columns.cells import Cells, Coded, Measured, Text
+from downslope.data.columns.values import as_text, has_fractions, largest, measure
 from downslope.data.schema import Field, ReadOptions, Schema
 from downslope.data.spelling import dates, numerals
 from downslope.data.spelling.words import (
@@ -189,6 +182,8 @@ class Converter:
                 except ValueError:
                     pass
             if (found := numerals.read_number(text := word(cell), mark)) is None:
+                if field.unit and text.removesuffix(field.unit).strip() in self.markers:
+                    return math.nan  # As in "null bhp".
                 return TRUTH[text] if text in ("true", "false") else None
             number, unit = found
             if unit == numerals.PERCENT:
@@ -256,12 +251,6 @@ def is_zoned(cells: Cells) -> bool | None:
         zones = {getattr(moment, "tzinfo", None) is not None for moment in moments}
         return zones.pop() if len(zones) == 1 else None
     return cells.zoned if isinstance(cells, Measured) else None
-
-
-def largest(values: Array) -> float:
-    """Return the size of the largest number, or 0 if there is none."""
-    ends = (float(end.reduce(values, initial=0)) for end in (np.fmin, np.fmax))
-    return max(map(abs, ends))
 
 
 def _stored(cells: Measured, kind: str) -> Array:

@@ -17,9 +17,8 @@ from downslope.data.columns.cells import (
     Text,
     from_array,
     from_objects,
-    not_a_cell,
-    seconds,
 )
+from downslope.data.columns.values import not_a_cell, seconds
 
 _FEW_ROWS = 256  # Below this, a Python loop costs less than a call into a frame library.
 _PERIOD_UNITS = {"min": "m", "T": "m", "H": "h", "S": "s", "L": "ms", "U": "us", "N": "ns"}
@@ -71,8 +70,8 @@ def frame_columns(table: Any) -> Columns | None:
     if isinstance(table, np.ndarray):
         return array_columns(table) if table.dtype.names and table.ndim == 1 else None
     if _is(table, "pandas", "DataFrame"):
-        keys = table.columns.tolist()
-        return Columns(keys, len(table), len(keys), lambda at: _from_pandas(table[keys[at]]))
+        keys, series = table.columns.tolist(), [column for _, column in table.items()]
+        return Columns(keys, len(table), len(keys), lambda at: _from_pandas(series[at]))
     if _is(table, "polars", "LazyFrame"):
         require_polars_threads()
         table = table.collect()

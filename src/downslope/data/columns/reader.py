@@ -11,11 +11,12 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.data.columns import inference
-from downslope.data.columns.cells import Cells, Coded, Measured, Text, as_text
+from downslope.data.columns.cells import Cells, Coded, Measured, Text
 from downslope.data.columns.conversion import Ambiguous, Converter
 from downslope.data.columns.frames import Columns
 from downslope.data.columns.oddities import note_lone_value, without_slips
 from downslope.data.columns.typed import Table, TypedColumns, Values
+from downslope.data.columns.values import as_text
 from downslope.data.identifiers import find_identifiers
 from downslope.data.names import match_columns, resolve_column
 from downslope.data.notes import Notes

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from downslope._checks import Array
-from downslope.data.columns.cells import Cells, Coded, Measured, as_object, as_text
+from downslope.data.columns.cells import Cells, Coded, Measured
 from downslope.data.columns.frames import Columns
+from downslope.data.columns.values import as_object, as_text
 from downslope.data.schema import Schema
 from downslope.data.spelling.words import class_positions
 

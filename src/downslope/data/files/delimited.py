@@ -93,9 +93,12 @@ def _likely_separator(lines: list[str]) -> str:
         spaced = any(re.search(r"\d +[-+]?\d", line) for line in lines[:3])
         return " " if spaced and _evenness(lines, " ") > 0.9 else ","
     # Numbers in aligned columns may have a tab before a last one of text. "1 234" is one number.
-    aligned = re.compile(r"\d\.?  +[-+.]?\d|\.\d+ [-+]?\d+\.\d")
+    aligned = re.compile(r"\d\.?  +[-+.]?\d|(?<!\S)[-+]?\d+\.\d+ [-+]?[\d.]+\s")
     spaced = 2 * sum(aligned.search(line) is not None for line in lines) > len(lines)
-    return " " if best == "\t" and spaced and _evenness(lines, " ") > 0.97 else best
+    if best != "\t" or not (spaced or scores[best] < 1):
+        return best
+    # Tabs that align columns are doubled here and there, so only runs of them split evenly.
+    return " " if _evenness(lines, " ") > (0.97 if spaced else 0.999) else best
 
 
 def _evenness(lines: list[str], separator: str) -> float:

@@ -14,7 +14,9 @@ _EVERYDAY = {
 }
 _WORD = re.compile(r"([A-Za-z]?)([^\x00-\x7f]+)(?=([@-~]?))")
 _BROKEN = re.compile("\ufffd|[ÂÃâ].")  # A byte of no character, or UTF-8 in a file that is not.
-_HALF_WIDTH_KANA = 0.6  # They are in use, but any Western or Korean byte also reads as one.
+# Half-width kana are in use, but any Western byte reads as one, and any Korean or Chinese
+# character as two. These are their weights in words of even and of odd length.
+_HALF_WIDTH_KANA = (0.4, 0.7)
 _CLEAR_LEAD = 0.2
 _JUDGED_LINES = 300
 
@@ -27,7 +29,8 @@ def likely_encoding(start: bytes, expected: str | None) -> str:
         start, threshold=float("inf"), cp_isolation=[*_UNICODE, *_PAGES], preemptive_behaviour=False
     )
     found = [name for match in matches for name in match.could_be_from_charset]
-    if found and found[0].startswith(("utf_16", "utf_32")) and b"\0" in start:
+    wide = found and found[0].startswith(("utf_16", "utf_32"))
+    if wide and (matches[0].bom or 10 * start[:1000].count(0) > len(start[:1000])):
         return codecs.lookup(found[0]).name
     if {"ascii", "utf_8"}.intersection(found):
         return "utf-8"
@@ -65,7 +68,7 @@ def _everyday_share(text: str, page: str) -> float:
         elif len(word) > 1 or not in_latin_word:
             codes = (character.encode(page, "replace") for character in word)
             everyday += sum(_EVERYDAY[page].fullmatch(code) is not None for code in codes)
-            everyday += _HALF_WIDTH_KANA * len(re.findall("[ｦ-ﾟ]", word))
+            everyday += _HALF_WIDTH_KANA[len(word) % 2] * len(re.findall("[ｦ-ﾟ]", word))
     return everyday / max(1, sum(len(word) for _, word, _ in words))
 
 

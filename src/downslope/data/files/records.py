@@ -203,7 +203,9 @@ class RecordParser:
             raise self._unclosed(row)
         split = [line.split(self._separator) for line in lines]
         shapes = {tuple(is_figure(cell.strip()) for cell in cells) for cells in split}
-        alike = len(shapes) == 1 and len(split[0]) == self._width > 1 and any(shapes.pop())
+        # Prose has a space after its commas, and no figures in the same places.
+        unspaced = self._width > 2 and f"{self._separator} " not in "".join(lines)
+        alike = len(shapes) == 1 and len(split[0]) == self._width > 1 and (unspaced or any(*shapes))
         if alike and not self._separator_given:
             raise ValueError(
                 f'row {row} opens a quote (") that would make one cell of {len(lines)} lines that'

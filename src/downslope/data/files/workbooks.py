@@ -21,9 +21,9 @@ from downslope.data.names import resolve_column
 from downslope.data.schema import Schema
 
 # The place of a cell that holds something. Cells with a style alone close at once, with "/>".
-_CELL = re.compile(rb"""[<:]c\s[^<>]*?\br\s*=\s*["']([A-Za-z]{1,9})(\d{1,12})[^<>]*+(?<!/)>""")
-_ROW = re.compile(rb"""[<:]row\s[^<>]*?\br\s*=\s*["'](\d{1,12})[^<>]*+(?<!/)>""")
-_CELL_TAG = re.compile(rb"[<:]c(?:>|\s(?![^<>]*?\br\s*=))")
+_CELL = re.compile(rb"""<c\s[^<>]*?\br\s*=\s*["']([A-Za-z]{1,9})(\d{1,12})[^<>]*+(?<!/)>""")
+_ROW = re.compile(rb"""<row\s[^<>]*?\br\s*=\s*["'](\d{1,12})[^<>]*+(?<!/)>""")
+_CELL_TAG = re.compile(rb"<c(?:>|\s(?![^<>]*?\br\s*=))")
 _CLAIM = re.compile(rb"""uniqueCount\s*=\s*["'](\d{1,30})""")
 
 
@@ -113,12 +113,14 @@ def _claimed_cells(part: IO[bytes]) -> int:
     """The rectangle from A1 to the farthest cell, all of which the parser would allocate."""
     last_row = row_tags = width = unplaced = strings = 0
     for xml in _whole_tags(part):
+        # Without their prefixes, tags start with fixed bytes, which is far quicker to search for.
+        xml = xml.replace(b":c", b"<c").replace(b":row", b"<row") if b":" in xml else xml
         places = _CELL.findall(xml)
         numbers = {number for _, number in places} | set(_ROW.findall(xml))
         last_row = max([last_row, *map(int, numbers)])
         width = max([width, *map(_column_number, {letters for letters, _ in places})])
         strings = max([strings, *map(int, _CLAIM.findall(xml))])
-        row_tags += xml.count(b"<row") + xml.count(b":row")
+        row_tags += xml.count(b"<row")
         if _CELL_TAG.search(xml):  # Cells without a place follow one another.
             unplaced = max(unplaced, *(len(_CELL_TAG.findall(row)) for row in xml.split(b"row>")))
     return max(strings, (last_row + (row_tags if unplaced else 0)) * (width + unplaced))
