@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 from downslope._checks import one_of, whole_number
@@ -117,7 +118,7 @@ class Schema:
     labels: tuple[str, ...] = ()  # How the target spelled its classes.
     baseline: tuple[float, ...] = ()  # The training rows' class shares, or their mean target.
 
-    @property
+    @cached_property
     def kinds(self) -> dict[str, str]:
         """Each column's kind, by name."""
         return {column.name: column.kind for column in self.fields}
