@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from benchmarks import peers
 from benchmarks.peers import CORES, Case
 from benchmarks.timing import best_seconds, duration, print_table
-from downslope.network.engine.activations import ACTIVATIONS
+from downslope.layers.activation import ACTIVATIONS
 
 SHAPES = {
     Case("textbook", (784, 50, 10), 100, "sgd", 60_000): 1.6,

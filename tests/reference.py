@@ -32,7 +32,7 @@ def forward(network, X):
     inputs, slopes = [np.asarray(X, float)], []
     for weights, biases in zip(network.weights, network.biases, strict=True):
         z = inputs[-1] @ weights + biases
-        activated = ACTIVATIONS[network.activation](z + 1e-30j)
+        activated = ACTIVATIONS[network.activation or "identity"](z + 1e-30j)
         inputs.append(activated.real)
         slopes.append(activated.imag * 1e30)
     return z, inputs[:-1], slopes[:-1]
@@ -49,23 +49,46 @@ def value_and_grad(network, X, y, loss=softmax_loss):
     return value, np.concatenate(parts)
 
 
+def stepper(optimizer, matrices=()):
+    """A function from parameters, gradient and rate to the next parameters.
+
+    Muon takes its own step on the `matrices`, which are slots of the parameters.
+    """
+    mean, square, count = 0, 0, 0
+
+    def step(x, g, rate=optimizer.learning_rate):
+        nonlocal mean, square, count
+        count += 1
+        if hasattr(optimizer, "momentum"):
+            mean = optimizer.momentum * mean + g
+            direction = g + optimizer.momentum * mean if optimizer.nesterov else mean
+        elif hasattr(optimizer, "beta_1"):
+            b1, b2 = optimizer.beta_1, optimizer.beta_2
+            mean, square = b1 * mean + (1 - b1) * g, b2 * square + (1 - b2) * g * g
+            root = np.sqrt(square / (1 - b2**count))
+            direction = mean / (1 - b1**count) / (root + optimizer.epsilon)
+            for slot in matrices if optimizer.rule == "muon" else ():
+                ahead = slot.view(b1 * mean + (1 - b1) * g).reshape(-1, slot.shape[-1])
+                if min(ahead.shape) > 1:
+                    slot.view(direction)[:] = muon_direction(ahead).reshape(slot.shape)
+        else:
+            rho = getattr(optimizer, "rho", None)
+            square = square + g * g if rho is None else rho * square + (1 - rho) * g * g
+            direction = g / (np.sqrt(square) + optimizer.epsilon)
+        return x - rate * (direction + optimizer.weight_decay * x)
+
+    return step
+
+
 def train(network, X, y, optimizer, batch_size, epochs, seed, rate_at, loss=softmax_loss):
-    rng, losses, mean, square = np.random.default_rng(seed), [], 0, 0
+    rng, losses, step = np.random.default_rng(seed), [], stepper(optimizer)
     for _ in range(epochs):
         order = rng.permutation(len(X))
         for start in range(0, len(X), batch_size):
             batch, rate = order[start : start + batch_size], rate_at(len(losses))
             value, g = value_and_grad(network, X[batch], y[batch], loss)
             losses.append(value)
-            if hasattr(optimizer, "beta_1"):
-                b1, b2, count = optimizer.beta_1, optimizer.beta_2, len(losses)
-                mean, square = b1 * mean + (1 - b1) * g, b2 * square + (1 - b2) * g * g
-                root = np.sqrt(square / (1 - b2**count))
-                direction = mean / (1 - b1**count) / (root + optimizer.epsilon)
-            else:
-                mean = optimizer.momentum * mean + g
-                direction = g + optimizer.momentum * mean if optimizer.nesterov else mean
-            network.parameters -= rate * (direction + optimizer.weight_decay * network.parameters)
+            network.parameters = step(network.parameters, g, rate)
     return losses
 
 

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from downslope import layers as layers
     from downslope import plot as plot
+    from downslope.data.notes import DataWarning as DataWarning
     from downslope.derivatives import *  # noqa: F403
     from downslope.descent import *  # noqa: F403
     from downslope.descent.rules import *  # noqa: F403
@@ -24,11 +26,12 @@ _NAMES = {
     " assert_gradient Estimate GradientCheck",
     "descent": "CosineDecay ExponentialDecay OneCycle StepDecay minimize find_minima scipy_method",
     "network": "Network train History OwnLoss find_learning_rate learning_rate_search",
+    "data.notes": "DataWarning",
     "estimators": "MLPClassifier MLPRegressor DivergedError load",
 }
 _PACKAGE_OF = {name: package for package, names in _NAMES.items() for name in names.split()}
 
-_SUBPACKAGES = ("plot",)
+_SUBPACKAGES = ("layers", "plot")
 
 if not TYPE_CHECKING:
 

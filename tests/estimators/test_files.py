@@ -66,7 +66,7 @@ def test_a_bare_network(path):
     [
         lambda model: model.pop("targets"),
         lambda model: model["encoder"].update(n_features=400),
-        lambda model: model["members"][0]["network"].update(sizes=[4, 800, 3]),
+        lambda model: model["members"][0]["network"]["layers"][0].update(units=800),
         lambda model: model["members"][0]["network"]["features"]["picks"].fill(99),
     ],
 )

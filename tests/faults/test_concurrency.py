@@ -16,7 +16,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 import downslope as ds
 from downslope._compiled import threads as thread_pool
 from downslope._compiled.threads import thread_count
-from downslope.network.engine import pace, session
+from downslope.engine import pace
 
 X, y = blobs(2000, 60)
 QUICK = {"hidden_layer_sizes": 16, "n_networks": 2, "max_iter": 3, "random_state": 0}
@@ -28,21 +28,6 @@ def run(threads=2, X=X, **options):
         network, X, y, batch_size=150, epochs=2, threads=threads, random_state=0, **options
     )
     return np.r_[network.parameters, history.loss, network(X, threads=threads).ravel()]
-
-
-@pytest.fixture
-def teams(monkeypatch):
-    """The size of each team that was called up, even if the machine is busy."""
-    sizes = []
-
-    def counted(work, threads):
-        sizes.append(threads)
-        return thread_pool.with_helpers(work, threads)
-
-    monkeypatch.setattr(session, "with_helpers", counted)
-    monkeypatch.setattr(pace.Pace, "report", lambda *_: None)
-    pace.pace_of.cache_clear()
-    return sizes
 
 
 @pytest.mark.parametrize(

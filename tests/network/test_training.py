@@ -70,16 +70,29 @@ def test_sparse_rows_train_like_dense_ones():
     )
 
 
-def test_very_wide_sparse_rows_move_only_the_inputs_that_they_use():
-    wide = sparse.hstack([sparse.csr_array((230, 20_000)), sparse.csr_array(X)])
-    network, narrow = fresh([20_012, 70, 3]), fresh([12, 70, 3])
-    unused = network.weights[0][:20_000].copy()
-    narrow.parameters = network.parameters[unused.size :]
-    optimizer = ds.Adam(0.01, weight_decay=0.1)
-    trained(network, wide, optimizer=optimizer)
-    trained(narrow, optimizer=optimizer)
-    assert (network.weights[0][:20_000] == unused).all()
-    np.testing.assert_allclose(network.parameters[unused.size :], narrow.parameters, atol=1e-3)
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        ds.Adam(0.003, weight_decay=0.1),
+        ds.Adam(ds.OneCycle(0.01), beta_2=0.95),
+        ds.SGD(0.05, 0.9, nesterov=True, weight_decay=0.05),
+        ds.RMSprop(0.001, weight_decay=0.1),
+    ],
+)
+def test_very_wide_sparse_rows_train_much_like_dense_ones(optimizer):
+    wide = sparse.random_array((600, 5000), density=0.002, rng=0, format="csr", dtype=np.float32)
+    labels = (wide @ np.random.default_rng(0).normal(size=(5000, 3))).argmax(axis=1)
+    start = fresh([5000, 40, 3])
+    skipping, history = trained(start.copy(), wide, labels, optimizer=optimizer, batch_size=16)
+    dense, expected = trained(
+        start.copy(), wide.toarray(), labels, optimizer=optimizer, batch_size=16
+    )
+    assert expected.epoch_loss[-1] < 0.9 * expected.epoch_loss[0]
+    np.testing.assert_allclose(history.epoch_loss, expected.epoch_loss, atol=0.03)
+    moved = np.linalg.norm(dense.weights[0] - start.weights[0])
+    assert np.linalg.norm(skipping.weights[0] - dense.weights[0]) < 0.3 * moved
+    unused = wide.sum(axis=0) == 0
+    np.testing.assert_allclose(skipping.weights[0][unused], dense.weights[0][unused], rtol=1e-4)
 
 
 @pytest.mark.parametrize(("dtype", "order"), [(np.float64, "C"), (np.int8, "C"), (np.float32, "F")])

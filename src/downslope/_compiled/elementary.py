@@ -1,9 +1,9 @@
-"""exp and log on vectors, right to a few units in the last place over the whole float range."""
+"""exp, log and their relatives on vectors, right to a few units in the last place."""
 
 import math
 from collections.abc import Sequence
 
-from downslope._compiled.lanes import Lanes, maximum, minimum, where
+from downslope._compiled.lanes import Lanes, copysign, maximum, minimum, where
 
 # ln 2 in two parts. The first is short, so its product with any exponent is exact.
 _LN2_HIGH = 355 / 512
@@ -100,3 +100,15 @@ def log_of_ratio(a: Lanes, b: Lanes) -> Lanes:
 def sigmoid(x: Lanes) -> Lanes:
     small = exp(-abs(x))
     return where(x < 0, small, 1.0) / (1 + small)
+
+
+def sine_and_cosine(turns: Lanes) -> tuple[Lanes, Lanes]:
+    """Of the angle 2π · turns, to a few units in the last place of 1."""
+    rounder = _rounder(turns)
+    rest = turns - ((turns + rounder) - rounder)
+    count = 6 if turns.info.bits == 32 else 11
+    terms = [(-1) ** k * math.tau ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(count)]
+    to_the_peak = maximum(0.25 - abs(rest), -0.25)
+    quarters = copysign(0.25 - abs(to_the_peak), rest), to_the_peak
+    sine, cosine = (x * polynomial(x * x, terms) for x in quarters)
+    return sine, cosine

@@ -56,7 +56,7 @@ class Memory:
     def pointer(self, index: list[Any], count: Any) -> Any:
         """The address of `count` elements from `index` on, checked if Numba checks bounds."""
         builder = self.builder
-        if self.context.enable_boundscheck:
+        if self.context.enable_boundscheck and count is not None:
             shape = cgutils.unpack_tuple(builder, self.array.shape)
             last = builder.add(index[-1], builder.sub(count, cgutils.intp_t(1)))
             for position, size in zip([*index, last], [*shape, shape[-1]], strict=True):
@@ -265,6 +265,19 @@ def on_stack(typing: Any, array: Any, size: Any) -> Any:
     return kind(array, size), emit
 
 
+def transposed(rows: list[Lanes]) -> list[Lanes]:
+    """The columns of a square of vectors."""
+    lanes = len(rows)
+    # Each round swaps one bit of the row number with the same bit of the lane number.
+    for bit in (1 << n for n in range(lanes.bit_length() - 1)):
+        low = [lanes + j - bit if j & bit else j for j in range(lanes)]
+        high = [position + bit for position in low]
+        rows = [
+            rows[i & ~bit].shuffle(high if i & bit else low, rows[i | bit]) for i in range(lanes)
+        ]
+    return rows
+
+
 @instruction
 def transpose_square(
     typing: Any, source: Any, start: Any, stride: Any, result: Any, at: Any, result_stride: Any
@@ -279,15 +292,7 @@ def transpose_square(
         reading = Memory(context, builder, source, values[0])
         writing = Memory(context, builder, result, values[3])
         rows = [reading.load(row(values[1], values[2], i), lanes) for i in range(lanes)]
-        # Each round swaps one bit of the row number with the same bit of the lane number.
-        for bit in (1 << n for n in range(lanes.bit_length() - 1)):
-            low = [lanes + j - bit if j & bit else j for j in range(lanes)]
-            high = [position + bit for position in low]
-            rows = [
-                rows[i & ~bit].shuffle(high if i & bit else low, rows[i | bit])
-                for i in range(lanes)
-            ]
-        for i, vector in enumerate(rows):
+        for i, vector in enumerate(transposed(rows)):
             writing.store(row(values[4], values[5], i), vector)
 
     return types.void(source, types.intp, types.intp, result, types.intp, types.intp), emit

@@ -8,8 +8,8 @@ from typing import Any
 
 from downslope._checks import number, one_of, whole_number
 from downslope.estimators.defaults.recipe import SOLVERS, Plan, Recipe
+from downslope.layers.activation import ACTIVATIONS
 from downslope.losses.catalogue import LOSSES
-from downslope.network.engine.activations import ACTIVATIONS
 from downslope.network.network import generator
 from downslope.network.objective import builtin_loss
 from downslope.network.own_loss import OwnLoss

@@ -1,38 +1,40 @@
-"""A fully connected network."""
+"""A network: a list of layers, and their values."""
 
-import itertools
+import math
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from downslope._checks import Array, one_of, real_array, whole_number
+from downslope._checks import Array, whole_number
+from downslope.descent.rules.optimizer import Formula
+from downslope.engine.layer import Layer, checked_layers, walk
+from downslope.layers import Activation, Dense
+from downslope.layers.initialization import Init
 from downslope.losses import softmax_cross_entropy
-from downslope.network.engine import layout
-from downslope.network.engine.activations import ACTIVATIONS
-from downslope.network.engine.inference import activated, infer
-from downslope.network.engine.layout import Architecture
-from downslope.network.objective import LINKS, Objective, Targets
-from downslope.network.rows import ALL_ROWS, Features, Rows, as_rows, refuse_values, source_of
+from downslope.network import structure
+from downslope.network.forward import ForwardNetwork
+from downslope.network.objective import LINKS
+from downslope.network.rows import Features, is_one_row
 from downslope.network.stepper import AnyLoss, Stepper, objective_for
+from downslope.network.structure import Structure
 
 if TYPE_CHECKING:
     from downslope.derivatives import GradientCheck
 
 Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
-MAX_PARAMETERS = 500_000_000
-MAX_LAYERS = 1000
-_GRADIENT_ROWS = 1024
-_BLOCK_OUTPUTS = 1 << 22
+_GRADIENT_ROWS = 1024  # in one block
+_GRADIENT_UNITS = 1 << 25  # in one block, which then has fewer rows
 
-# The variance of a hidden layer's weights, times its inputs, that keeps signals at one size: 2
-# where half of the units are off (He), 1 where the activation has slope 1 around zero (LeCun).
-# The sigmoid's slope of ¼ would ask for 16, but its mean of ½ then saturates the next layer.
-_GAIN = {"relu": 2, "silu": 2, "gelu": 2, "mish": 2, "sigmoid": 4}
+
+def _add_gradient(x: Any, gradient: Any, total: Any, share: Any) -> tuple[Any, ...]:
+    return x, total + share * gradient
+
+
+_GRADIENT = Formula("gradient", _add_gradient, ("total",))
 
 
 def generator(random_state: Seed) -> np.random.Generator:
@@ -43,11 +45,22 @@ def generator(random_state: Seed) -> np.random.Generator:
     return np.random.default_rng(random_state)
 
 
-class Network:
-    """Layers of the given `sizes`, from the inputs to the outputs.
+def _structure(input_shape: int | Sequence[int], layers: Iterable[Layer]) -> Structure:
+    sides = input_shape if isinstance(input_shape, Iterable) else [input_shape]
+    shape = tuple(whole_number(side, "each size in the input's shape") for side in sides)
+    if not shape or (len(shape) > 1 and math.prod(shape) > structure.MAX_ELEMENTS):
+        raise ValueError(f"the input's shape {shape} is empty or past the limit for an image")
+    listed = checked_layers(layers)
+    structure.check_size(listed)
+    return structure.structure_of(shape, listed)
 
-    `activation` follows every layer but the last. `output` is None for plain logits, "softmax" or
-    "sigmoid". `features` scales and embeds the inputs as they are read.
+
+class Network(ForwardNetwork):
+    """`Dense` layers of the given `sizes`, after the inputs; see `from_layers` for any other list.
+
+    `activation` follows every layer but the last. `init` is "auto", "he", "xavier" or a standard
+    deviation. `output` is None for plain logits, "softmax" or "sigmoid". `features` scales and
+    embeds the inputs as they are read.
 
     >>> network = Network([4, 8, 3], random_state=0)
     >>> network(np.zeros((5, 4))).shape
@@ -59,152 +72,85 @@ class Network:
         sizes: Sequence[int],
         activation: str = "relu",
         *,
+        init: Init = "auto",
         output: str | None = None,
         dtype: DTypeLike = np.float32,
         features: Features | None = None,
         random_state: Seed = None,
     ) -> None:
-        self._allocate(sizes, activation, output, dtype, features)
-        rng = generator(random_state)
-        for index, weights in enumerate(self.weights, 2):
-            gain = _GAIN.get(activation, 1) if index < len(self._sizes) else 1
-            rng.random(out=weights, dtype=self.dtype)
-            weights -= 0.5
-            weights *= (12 * gain / len(weights)) ** 0.5
+        sizes = list(sizes)
+        if len(sizes) < 2:
+            raise ValueError(
+                "a network needs at least 2 sizes, from its inputs to its outputs, such as"
+                f" [784, 50, 10]; got {len(sizes)}"
+            )
+        between = Activation(activation)
+        layers = [layer for units in sizes[1:] for layer in (Dense(units, init), between)][:-1]
+        super().__init__(_structure(sizes[0], layers), output, dtype, features)
+        self.structure.initialize(self.values, generator(random_state))
 
-    def _allocate(
-        self,
-        sizes: Sequence[int],
-        activation: str,
-        output: str | None,
-        dtype: DTypeLike,
-        features: Features | None,
-    ) -> None:
-        self._sizes = tuple(whole_number(size, "each layer's size") for size in sizes)
-        if not 2 <= len(self._sizes) <= MAX_LAYERS:
-            raise ValueError(
-                f"a network needs from 2 to {MAX_LAYERS} sizes, from its inputs to its outputs,"
-                f" such as [784, 50, 10]; got {len(self._sizes)}"
-            )
-        count = sum((a + 1) * b for a, b in itertools.pairwise(self._sizes))
-        if count > MAX_PARAMETERS:
-            raise ValueError(
-                f"the network would have {count:,} parameters; the limit is {MAX_PARAMETERS:,}"
-            )
-        one_of(activation, "activation", ACTIVATIONS)
-        one_of(output, "output", (None, *LINKS))
-        one_of(str(np.dtype(dtype)), "dtype", ("float32", "float64"))
-        self.activation, self.output, self.features = activation, output, features
-        self._memory = layout.zeros(count, np.dtype(dtype))
-        self._parameters = self._memory[:count]
+    @classmethod
+    def from_layers(
+        cls,
+        input_shape: int | Sequence[int],
+        layers: Iterable[Layer],
+        *,
+        output: str | None = None,
+        dtype: DTypeLike = np.float32,
+        features: Features | None = None,
+        random_state: Seed = None,
+    ) -> Self:
+        """A network of any `downslope.layers`. An image's shape is (height, width, channels).
+
+        >>> from downslope import layers as L
+        >>> print(Network.from_layers((8, 8, 1), [L.Conv(4, 3), L.MaxPool(2), L.Dense(10)]))
+        Layer       Output     Parameters
+        Input       8 × 8 × 1
+        Conv(4, 3)  6 × 6 × 4          40
+        MaxPool(2)  3 × 3 × 4
+        Dense(10)   10                370
+        Total                         410
+        """
+        network = cls._blank(_structure(input_shape, layers), output, dtype, features)
+        network.structure.initialize(network.values, generator(random_state))
+        return network
+
+    @classmethod
+    def _blank(
+        cls, structure: Structure, output: str | None, dtype: DTypeLike, features: Features | None
+    ) -> Self:
+        network = cls.__new__(cls)
+        ForwardNetwork.__init__(network, structure, output, dtype, features)
+        return network
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        return self._sizes
+        """The inputs, and the units or filters of each layer that has `weights`."""
+        return math.prod(self.input_shape), *(weights.shape[-1] for weights in self.weights)
 
     @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._memory.dtype
+    def activation(self) -> str | None:
+        """The name of the first activation, if there is one."""
+        layers = (node.layer for node in walk(self.structure.nodes))
+        return next((layer.name for layer in layers if isinstance(layer, Activation)), None)
 
-    @property
-    def parameters(self) -> Array:
-        """One flat array: each layer's weights, row by row, and then its biases."""
-        return self._parameters
+    def summary(self) -> str:
+        """A table of the layers, their shapes and their parameters. `print(network)` shows it."""
+        return self.structure.summary()
 
-    @parameters.setter
-    def parameters(self, values: ArrayLike) -> None:
-        given = real_array(values, "parameters")
-        if given.shape != self._parameters.shape:
-            raise ValueError(
-                f"parameters must have shape {self._parameters.shape}, not {given.shape}"
-            )
-        self._parameters[:] = given
-
-    @property
-    def values(self) -> Array:
-        """`parameters`, followed by the running statistics of layers such as `BatchNorm`."""
-        return self._parameters
-
-    @values.setter
-    def values(self, values: ArrayLike) -> None:
-        self.parameters = values
-
-    @property
-    def n_outputs(self) -> int:
-        return self._sizes[-1]
-
-    def activations(self, X: object) -> list[Array]:
-        """Each layer's output, for the rows of `X`."""
-        rows, outputs = self.rows(X), []
-        for end in range(2, len(self._sizes) + 1):
-            front = Network(
-                self._sizes[:end], self.activation, dtype=self.dtype, features=self.features
-            )
-            front.parameters = self.parameters[: len(front.parameters)]
-            z = front.logits(rows)
-            outputs += [z, activated(self.activation, z)]
-        return outputs[:-1]
-
-    def to_tree(self) -> dict[str, Any]:
-        return self.__getstate__()
-
-    @property
-    def weights(self) -> list[Array]:
-        """Each layer's weights, shaped inputs × outputs, as views of `parameters`."""
-        return [weights for weights, _ in layout.split_layers(self._parameters, self._sizes)]
-
-    @property
-    def biases(self) -> list[Array]:
-        """Each layer's biases, as views of `parameters`."""
-        return [biases for _, biases in layout.split_layers(self._parameters, self._sizes)]
+    __str__ = summary
 
     def __repr__(self) -> str:
         output = f", output={self.output!r}" if self.output else ""
-        return f"Network({list(self._sizes)}, {self.activation!r}{output}, dtype='{self.dtype}')"
+        layers = ", ".join(map(structure.title, self.layers))
+        return f"Network.from_layers({self.input_shape}, [{layers}]{output}, dtype='{self.dtype}')"
 
     def __call__(self, X: object, *, threads: int | None = None) -> Array:
-        """The outputs for each row of `X`, or for the single row that a flat `X` is."""
+        """The outputs for each row of `X`, or for the single row or image that `X` is."""
         outputs = self.logits(self.rows(X), threads)
         if self.output:
             outputs = LINKS[self.output](outputs)
-        is_one_row = len(outputs) == 1 and not isinstance(X, Rows) and np.ndim(X) == 1  # type: ignore[arg-type]
-        return outputs[0] if is_one_row else outputs
-
-    def rows(self, X: object, name: str = "X") -> Rows:
-        """`X`, checked against this network's inputs."""
-        return as_rows(X, self._sizes[0], self.features, name)
-
-    def logits(self, rows: Rows, threads: int | None = None, name: str = "X") -> Array:
-        """The last layer's outputs, before any softmax or sigmoid, for checked `rows`."""
-        dtype = self._memory.dtype
-        logits, finite = infer(
-            Architecture(self._sizes, self.activation, dtype, rows.sparse_width),
-            self._memory,
-            source_of(rows, self.features, dtype),
-            rows.indices() if len(rows.subset) else ALL_ROWS,
-            rows.used,
-            threads,
-        )
-        if not finite:
-            refuse_values(rows, self.features, dtype, name)
-        return logits
-
-    def mean_loss(
-        self,
-        rows: Rows,
-        objective: Objective,
-        targets: Targets,
-        threads: int | None,
-        name: str = "X",
-    ) -> float:
-        """The mean loss of checked `rows`, a block at a time."""
-        total, step = 0.0, max(1, _BLOCK_OUTPUTS // self._sizes[-1])
-        for start in range(0, rows.used, step):
-            block = rows.indices(start, start + step)
-            logits = self.logits(rows._replace(subset=block), threads, name)
-            with np.errstate(all="ignore"):
-                total += objective.weighted_losses(logits, targets.take(block)).sum(dtype=float)
-        return float(total) / rows.used
+        return outputs[0] if len(outputs) == 1 and is_one_row(X, self.input_shape) else outputs
 
     def value_and_grad(
         self,
@@ -215,23 +161,24 @@ class Network:
         sample_weight: ArrayLike | None = None,
         gradient: str = "backprop",
     ) -> tuple[float, Array]:
-        """The mean loss over the rows, and its gradient in the order of `parameters`."""
+        """The mean loss over the rows, and its gradient in the order of `parameters`.
+
+        There is no dropout or augmentation. For `BatchNorm`, the rows are one batch.
+        """
         rows = self.rows(X)
-        size = min(rows.used, _GRADIENT_ROWS)
-        stepper = Stepper(self, rows, loss, size, None, gradient)
+        units = self.architecture(rows.numbers.dtype, rows, self.dtype).units
+        size = min(rows.used, _GRADIENT_ROWS, 1 + _GRADIENT_UNITS // units)
+        size = rows.used if self.structure.row_mixer else size
+        stepper = Stepper(self, rows, loss, size, _GRADIENT, gradient)
         stepper.use(rows, stepper.objective.targets(rows, y, sample_weight))
         stepper.load()
-        value, total = 0.0, np.zeros(len(self._parameters))
-        losses, part = np.zeros(1), np.empty(len(total), stepper.dtype)
-        packed = stepper.session.updater.gradients
+        value, losses, failed = 0.0, np.zeros(1), False
         for start in range(0, rows.used, size):
             block = rows.indices(start, start + size)
-            packed[:] = 0
-            _, failed = stepper.run(block, np.zeros((1, 2)), losses)
-            stepper.session.unpack(packed, part)
-            value += losses[0] * len(block) / rows.used
-            total += np.nan if failed else part * (len(block) / rows.used)
-        return float(value), total.astype(stepper.dtype)
+            share = len(block) / rows.used
+            failed |= stepper.run(block, np.array([[share]]), losses)[1]
+            value += losses[0] * share
+        return float(value), stepper.rule_state["total"] * (np.nan if failed else 1)
 
     def check_gradient(
         self,
@@ -248,60 +195,74 @@ class Network:
         rows = probe.rows(X)
         objective = objective_for(loss, probe, rows, probe.dtype)
         targets = objective.targets(rows, y, sample_weight)
+        slots = {name: slot for name, slot in self.structure.slots.items() if slot.is_learned}
 
         def named(flat: Array) -> dict[str, Array]:
-            return {
-                f"{kind}[{index}]": array
-                for index, layer in enumerate(layout.split_layers(flat, self._sizes))
-                for kind, array in zip(("weights", "biases"), layer, strict=True)
-            }
+            return {name: slot.view(flat) for name, slot in slots.items()}
 
         def at(arrays: Mapping[str, Array]) -> "Network":
             for name, view in named(probe.parameters).items():
                 view[:] = arrays[name]
             return probe
 
-        return check_gradient(
-            lambda arrays: at(arrays).mean_loss(rows, objective, targets, None),
-            lambda arrays: named(
-                at(arrays).value_and_grad(rows, y, loss=loss, sample_weight=sample_weight)[1]
-            ),
-            named(probe.parameters.copy()),
-        )
+        def both(arrays: Mapping[str, Array]) -> tuple[float, Array]:
+            return at(arrays).value_and_grad(rows, y, loss=loss, sample_weight=sample_weight)
+
+        def value(arrays: Mapping[str, Array]) -> float:
+            if self.structure.row_mixer:  # Prediction would use the running statistics.
+                return both(arrays)[0]
+            return at(arrays).mean_loss(rows, objective, targets, None)
+
+        start = named(probe.parameters.copy())
+        return check_gradient(value, lambda arrays: named(both(arrays)[1]), start)
 
     def copy(self, dtype: DTypeLike | None = None) -> Self:
-        """An independent network with the same parameters, in another precision if asked."""
-        parameters = self._parameters.astype(dtype or self.dtype, copy=False)
-        twin = self.from_tree(self.__getstate__() | {"parameters": parameters})
-        twin.features = self.features
+        """An independent network with the same values, in another precision if asked."""
+        twin = self._blank(self.structure, self.output, dtype or self.dtype, self.features)
+        twin.values[:] = self.values
         return twin
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the network to one file, atomically. `downslope.load` reads it back."""
         from downslope.storage import write_tree
 
-        write_tree(path, {"kind": "network", "network": self.__getstate__()})
+        structure.require_known_kinds(self.layers)
+        write_tree(path, {"kind": "network", "network": self.to_tree()})
 
-    def __getstate__(self) -> dict[str, Any]:
-        features = self.features
+    def to_tree(self) -> dict[str, Any]:
+        """As docs/model-files.md describes it."""
         return {
-            "sizes": self._sizes,
-            "activation": self.activation,
+            "input_shape": self.input_shape,
+            "layers": [structure.layer_to_tree(layer) for layer in self.layers],
             "output": self.output,
-            "parameters": self._parameters,
-            "features": features and {f.name: getattr(features, f.name) for f in fields(features)},
+            "values": self.values,
+            "features": self.features and self.features.to_tree(),
         }
-
-    def __setstate__(self, tree: Mapping[str, Any]) -> None:
-        features, dtype = (
-            tree["features"] and Features(**tree["features"]),
-            tree["parameters"].dtype,
-        )
-        self._allocate(tree["sizes"], tree["activation"], tree["output"], dtype, features)
-        self.parameters = tree["parameters"]
 
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> Self:
-        network = cls.__new__(cls)
-        network.__setstate__(tree)
+        layers = [structure.layer_from_tree(layer) for layer in tree["layers"]]
+        features = tree["features"] and Features.from_tree(tree["features"])
+        return cls._rebuilt(tree["input_shape"], layers, tree["output"], tree["values"], features)
+
+    @classmethod
+    def _rebuilt(
+        cls,
+        input_shape: Sequence[int],
+        layers: Sequence[Layer],
+        output: str | None,
+        values: Array,
+        features: Features | None,
+    ) -> Self:
+        network = cls._blank(_structure(input_shape, layers), output, values.dtype, features)
+        network.values = values
         return network
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._rebuilt, (
+            self.input_shape,
+            self.layers,
+            self.output,
+            self.values,
+            self.features,
+        )

@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from downslope._checks import Array, real_array
-from downslope._compiled.policy import address
+from downslope.engine.kernels.scoring import Scoring
 from downslope.losses import kernels, sigmoid, softmax
 from downslope.losses.inputs import class_labels, sample_weights
 from downslope.losses.kernels import NO_LABELS, NO_WEIGHTS, Operands, Variant
 from downslope.losses.loss import Loss
-from downslope.network.engine.passes import chain_kernel
-from downslope.network.engine.scoring import Scorer
 from downslope.network.rows import Rows
 
 LINKS = {"softmax": softmax, "sigmoid": sigmoid}
@@ -28,7 +26,6 @@ _FUSED = {
     "sigmoid_cross_entropy": ("sigmoid", "sigmoid_cross_entropy"),
 }
 _LINK_FORMULAS = {"softmax": "softmax_cross_entropy", "sigmoid": "sigmoid"}
-_NO_SETTINGS = np.array([1.0, 0, 0, 1, 1])
 
 
 class Targets(NamedTuple):
@@ -90,11 +87,13 @@ class Objective(ABC):
             return logits
         return LINKS[self.link](logits) if np.isfinite(logits).all() else logits * np.nan
 
-    def scorer(self, targets: Targets, logits: Array, deltas: Array) -> Scorer:
-        """What the engine needs in order to score a batch. This one leaves the work to Python."""
-        nothing = kernels.absent(self.dtype)
-        batch = nothing, NO_LABELS, NO_WEIGHTS
-        return Scorer(*batch, *batch, nothing, logits, nothing, deltas, _NO_SETTINGS, _NO_SETTINGS)
+    def scoring(self, targets: Targets) -> Scoring | None:
+        """How the engine scores a batch, or None if that is left to Python."""
+        return None
+
+    def given_arrays(self, targets: Targets, batch_size: int) -> dict[str, Array]:
+        """What it reads in order to do so."""
+        return {}
 
 
 def builtin_loss(loss: object) -> Loss | None:
@@ -169,35 +168,17 @@ class BuiltinObjective(Objective):
         kernels.run(self._variant(targets), operands)
         return losses[:, 0] / self._divisor
 
-    def scorer(self, targets: Targets, logits: Array, deltas: Array) -> Scorer:
-        batch = Targets(
-            *(np.zeros((len(logits) * bool(len(p)), *p.shape[1:]), p.dtype) for p in targets)
-        )
-        scorer = (
-            super()
-            .scorer(targets, logits, deltas)
-            ._replace(
-                targets=targets.values,
-                labels=targets.labels,
-                weights=targets.weights,
-                batch_targets=batch.values,
-                batch_labels=batch.labels,
-                batch_weights=batch.weights,
-                class_weights=self._class_weights(len(logits)),
-                settings=self._settings.numbers,
-                divisor=self._divisor,
-                loss=address(kernels.compiled(self._variant(targets))),
-            )
-        )
-        if self.link is None:
-            return scorer
-        return scorer._replace(
-            probabilities=np.zeros(logits.shape, self.dtype),
-            link=address(
-                kernels.compiled(
-                    kernels.variant_for(_LINK_FORMULAS[self.link], self.dtype, "none", self.outputs)
-                )
-            ),
-            chain=address(chain_kernel(self.dtype)),
-            link_is_softmax=self.link == "softmax",
-        )
+    def scoring(self, targets: Targets) -> Scoring:
+        link = None
+        if self.link:
+            link = kernels.variant_for(_LINK_FORMULAS[self.link], self.dtype, "none", self.outputs)
+        return Scoring(self._variant(targets), link, self.link == "softmax", self._divisor)
+
+    def given_arrays(self, targets: Targets, batch_size: int) -> dict[str, Array]:
+        return {
+            "targets": targets.values,
+            "labels": np.ascontiguousarray(targets.labels, np.int64),
+            "weights": np.ascontiguousarray(targets.weights, np.float64),
+            "class weights": self._class_weights(batch_size),
+            "settings": self._settings.numbers,
+        }

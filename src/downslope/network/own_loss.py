@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from downslope._checks import Array, require_finite
+from downslope.engine.kernels.scoring import through_link_kernel
 from downslope.losses.kernels import NO_LABELS
 from downslope.network.differences import output_slopes
-from downslope.network.engine.passes import chain_kernel
 from downslope.network.objective import Objective, Targets
 
 RowFunction = Callable[[Array, Array], ArrayLike]
@@ -133,5 +133,5 @@ class OwnObjective(Objective):
         outputs = self.linked(logits)
         gradient = self._gradient(outputs, self._form(targets.values))
         if self.link:
-            chain_kernel(gradient.dtype)(outputs, gradient, self.link == "softmax")
+            through_link_kernel()(outputs, gradient, self.link == "softmax")
         return gradient

@@ -1,15 +1,16 @@
 """A network's inputs: dense and sparse rows, and the scaling applied as they are read."""
 
 import functools
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from downslope._checks import Array, real_array, require_finite, sparse_parts
-from downslope._compiled.policy import address
-from downslope.network.engine.layout import line_of
-from downslope.network.engine.reading import Source, read_kernel
+from downslope._compiled.prefetch import CACHE_LINE
+from downslope.engine.buffers import Shape
 
 ALL_ROWS = np.empty(0, np.int64)
 
@@ -63,21 +64,42 @@ class Features:
             raise ValueError("the parts of these features do not fit together")
 
     @functools.cached_property
-    def _by_dtype(self) -> dict[np.dtype[Any], tuple[Array, Array, Array]]:
+    def _by_dtype(self) -> dict[np.dtype[Any], dict[str, Array]]:
         return {}
 
-    def for_kernel(self, dtype: np.dtype[Any]) -> tuple[Array, Array, Array]:
+    def for_engine(self, dtype: np.dtype[Any]) -> dict[str, Array]:
         if dtype not in self._by_dtype:
-            self._by_dtype[dtype] = (
-                np.array(self.centres, np.float64),
-                np.array(self.picks, np.int64),
-                np.pad(self.shaping, ((0, 0), (0, line_of(dtype)))).astype(dtype, order="C"),
-            )
+            padded = np.pad(self.shaping, ((0, 0), (0, CACHE_LINE // dtype.itemsize)))
+            self._by_dtype[dtype] = {
+                "centres": np.array(self.centres, np.float64),
+                "picks": np.array(self.picks, np.int64),
+                "shaping": padded.astype(dtype, order="C"),
+            }
         return self._by_dtype[dtype]
 
+    def to_tree(self) -> dict[str, Array]:
+        return {"centres": self.centres, "picks": self.picks, "shaping": self.shaping}
 
-def as_rows(X: object, inputs: int, features: Features | None, name: str = "X") -> Rows:
-    """Check `X` against a network's number of inputs. Values are checked as they are read."""
+    @classmethod
+    def from_tree(cls, tree: Mapping[str, Array]) -> "Features":
+        return cls(tree["centres"], tree["picks"], tree["shaping"])
+
+
+def _without_ones(shape: Shape) -> Shape:
+    return tuple(side for side in shape if side != 1)
+
+
+def is_one_row(X: Any, shape: Shape) -> bool:
+    """Whether `X` is a flat row, or one image, whose single channel needs no axis."""
+    if isinstance(X, Rows) or hasattr(type(X), "tocsr"):
+        return False
+    found = np.shape(X)
+    return len(found) == 1 or (len(shape) > 1 and shape in (found, (*found, 1)) and found[0] > 1)
+
+
+def as_rows(X: object, shape: Shape, features: Features | None, name: str = "X") -> Rows:
+    """Check `X` against a network's input shape. Values are checked as they are read."""
+    inputs = math.prod(shape)
     if isinstance(X, Rows):
         rows = X
     elif hasattr(type(X), "tocsr"):
@@ -87,7 +109,14 @@ def as_rows(X: object, inputs: int, features: Features | None, name: str = "X") 
         numbers = real_array(X, name)
         if numbers.ndim == 1 and len(numbers):
             numbers = numbers.reshape((-1, 1) if inputs == 1 else (1, -1))
+        elif len(shape) > 1 and is_one_row(numbers, shape):
+            numbers = numbers[None]
         if numbers.ndim > 2 and len(numbers):
+            if len(shape) > 1 and _without_ones(numbers.shape[1:]) != _without_ones(shape):
+                raise ValueError(
+                    f"{name} holds images of shape {numbers.shape[1:]}, but the network takes"
+                    f" {shape}, with the channels last"
+                )
             numbers = numbers.reshape(len(numbers), -1)
         if numbers.ndim != 2 or not len(numbers):
             raise ValueError(f"{name} is empty or has no rows: its shape is {numbers.shape}")
@@ -118,30 +147,20 @@ def row_major(rows: Rows) -> Rows:
     )
 
 
-@functools.cache
-def _unused(dtype: np.dtype[Any]) -> tuple[tuple[Array, Array, Array], tuple[Array, Array, Array]]:
-    no_features = np.empty(0), ALL_ROWS, np.empty((0, 0), dtype)
-    return no_features, (ALL_ROWS, np.empty(0, np.int32), np.empty(0, dtype))
-
-
-def source_of(rows: Rows, features: Features | None, dtype: np.dtype[Any]) -> Source:
+def given_arrays(rows: Rows, features: Features | None, dtype: np.dtype[Any]) -> dict[str, Array]:
+    """The rows as the engine reads them, which for most dtypes is in place."""
     numbers, stored = rows.numbers, rows.numbers.dtype
     if stored.kind == "b":
         numbers = numbers.view(np.uint8)
     elif not stored.isnative or stored.char in "eg" or not numbers.flags.aligned:
         numbers = numbers.astype(np.float64 if stored.itemsize > 4 else dtype)
-    shaping, sparse = _unused(dtype)
-    if features is not None:
-        shaping = features.for_kernel(dtype)
+    given = {"numbers": numbers, **(features.for_engine(dtype) if features else {})}
     if rows.sparse is not None:
-        sparse = rows.sparse[0], rows.sparse[1], rows.sparse[2].astype(dtype, copy=False)
-    first_bytes = numbers[:, :, None].view(np.uint8)[:, :, 0]
-    return Source(
-        first_bytes,
-        *shaping,
-        *sparse,
-        address(read_kernel(dtype, numbers.dtype, features is not None)),
-    )
+        starts, columns, values, _ = rows.sparse
+        given["starts"] = np.ascontiguousarray(starts, np.int64)
+        given["columns"] = np.ascontiguousarray(columns, np.int32)
+        given["values"] = np.ascontiguousarray(values, dtype)
+    return given
 
 
 def refuse_values(

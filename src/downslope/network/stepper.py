@@ -1,32 +1,37 @@
 """Joins a network, a loss and some rows to the engine, and takes steps on them."""
 
 import math
-from typing import TYPE_CHECKING, Any, TypeAlias
+import time
+from collections.abc import Mapping
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
 from downslope._checks import Array, one_of
-from downslope.descent.rules import Optimizer
+from downslope._compiled.threads import thread_count
+from downslope.descent.rules.optimizer import Formula, Optimizer
+from downslope.engine.driver import BAD_INPUT
+from downslope.engine.kernels.sparse import MissedSteps
+from downslope.engine.pace import pace_of
+from downslope.engine.programs import Architecture, Training, training_program
+from downslope.engine.session import Session
 from downslope.losses.loss import Loss
-from downslope.network import differences
-from downslope.network.engine import session, steps
-from downslope.network.engine.layout import Architecture, split_layers
-from downslope.network.engine.session import Session
-from downslope.network.engine.updates import GRADIENT, RULES
+from downslope.network.differences import Prober, element_columns
+from downslope.network.forward import ForwardNetwork
 from downslope.network.objective import BuiltinObjective, Objective, Targets, builtin_loss
 from downslope.network.own_loss import OwnLoss, OwnObjective, RowFunction
-from downslope.network.rows import Rows, refuse_values, source_of
-
-if TYPE_CHECKING:
-    from downslope.network.network import Network
+from downslope.network.rows import Rows, given_arrays, refuse_values
 
 AnyLoss: TypeAlias = Loss | OwnLoss | RowFunction
+AnyNetwork = TypeVar("AnyNetwork", bound=ForwardNetwork)
 
-MAX_SIGNALS = 4_000_000_000  # batch rows × units
+MAX_BATCH_UNITS = 4_000_000_000  # batch rows × units
 
 
-def objective_for(loss: object, network: "Network", rows: Rows, dtype: np.dtype[Any]) -> Objective:
-    shape = network.sizes[-1], network.output, dtype
+def objective_for(
+    loss: object, network: ForwardNetwork, rows: Rows, dtype: np.dtype[Any]
+) -> Objective:
+    shape = network.n_outputs, network.output, dtype
     if builtin := builtin_loss(loss):
         return BuiltinObjective(builtin, *shape)
     if not (isinstance(loss, OwnLoss) or callable(loss)):
@@ -38,93 +43,135 @@ def objective_for(loss: object, network: "Network", rows: Rows, dtype: np.dtype[
     return OwnObjective(loss if isinstance(loss, OwnLoss) else OwnLoss(loss), *shape, sample)
 
 
-class Stepper:
-    """Works on its own copy of the weights, from `load` until `unload`.
+class Stepper(Generic[AnyNetwork]):
+    """Works on its own copy of the network's values, from `load` until `unload`.
 
-    With no `rule`, a step leaves the weights alone and keeps their gradient.
+    Call `use` first. With a bare formula for an optimiser, there is no dropout or augmentation.
     """
 
     def __init__(
         self,
-        network: "Network",
+        network: AnyNetwork,
         rows: Rows,
         loss: object,
         batch_size: int,
-        optimizer: Optimizer | str | None,
+        optimizer: Optimizer | Formula,
         gradient: str = "backprop",
         dropout: float = 0.0,
         threads: int | None = None,
     ) -> None:
-        rule = optimizer.rule if isinstance(optimizer, Optimizer) else optimizer
-        self.batch_size, self.is_random = batch_size, dropout > 0
-        self._state_names = RULES[rule or "plain"].state_names
         one_of(gradient, "gradient", ("backprop", "numerical"))
-        if batch_size * (sum(network.sizes) - rows.sparse_width) > MAX_SIGNALS:
-            raise ValueError(f"a batch of {batch_size:,} rows is too large for this network")
-        self.network, self._numerical = network, gradient == "numerical"
-        if self._numerical and dropout:
-            raise ValueError('dropout needs gradient="backprop"')
+        self.network, self.batch_size = network, batch_size
+        self._threads, self._dropout, self._is_numerical = threads, dropout, gradient == "numerical"
+        self._is_learning = isinstance(optimizer, Optimizer)
+        self._formula = optimizer.formula if isinstance(optimizer, Optimizer) else optimizer
         # float32 would leave differences with three digits or fewer.
-        self.dtype = np.dtype(np.float64) if self._numerical else network.dtype
+        self.dtype = np.dtype(np.float64) if self._is_numerical else network.dtype
+        architecture = network.architecture(rows.numbers.dtype, rows, self.dtype, dropout)
+        self.is_random = self._is_learning and architecture.is_random
+        self._refuse_misfits(architecture)
         self.objective = objective_for(loss, network, rows, self.dtype)
-        phases: tuple[int, ...] = session.COMPILED_STEP
-        if self._numerical:
-            phases = session.PYTHON_DELTAS_STEP
-        elif isinstance(self.objective, OwnObjective):
-            phases = session.PYTHON_LOSS_STEP
-        self._in_python = phases != session.COMPILED_STEP
-        self.session = Session(
-            Architecture(network.sizes, network.activation, self.dtype, rows.sparse_width),
-            batch_size,
-            rule or "plain",
-            phases if rule else (*phases[:-1], GRADIENT),
-            entries_in_a_row=rows.entries_in_a_row,
-            dropout=dropout,
-            threads=threads,
-        )
-        layers = range(len(network.sizes) - 1)
-        self._logits = self.session.matrix(-1, "outputs")
-        self._deltas = [self.session.matrix(layer, "deltas") for layer in layers]
+        # A power of two, so that runs on like rows share a program.
+        self._entries = 1 << int(rows.entries_in_a_row).bit_length() >> 1
+        self._limit = np.empty(1)
+        self._key: object = None
 
-    @property
-    def steps_in_a_call(self) -> int:
-        return self.session.pace.steps
-
-    @property
-    def rule_state(self) -> dict[str, Array]:
-        state = {
-            name: np.empty(len(self.network.parameters), self.dtype) for name in self._state_names
-        }
-        for packed, flat in zip(self.session.updater.moments, state.values(), strict=True):
-            self.session.unpack(packed, flat)
-        return state
-
-    @rule_state.setter
-    def rule_state(self, state: dict[str, Array]) -> None:
-        for packed, name in zip(self.session.updater.moments, self._state_names, strict=True):
-            self.session.pack(state[name], packed)
-
-    def reset_rule_state(self) -> None:
-        self.session.updater.moments[:] = 0
+    def _refuse_misfits(self, architecture: Architecture) -> None:
+        if not len(self.network.parameters):
+            raise ValueError("the network has no parameters to learn; add a layer such as Dense")
+        if self.batch_size * architecture.units > MAX_BATCH_UNITS:
+            raise ValueError(f"a batch of {self.batch_size:,} rows is too large for this network")
+        if self._is_numerical and self.is_random:
+            raise ValueError('dropout and augmentation need gradient="backprop"')
+        if self._is_numerical and (mixer := self.network.structure.row_mixer):
+            raise ValueError(
+                f"{type(mixer).__name__} makes each row depend on the others in its batch, so it"
+                ' needs gradient="backprop"'
+            )
 
     def use(self, rows: Rows, targets: Targets) -> None:
         """Take the next steps on these rows."""
         self.rows, self.targets = rows, targets
-        self._source = source_of(rows, self.network.features, self.dtype)
-        scorer = Objective.scorer if self._in_python else type(self.objective).scorer
-        self._scorer = scorer(self.objective, targets, self._logits, self._deltas[-1])
+        self._given = given_arrays(rows, self.network.features, self.dtype)
+        stored = self._given["numbers"].dtype
+        architecture = self.network.architecture(stored, rows, self.dtype, self._dropout)
+        training = Training(
+            self.batch_size,
+            self._formula,
+            scoring=None if self._is_numerical else self.objective.scoring(targets),
+            is_numerical=self._is_numerical,
+            is_learning=self._is_learning,
+            entries_in_a_row=self._entries,
+        )
+        if self._key != (architecture, training):
+            self._start_session(architecture, training)
+        losses = self.objective.given_arrays(targets, self.batch_size)
+        self._session.give({**self._given, **losses, "limit": self._limit})
+
+    def _start_session(self, architecture: Architecture, training: Training) -> None:
+        """Rows that are stored in another way need another program, which takes over the state."""
+        earlier = (self._values(), self.rule_state) if self._key else None
+        self._key = architecture, training
+        self._plan = plan = training_program(architecture, training)
+        threads = (
+            min(plan.most_threads, thread_count(self._threads)) if plan.most_threads > 1 else 1
+        )
+        self._session = Session(plan.program, threads)
+        self._pace = pace_of(self._key, plan.step_work, threads)
+        self._missed = MissedSteps(self._formula) if plan.skips_idle_inputs else None
+        self._prober = Prober(architecture, self.batch_size) if self._is_numerical else None
+        self._in_python = training.scoring is None
+        if self._in_python:
+            view = self._session.view
+            self._logits = view(plan.logits)[:, : self.objective.outputs]
+            self._row_losses = view(plan.row_losses)[:, 0]
+            self._gradients = [(view(dy.data.by_row), element_columns(dy)) for dy in plan.gradients]
+        if earlier:
+            self._session.pack(earlier[0])
+            self.rule_state = earlier[1]
+
+    @property
+    def steps_in_a_call(self) -> int:
+        return self._pace.steps
+
+    def _catch_up(self) -> None:
+        if self._missed and self._missed.count:
+            self._session.give(self._missed.settled())
+            self._session.run(1, phase_starts=self._plan.program.closing_starts)
+
+    def _values(self, level: int = 0) -> Array:
+        self._catch_up()
+        flat = np.empty(len(self.network.parameters if level else self.network.values), self.dtype)
+        self._are_finite = self._session.unpack(flat, level)
+        return flat
+
+    @property
+    def rule_state(self) -> dict[str, Array]:
+        """Each part of the rule's state, in the order of the network's parameters."""
+        names = self._formula.state_names
+        return {name: self._values(level) for level, name in enumerate(names, 1)}
+
+    @rule_state.setter
+    def rule_state(self, state: Mapping[str, Array]) -> None:
+        self._catch_up()
+        for level, name in enumerate(self._formula.state_names, 1):
+            self._session.pack(state[name], level)
+
+    def reset_rule_state(self) -> None:
+        zeros = np.zeros(len(self.network.parameters), self.dtype)
+        self.rule_state = dict.fromkeys(self._formula.state_names, zeros)
 
     def load(self) -> None:
-        if not self.session.pack(self.network.parameters, self.session.model.weights):
+        self._catch_up()
+        if not self._session.pack(self.network.values):
             raise ValueError("the network's parameters contain NaN or infinite values")
 
     def unload(self) -> Array | None:
-        """The parameters as they now stand, or None if the network could not hold them."""
-        parameters = np.empty(len(self.network.parameters), self.dtype)
-        finite = self.session.unpack(self.session.model.weights, parameters)
+        """The values as they now stand, or None if the network could not hold them."""
+        values, finite = self._values(), self._are_finite
         if finite and self.dtype != self.network.dtype:
-            finite = abs(parameters).max() < np.finfo(self.network.dtype).max
-        return parameters if finite else None
+            finite = abs(values).max() < np.finfo(self.network.dtype).max
+        return values if finite else None
 
     def run(
         self,
@@ -134,55 +181,46 @@ class Stepper:
         limit: float = math.inf,
         key: int = 0,
     ) -> tuple[int, bool]:
-        """Take some steps. Returns how many, and whether the next one's loss passed `limit`."""
-        done, halt = self.session.run(
-            self._source,
-            self._scorer,
-            order.astype(np.int64, copy=False),
-            np.c_[coefficients, np.zeros((len(coefficients), 6 - coefficients.shape[1]))],
-            losses,
-            limit,
-            key,
-            self._fill_in if self._in_python else None,
+        """Take up to one step for each row of `coefficients`, on the rows in `order`.
+
+        Returns how many were taken, and whether the next one's loss passed `limit`.
+        """
+        session, size, started = self._session, self.batch_size, time.perf_counter()
+        order = np.ascontiguousarray(order[: len(coefficients) * size], np.int64)
+        self._limit[0] = limit
+        session.give({"order": order, "coefficients": coefficients, "losses": losses})
+        if self._missed:
+            session.give(self._missed.given(coefficients))
+
+        def fill_in(step: int) -> None:
+            self._fill_in(order[step * size : (step + 1) * size])
+
+        shares = session.shares if self._pace.wants_team(len(coefficients)) else 1
+        pause = (self._plan.pause, fill_in) if self._in_python else None
+        done, halt = session.run(
+            len(order), shares=shares, key=key, patience=self._pace.patience, pause=pause
         )
-        if halt == steps.BAD_INPUT:
+        if self._missed:
+            self._missed.count += done
+        self._pace.report(shares > 1, done, time.perf_counter() - started)
+        if halt == BAD_INPUT:
             refuse_values(self.rows, self.network.features, self.dtype)
         return done, bool(halt)
 
     def _fill_in(self, batch: Array) -> None:
-        """The part of a step that runs in Python: the row losses, and the deltas."""
+        """The part of a step that runs in Python: the row losses, and their gradients."""
         count, targets = len(batch), self.targets.take(batch)
         logits = self._logits[:count]
         with np.errstate(all="ignore"):  # A blow-up is reported once, by the run's status.
-            self.session.row_losses[0, :count] = self.objective.weighted_losses(logits, targets)
-            if self._numerical:
-                slopes = self._numerical_slopes(logits, targets)
+            self._row_losses[:count] = self.objective.weighted_losses(logits, targets)
+            if self._prober:
+                self._prober.session.pack(self._values())
+                slopes = self._prober.slopes(self._given, batch, self.objective, targets)
             else:
                 assert isinstance(self.objective, OwnObjective)
                 slopes = [self.objective.slopes(logits, targets)]
-            for deltas, slope in zip(self._deltas[-len(slopes) :], slopes, strict=True):
+            for (gradient, columns), slope in zip(self._gradients, slopes, strict=True):
                 if len(targets.weights):
                     weights = targets.weights[:, None]
                     slope = np.where(weights > 0, slope * weights, 0)
-                np.divide(slope, count, out=deltas[:count])
-
-    def _numerical_slopes(self, logits: Array, targets: Targets) -> list[Array]:
-        parameters = np.empty(len(self.network.parameters))
-        self.session.unpack(self.session.model.weights, parameters)
-        layers = split_layers(parameters, self.network.sizes)
-        # In this mode the forward pass leaves each hidden layer's inputs where its deltas go.
-        z = [*(kept[: len(logits)] for kept in self._deltas[:-1]), logits]
-        return [
-            *(
-                differences.hidden_slopes(
-                    z[i],
-                    z[i + 1],
-                    layers[i + 1 :],
-                    self.network.activation,
-                    self.objective,
-                    targets,
-                )
-                for i in range(len(z) - 1)
-            ),
-            differences.output_slopes(logits, self.objective, targets),
-        ]
+                gradient[:count, columns] = slope / count

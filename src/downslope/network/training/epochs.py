@@ -11,7 +11,7 @@ import numpy as np
 from downslope._checks import Array
 from downslope.descent.curves import blow_up_limit
 from downslope.descent.rules import Optimizer
-from downslope.network.network import Seed, generator
+from downslope.network.network import Network, Seed, generator
 from downslope.network.stepper import Stepper
 from downslope.network.training.datasets import Shards
 from downslope.network.training.history import History, KeptWeights, TrainingState
@@ -32,7 +32,7 @@ class EpochRunner:
 
     def __init__(
         self,
-        stepper: Stepper,
+        stepper: Stepper[Network],
         shards: Shards,
         optimizer: Optimizer,
         *,

@@ -6,10 +6,12 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.descent.curves import Finding
+from downslope.layers import Activation
 from downslope.network.network import Network
 from downslope.network.rows import Rows
 from downslope.network.training.datasets import spread_sample
 
+_RELU = Activation("relu")
 _GLANCED_ROWS = 16  # enough to clear a healthy network
 _SAMPLE_ROWS = 1024
 _SAMPLE_ACTIVATIONS = 1 << 24  # fewer rows of a network with large layers
@@ -108,7 +110,7 @@ def _hidden_spreads(network: Network, rows: Rows) -> list[float]:
 
 def _dead_units(network: Network, rows: Rows) -> list[Finding]:
     """Name the first ReLU layer in which most units, or channels, are zero on every row."""
-    places = list(range(1, 2 * len(network.sizes) - 3, 2)) if network.activation == "relu" else []
+    places = [place for place, layer in enumerate(network.layers) if layer == _RELU]
     if not places or rows.used < _FEWEST_ROWS:
         return []
     outputs = network.activations(spread_sample(rows, _GLANCED_ROWS))

@@ -59,7 +59,9 @@ def learning_rate_search(
     return search
 
 
-def _search(stepper: Stepper, optimizer: Optimizer, rng: np.random.Generator) -> RateSearch | None:
+def _search(
+    stepper: Stepper[Network], optimizer: Optimizer, rng: np.random.Generator
+) -> RateSearch | None:
     """Run the trials on the stepper's network, which they spoil. None if no rate helps."""
     trial, rows, batch_size = stepper.network, stepper.rows, stepper.batch_size
     start_values, shuffled = trial.values.copy(), rng.permutation(rows.indices())

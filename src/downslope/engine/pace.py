@@ -13,6 +13,8 @@ _WORK_IN_A_CALL = 7e8  # a few hundredths of a second, so that Ctrl-C is answere
 _WORK_AROUND_A_STEP = 20_000
 _STEPS_PER_TRIAL_STEP = 60
 _LONG_ENOUGH = 0.003  # seconds
+_WORK_FOR_A_TEAM = 4e6  # in a call; less does not repay waking the helpers
+_PATIENCE, _WORK_IN_A_SPIN = 30_000, 200  # about a millisecond, and as long as a step takes
 _WAKING = 0.75  # A core that has just woken is slow, so the team's short calls get a discount.
 
 
@@ -25,7 +27,11 @@ class Pace:
         self.team, self.steps = has_team, self._trial if has_team else self._longest
         self._has_team, self._favourite, self._streak = has_team, has_team, self._trial
         self._seconds: dict[bool, float] = {}  # for a step, with and without the team
-        self._since_trial = 0
+        self._since_trial, self._step_work = 0, step_work
+        self.patience = _PATIENCE + step_work // _WORK_IN_A_SPIN  # see `driver.Job`
+
+    def wants_team(self, steps: int) -> bool:
+        return self.team and steps * self._step_work >= _WORK_FOR_A_TEAM
 
     def report(self, team: bool, steps: int, seconds: float) -> None:
         if not self._has_team or not steps or (2 * steps < self._trial and seconds < _LONG_ENOUGH):

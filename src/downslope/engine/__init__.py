@@ -1,0 +1,1 @@
+"""Runs a list of layers fast, without knowing their kinds. docs/architecture.md is the tour."""

@@ -1,0 +1,1 @@
+"""The operations that programs and several layers share, each beside the code that adds it."""

@@ -1,0 +1,41 @@
+"""Transposing matrices, a square of vectors at a time."""
+
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+
+from downslope._checks import Array
+from downslope._compiled.policy import instruction, part
+from downslope._compiled.vectors import Memory, Vector, lanes_of, transposed
+from downslope.engine.parameters import Panels, corner
+
+
+@instruction
+def _transpose_square(typing: Any, source: Any, start: Any, result: Any, at: Any) -> Any:
+    lanes, index = Vector(source.dtype).count, types.UniTuple(types.intp, 2)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def lines(first: Any) -> list[list[Any]]:
+            row, column = cgutils.unpack_tuple(builder, first)
+            return [[builder.add(row, row.type(i)), column] for i in range(lanes)]
+
+        reading = Memory(context, builder, source, values[0])
+        writing = Memory(context, builder, result, values[2])
+        columns = transposed([reading.load(line, lanes) for line in lines(values[1])])
+        for line, vector in zip(lines(values[3]), columns, strict=True):
+            writing.store(line, vector)
+
+    return types.void(source, index, result, index), emit
+
+
+@part
+def transpose_rows(matrix: Panels, first: int, count: int, result: Array, at: int) -> None:
+    """Write `count` rows from `first` on, rounded up to whole vectors, as columns from `at` on."""
+    lanes = lanes_of(result)
+    for index, start in enumerate(range(0, matrix.columns, matrix.width)):
+        top, left = corner(matrix, index)
+        for column in range(0, min(matrix.width, matrix.columns - start), lanes):
+            for row in range(0, count, lanes):
+                source = top + first + row, left + column
+                _transpose_square(matrix.data, source, result, (start + column, at + row))

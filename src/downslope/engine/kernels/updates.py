@@ -1,0 +1,128 @@
+"""Apply the rule to parameters. Threads take different weights.
+
+Every gradient is summed in one fixed order, so the result has the same bits on any number of them.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from downslope._checks import Array
+from downslope._compiled.calls import Callee, call, callee
+from downslope._compiled.lanes import Lanes
+from downslope._compiled.policy import Function, array_type, kernel
+from downslope._compiled.tracing import lanewise_from
+from downslope._compiled.vectors import lanes_of, load
+from downslope.descent.rules.optimizer import Formula
+from downslope.engine.buffers import Buffer, Space
+from downslope.engine.graph import Graph, When
+from downslope.engine.kernels.elementwise import clear, plus
+from downslope.engine.kernels.matrices import COEFFICIENTS, add_matrix_step, unless_faint
+from downslope.engine.kernels.stacks import first_items, load_stack, store_stack
+from downslope.engine.operations import Operation, Span, share_of, source_key
+from downslope.engine.parameters import Panels, Parameter, corner
+
+
+def _keep(x: Any, gradient: Any) -> tuple[Any, ...]:
+    """Stores the gradient, for a step on the whole matrix."""
+    return (gradient,)
+
+
+_KEEP = Formula("keep", _keep)
+
+
+class Target(NamedTuple):
+    """Where gradients go: `call(apply, stack, corner, shape, gradient, parts, coefficients)`."""
+
+    apply: Any
+    stack: Any
+    coefficients: Any  # one row for each step
+
+
+def _stepped(formula: Formula, before: list[Lanes], gradient: Lanes, factors: list[Lanes]) -> Any:
+    x, *state = formula.step(before[0], gradient, *before[1:], *factors)
+    return x, *map(unless_faint, state)
+
+
+_STEPS: dict[str, Function] = {}  # filled as formulas are met
+_step = lanewise_from(_STEPS)
+
+
+@functools.cache
+def applier(formula: Formula, dtype: np.dtype[Any]) -> Callee:
+    """Steps a block of a stack. Its gradient is the sum of some parts, a distance in rows apart."""
+    name = f"{formula.name}_{source_key(formula.step)}"
+    _STEPS[name] = functools.partial(_stepped, formula)
+    levels, factor_count = 1 + len(formula.state_names), len(formula.coefficient_names)
+
+    def apply(
+        stack: Array,
+        start: tuple[int, int],
+        shape: tuple[int, int],
+        gradient: Array,
+        parts: tuple[int, int],
+        coefficients: Array,
+    ) -> None:
+        factors, (count, distance) = first_items(coefficients, factor_count), parts
+        for row in range(shape[0]):
+            for column in range(0, shape[1], lanes_of(stack)):
+                total = load(gradient, (row, column))
+                for index in range(1, count):
+                    total = plus(total, load(gradient, (row + index * distance, column)))
+                at = start[0] + row, start[1] + column
+                store_stack(stack, at, _step(name, load_stack(stack, at, levels), total, factors))
+
+    matrix, pair = array_type(dtype, 2), types.UniTuple(types.int64, 2)
+    signature = types.void(matrix, pair, pair, matrix, pair, types.Array(types.float64, 1, "A"))
+    return callee(kernel(apply, signature, f"{name}_{dtype}", for_python=False))
+
+
+def target_of(graph: Graph, parameter: Parameter) -> Target:
+    """For operations in the update phase, each of which must take its `share_of` the rows."""
+    assert graph.formula is not None
+    if not parameter.takes_matrix_step:
+        return Target(applier(graph.formula, graph.dtype), parameter.stack, COEFFICIENTS)
+    gradient = graph.array(parameter.values.shape, Space.SHARED, reusable=True)
+    phase = len(graph.phases) - 1
+    graph.updates.append(lambda: add_matrix_step(graph, parameter, gradient, phase))
+    return Target(applier(_KEEP, graph.dtype), gradient, COEFFICIENTS)
+
+
+@Operation
+def _update_from_sums(span: Span, sums: Panels, distance: int, target: Target, whole: int) -> None:
+    top, bottom = (0, sums.rows) if whole else share_of(span, sums.rows)
+    for index, column in enumerate(range(0, sums.columns, sums.width)):
+        row, left = corner(sums, index)
+        call(
+            target.apply,
+            target.stack,
+            (row + top, left),
+            (bottom - top, min(sums.width, sums.columns - column)),
+            sums.data[row + top :, left:],
+            (span.chunks, distance),
+            target.coefficients[span.step],
+        )
+
+
+def update_from_sums(graph: Graph, parameter: Parameter, sums: Buffer, when: When) -> None:
+    """In the update phase: add up the chunks' gradients, and apply the rule."""
+    panels = parameter.panels.over(sums.for_all_chunks(graph.chunks))
+    target, whole = target_of(graph, parameter), int(when == When.MIRRORED)
+    graph.add(_update_from_sums, panels, sums.shape[0], target, whole, when=when)
+
+
+def running_sums(graph: Graph, rows: int, width: int) -> Buffer:
+    """A matrix for each chunk, which is zero when a step begins."""
+    sums = graph.per_chunk(rows, width)
+    graph.add(clear, sums, to=graph.phases[0].opening)
+    return sums
+
+
+def gradient_sums(graph: Graph, parameter: Parameter) -> Buffer:
+    """Where a backward pass adds a parameter's gradient, laid out like its values."""
+    sums = running_sums(graph, *parameter.values.shape)
+    for when in (When.MIRRORED, When.NOT_MIRRORED) if graph.may_mirror else (When.ALWAYS,):
+        graph.updates.append(functools.partial(update_from_sums, graph, parameter, sums, when))
+    return sums

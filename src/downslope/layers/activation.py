@@ -1,0 +1,124 @@
+"""Activation functions, each beside its derivative."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+
+from downslope._checks import Array, one_of
+from downslope._compiled.elementary import exp, expm1
+from downslope._compiled.lanes import Lanes, copysign, maximum, minimum, where
+from downslope._compiled.tracing import lanewise
+from downslope._compiled.vectors import lanes_of, load, store
+from downslope.engine.buffers import Tensor
+from downslope.engine.graph import Graph
+from downslope.engine.kernels.elementwise import through_slope
+from downslope.engine.layer import Backward, Layer, Node
+from downslope.engine.operations import Operation, operation_for
+from downslope.layers.max_pool import MaxPool
+
+Pair = tuple[Lanes, Lanes]
+
+# Beyond this every activation is flat to within 1e-17, and going on would only breed the
+# subnormal numbers that slow some processors down a hundredfold.
+_FLAT = 40.0
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+
+def identity(z: Lanes) -> Pair:
+    return z, z.like(1)
+
+
+def relu(z: Lanes) -> Pair:
+    return maximum(z, 0.0), where(z > 0, z.like(1), 0.0)
+
+
+def sigmoid(z: Lanes) -> Pair:
+    odds = exp(maximum(-abs(z), -_FLAT))
+    larger = 1 / (1 + odds)
+    smaller = odds * larger
+    return where(z < 0, smaller, larger), smaller * larger
+
+
+def tanh(z: Lanes) -> Pair:
+    drop = expm1(maximum(-2 * abs(z), -_FLAT))
+    value = copysign(drop / (2 + drop), z)
+    return value, 1 - value * value
+
+
+def selu(z: Lanes) -> Pair:
+    height = _SELU_SCALE * _SELU_ALPHA
+    below = height * expm1(maximum(-abs(z), -_FLAT))
+    return where(z > 0, _SELU_SCALE * z, below), where(z > 0, _SELU_SCALE, below + height)
+
+
+def silu(z: Lanes) -> Pair:
+    gate, gate_slope = sigmoid(z)
+    bounded = maximum(z, -_FLAT)
+    return bounded * gate, gate + minimum(bounded, _FLAT) * gate_slope
+
+
+def gelu(z: Lanes) -> Pair:
+    """The usual tanh form, written with 1 + tanh(u) = 2σ(2u)."""
+    linear = 2 * math.sqrt(2 / math.pi)
+    cubic, bounded = 0.044715 * linear, maximum(z, -10.0)
+    x = minimum(bounded, 10.0)
+    gate, gate_slope = sigmoid(x * (linear + cubic * x * x))
+    return bounded * gate, gate + x * gate_slope * (linear + 3 * cubic * x * x)
+
+
+def mish(z: Lanes) -> Pair:
+    """z · tanh(softplus(z)), which is a ratio of polynomials in eᶻ."""
+    bounded = maximum(z, -_FLAT)
+    x = minimum(bounded, _FLAT / 2)
+    e = exp(x)
+    grown = e * (e + 2)
+    inverse = 1 / (grown + 2)
+    gate = grown * inverse
+    return bounded * gate, gate + (4 * x * inverse) * ((grown - e) * inverse)
+
+
+ACTIVATIONS = {f.__name__: f for f in (relu, sigmoid, tanh, selu, silu, gelu, mish, identity)}
+_NEVER_FALLING = ("relu", "sigmoid", "tanh", "selu", "identity")
+
+# The variance of the weights before an activation, times their inputs, that keeps outputs at one
+# size: 2 where half of the units are off (He), 1 where the slope around zero is 1 (LeCun). The
+# sigmoid's slope of ¼ would ask for 16, but its mean of ½ then saturates the next layer.
+_GAIN = {"relu": 2, "silu": 2, "gelu": 2, "mish": 2, "sigmoid": 4}
+
+
+@functools.cache
+def _forward(name: str, keeps_slope: bool) -> Operation:
+    formula = lanewise(ACTIVATIONS[name])
+
+    @operation_for(f"{name}_{keeps_slope}")
+    def activate(x: Array, y: Array, slopes: Array) -> None:
+        for row in range(len(x)):
+            for column in range(0, x.shape[1], lanes_of(x)):
+                value, slope = formula(load(x, (row, column)))
+                store(y, (row, column), value)
+                if keeps_slope:
+                    store(slopes, (row, column), slope)
+
+    return activate
+
+
+@dataclass(frozen=True)
+class Activation(Layer):
+    """One of "relu", "sigmoid", "tanh", "selu", "silu", "gelu", "mish" and "identity"."""
+
+    name: str
+
+    def __post_init__(self) -> None:
+        one_of(self.name, "activation", ACTIVATIONS)
+
+    @property
+    def gain(self) -> float:
+        return _GAIN.get(self.name, 1)
+
+    def commutes_with(self, following: Layer) -> bool:
+        return self.name in _NEVER_FALLING and isinstance(following, MaxPool)
+
+    def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
+        y = replace(graph.like(x), slope=graph.like(x).data if x.needs_gradient else None)
+        graph.add(_forward(self.name, x.needs_gradient), x.data, y.data, y.slope or y.data)
+        return y, functools.partial(through_slope, graph, y)

@@ -1,0 +1,56 @@
+"""A window that slides over an image, as in convolution and pooling."""
+
+from numbers import Integral
+from typing import Any, NamedTuple, TypeAlias
+
+from downslope._checks import whole_number
+from downslope.engine.buffers import Shape
+
+Sides: TypeAlias = int | tuple[int, int]  # the same both ways, or (height, width)
+
+MAX_PADDING = 4096
+
+
+def checked_sides(sides: Any, name: str, minimum: int = 1) -> Sides:
+    if isinstance(sides, Integral):
+        return whole_number(sides, name, minimum)
+    if not isinstance(sides, tuple | list) or len(sides) != 2:
+        raise TypeError(f"{name} must be a whole number or a pair (height, width), not {sides!r}")
+    return whole_number(sides[0], name, minimum), whole_number(sides[1], name, minimum)
+
+
+def pair(sides: Sides) -> tuple[int, int]:
+    return (sides, sides) if isinstance(sides, int) else sides
+
+
+class Axis(NamedTuple):
+    """How a window moves down an image, or across it."""
+
+    length: int
+    size: int
+    stride: int
+    before: int  # the padding
+    after: int
+    stops: int  # the length of the output
+
+
+def axes(shape: Shape, size: Sides, stride: Sides, padding: Sides | str) -> tuple[Axis, Axis]:
+    """Down and across an image of this `shape`. A misfit is a ValueError."""
+    if len(shape) != 3:
+        raise ValueError(
+            "it needs the shape (height, width, channels); a grey image has 1 channel, and a signal"
+            " a height of 1"
+        )
+    found = []
+    for index, (length, side, step) in enumerate(
+        zip(shape, pair(size), pair(stride), strict=False)
+    ):
+        margins = (side - 1) // 2, side // 2
+        if not isinstance(padding, str):
+            margins = pair(padding)[index], pair(padding)[index]
+        if max(margins) > MAX_PADDING:
+            raise ValueError(f"padding is limited to {MAX_PADDING}")
+        if side > length + sum(margins):
+            raise ValueError(f"its window of {pair(size)} is larger than the image")
+        found.append(Axis(length, side, step, *margins, (length + sum(margins) - side) // step + 1))
+    return found[0], found[1]

@@ -1,1 +1,0 @@
-"""The compiled core of a network: its memory layout, its kernels and their threads."""

@@ -1,0 +1,21 @@
+"""Fixtures for all tests."""
+
+import pytest
+
+from downslope._compiled import threads as thread_pool
+from downslope.engine import pace, session
+
+
+@pytest.fixture
+def teams(monkeypatch):
+    """The size of each team that was called up, even if the machine is busy."""
+    sizes = []
+
+    def counted(work, threads):
+        sizes.append(threads)
+        return thread_pool.with_helpers(work, threads)
+
+    monkeypatch.setattr(session, "with_helpers", counted)
+    monkeypatch.setattr(pace.Pace, "report", lambda *_: None)
+    pace.pace_of.cache_clear()
+    return sizes

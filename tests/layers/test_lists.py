@@ -1,0 +1,145 @@
+"""Random lists of layers on odd shapes: against NumPy, against differences, and across threads."""
+
+import math
+import pickle
+
+import numpy as np
+import pytest
+import reference
+import reference_layers
+from reference_layers import random_network
+from scipy import sparse
+
+import downslope as ds
+from downslope import layers as L
+from downslope.network.rows import Rows
+
+SQUARED = {"loss": ds.mean_squared_error}
+
+
+def assert_same(found, expected, tolerance):
+    scale = max(np.abs(expected).max(), 1e-3)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * scale)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-10), (np.float32, 1e-3)])
+@pytest.mark.parametrize("seed", range(60))
+def test_outputs_and_gradients_are_numpys(seed, dtype, tolerance):
+    network, X, y = random_network(seed, dtype)
+    exact = network.copy(np.float64)
+    expected = reference_layers.activations(exact, X)
+    for found, true in zip(network.activations(X), expected, strict=True):
+        assert_same(found, true, tolerance)
+    assert_same(network(X), expected[-1], tolerance)
+    assert_same(network(np.tile(X.T, 70).T)[-len(X) :], expected[-1], tolerance)
+
+    value, gradient = network.value_and_grad(X, y, **SQUARED)
+    assert_same(value, reference_layers.squared_error(exact, X, y), tolerance)
+    rng = np.random.default_rng(0)
+    for name, slot in network.structure.slots.items():
+        if slot.is_learned:
+            direction = rng.normal(size=slot.shape)
+            moved = exact.arrays | {name: exact.arrays[name] + 1e-30j * direction}
+            slope = reference_layers.squared_error(exact, X, y, moved).imag * 1e30
+            found = (slot.view(gradient) * direction).sum()
+            assert found == pytest.approx(slope, abs=tolerance * math.hypot(*gradient)), name
+
+
+@pytest.mark.parametrize("seed", range(100, 112))
+def test_the_gradient_check_passes(seed):
+    network, X, y = random_network(seed)
+    assert network.check_gradient(X[:6], y[:6], **SQUARED).ok
+
+
+@pytest.mark.parametrize("seed", range(200, 215))
+def test_numerical_gradients_and_an_own_loss_agree_with_backpropagation(seed):
+    network, X, y = random_network(seed, batch_norm=False)
+    X, y, weights = X[:3], y[:3], [1, 0.5, 2]
+    expected = network.value_and_grad(X, y, sample_weight=weights, **SQUARED)[1]
+    for options in (
+        {"gradient": "numerical", **SQUARED},
+        {"loss": lambda outputs, target: ((outputs - target) ** 2).mean(axis=1)},
+    ):
+        assert_same(
+            network.value_and_grad(X, y, sample_weight=weights, **options)[1], expected, 1e-5
+        )
+
+
+OPTIMIZERS = [
+    ds.SGD(0.003, 0.9, nesterov=True),
+    ds.Adam(0.003, epsilon=1e-4),
+    ds.RMSprop(0.001, epsilon=1e-4, weight_decay=0.1),
+    ds.AdaGrad(0.003, epsilon=1e-4),
+    ds.Muon(0.003, epsilon=1e-4, weight_decay=0.1),
+]
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS, ids=lambda optimizer: optimizer.rule)
+@pytest.mark.parametrize("seed", range(300, 310))
+def test_each_rule_steps_as_published(seed, optimizer):
+    network, X, y = random_network(seed, dropout=False)
+    expected, size = network.copy(), len(X) // 2 + 1
+    step = reference.stepper(optimizer, network.structure.called("weights")[:-1])
+    for rows in [slice(size), slice(size, None)] * 2:
+        gradient = expected.value_and_grad(X[rows], y[rows], **SQUARED)[1]
+        expected.parameters = step(expected.parameters, gradient)
+    ds.train(
+        network, X, y, optimizer=optimizer, epochs=2, batch_size=size, shuffle=False, **SQUARED
+    )
+    assert_same(network.parameters, expected.parameters, 1e-7)
+
+
+@pytest.mark.parametrize("seed", range(400, 424))
+def test_any_number_of_threads_gives_the_same_bits(seed, teams, monkeypatch):
+    monkeypatch.setattr("downslope.engine.programs._WORK_FOR_A_THREAD", 100)
+    monkeypatch.setattr("downslope.engine.pace._WORK_FOR_A_TEAM", 0)
+    start, X, y = random_network(seed, np.float32)
+    X, y = np.resize(X, (289, *X.shape[1:])), np.resize(y, (289, 3))
+    options = {"optimizer": OPTIMIZERS[1 + seed % 2 * 3], "batch_size": 143, "epochs": 1, **SQUARED}
+
+    def trained(threads):
+        network = start.copy()
+        history = ds.train(network, X, y, threads=threads, random_state=0, **options)
+        return np.r_[network.values, history.loss, network(X, threads=threads).ravel()]
+
+    alone = trained(1)
+    for threads in (2, 3, 8):
+        np.testing.assert_array_equal(trained(threads), alone)
+    assert 2 in teams
+
+
+@pytest.mark.parametrize("seed", range(500, 510))
+def test_saving_copying_and_resuming_keep_every_bit(seed, tmp_path):
+    network, X, y = random_network(seed, np.float32)
+    whole, options = network.copy(), {"batch_size": 8, "epochs": 3, "random_state": 0, **SQUARED}
+    ds.train(whole, X, y, **options)
+    history = ds.train(network, X, y, callback=lambda history: True, **options)
+    network.save(tmp_path / "network.downslope")
+    for twin in (ds.load(tmp_path / "network.downslope"), pickle.loads(pickle.dumps(network))):
+        assert twin.layers == network.layers
+        ds.train(twin, X, y, resume=pickle.loads(pickle.dumps(history)), **options)
+        np.testing.assert_array_equal(twin.values, whole.values)
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        [L.LayerNorm()],
+        [L.Residual([L.Dense(20)])],
+        [L.PeriodicEmbedding()],
+        [L.PeriodicEmbedding(columns=(13, 19))],
+    ],
+)
+@pytest.mark.parametrize("gradient", ["backprop", "numerical"])
+def test_sparse_inputs_suit_any_first_layer(first, gradient):
+    X, y = reference.blobs(40, 20)
+    X[:, :12] *= X[:, :12] > 1
+    layers = [*first, L.Dense(9), L.Activation("tanh"), L.Dense(3)]
+    network = ds.Network.from_layers(20, layers, dtype=float, random_state=0)
+    head = sparse.csr_array(X[:, :12])
+    mixed = Rows(X[:, 12:], (head.indptr, head.indices, head.data, 12))
+    for rows in (sparse.csr_array(X), mixed):
+        assert_same(network(rows), network(X), 1e-12)
+        assert_same(network.activations(rows)[0], network.activations(X)[0], 1e-12)
+        found = network.value_and_grad(rows, y, gradient=gradient)[1]
+        assert_same(found, network.value_and_grad(X, y)[1], 1e-7)
