@@ -114,7 +114,7 @@ def keys_of(tree):
         return {key for item in tree for key in keys_of(item)}
     if not isinstance(tree, dict):
         return set()
-    foreign = ("network", "parameters", "generator", "rule_state")
+    foreign = ("layers", "parameters", "generator", "rule_state")
     return set(tree).union(*(keys_of(value) for key, value in tree.items() if key not in foreign))
 
 

@@ -71,7 +71,7 @@ def test_other_ways_to_classify(options):
     np.testing.assert_allclose(model.predict_proba(X).sum(axis=1), 1)
 
 
-@pytest.mark.parametrize("solver", ["adam", "rmsprop", "adagrad"])
+@pytest.mark.parametrize("solver", ["adam", "muon", "rmsprop", "adagrad"])
 def test_each_solver_fits_and_trains_on_from_a_file(solver, tmp_path):
     model = classifier(solver=solver).fit(X, y)
     assert (model.history_.state.rule, model.score(X, y) > 0.95) == (solver, True)

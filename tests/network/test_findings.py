@@ -5,6 +5,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 import downslope as ds
+from downslope import layers as L
 from downslope.network.training import rate_search
 
 X, y = load_digits(return_X_y=True)
@@ -54,6 +55,22 @@ def test_a_blow_up_from_large_starting_weights_is_not_blamed_on_the_rate():
 def test_a_small_spread_that_does_no_harm_is_not_blamed(sizes, optimizer):
     network = started(sizes, "tanh", lambda z: 0.01 * z)
     assert "initialisation" not in ds.train(network, X, y, optimizer=optimizer).message
+
+
+@pytest.mark.parametrize("norm", [L.BatchNorm(), L.LayerNorm()])
+def test_a_norm_makes_a_small_spread_harmless(norm):
+    block = [L.Dense(50, init=0.01), norm, L.Activation("relu")]
+    network = ds.Network.from_layers(64, [*block * 4, L.Dense(10)], random_state=0)
+    assert "initialisation" not in ds.train(network, X, y, optimizer=ds.SGD(1e-8)).message
+
+
+def test_filters_that_start_at_zero_or_are_dead_are_named():
+    layers = [L.Conv(8, 3), L.Activation("relu"), L.Dense(10)]
+    zero, dead = (ds.Network.from_layers((8, 8, 1), layers, random_state=0) for _ in range(2))
+    zero.weights[0][:], dead.biases[0][:6] = 0, -100
+    images, options = X.reshape(-1, 8, 8, 1), {"optimizer": ds.Adam(0.01), "random_state": 0}
+    assert "all started at zero" in ds.train(zero, images, y, **options).message
+    assert "6 of the 8 units" in ds.train(dead, images, y, **options).message
 
 
 def test_a_last_layer_of_zeros_is_a_sound_start():

@@ -10,11 +10,13 @@ from reference import blobs
 from sklearn import metrics
 
 import downslope as ds
+from downslope import layers as L
 from downslope.network.training import checkpoint
 from downslope.network.training.datasets import Shards
 
 X, y = blobs(300)
 y = np.where(np.arange(300) % 3, y, np.random.default_rng(1).integers(3, size=300))  # some noise
+IMAGES = X.reshape(-1, 3, 4, 1)
 HELD = X[150:], y[150:]
 WEIGHTS = np.random.default_rng(2).uniform(0, 3, 150)
 EVERYTHING = {
@@ -205,6 +207,26 @@ def test_a_run_killed_again_and_again_ends_on_the_same_bits(inside_an_epoch, tmp
     for network, history in results:
         assert (network.values == whole.values).all()
         assert (history.loss == expected.loss).all()
+
+
+def test_running_statistics_are_averaged_and_checkpointed_with_the_weights(tmp_path):
+    def run(callback, **options):
+        layers = [L.Conv(4, 2), L.BatchNorm(), L.Activation("relu"), L.Dropout(0.1), L.Dense(3)]
+        network = ds.Network.from_layers((3, 4, 1), layers, random_state=0)
+        options |= {"optimizer": ds.Muon(0.01), "weight_averaging": 1, "sparsity": 0.01}
+        return trained(network, IMAGES, y, callback=lambda _: callback(network), **options)[0]
+
+    def die(network):
+        raise Killed
+
+    seen, rest = [], []
+    whole = run(lambda network: seen.append(network.values.copy()))
+    assert len(whole.values) > len(whole.parameters)
+    np.testing.assert_allclose(whole.values, np.mean(seen, axis=0), atol=1e-6)
+    with pytest.raises(Killed):
+        run(die, checkpoint=tmp_path / "run")
+    assert (run(rest.append, checkpoint=tmp_path / "run").values == whole.values).all()
+    assert len(rest) == 4
 
 
 def power_loss(power):
