@@ -19,7 +19,7 @@ _FEWEST_ROWS = 32
 _DEAD_SHARE = 0.5  # Healthy deep ReLU layers often idle a third of their units.
 
 # A layer's gain is the factor by which its weights scale their inputs: 1 to 2 when it starts well.
-_SAMPLED_WEIGHTS = 256
+_SAMPLED_WEIGHTS = 64  # They give it to about a tenth.
 _BAD_GAIN = 3.0  # or its inverse, in one layer
 _BAD_TOTAL_GAIN = 100.0  # or its inverse, over all such layers
 _VANISHING = 10.0  # A norm or a shortcut keeps the spread from falling by so much.
@@ -27,21 +27,36 @@ _SATURATING = 10.0  # the spread of inputs at which a sigmoid or tanh is mostly 
 _REMEDY = 'Keep the starting weights that Network gives, or choose "he" or "xavier".'
 
 
+def glance(network: Network, rows: Rows) -> tuple[Rows, list[Array]]:
+    """A few rows and their outputs: every layer's if units could be dead, or else the last's."""
+    sample = spread_sample(rows, _GLANCED_ROWS)
+    return sample, network.activations(sample) if _relus(network) else [network.logits(sample, 1)]
+
+
+def _relus(network: Network) -> list[int]:
+    return [place for place, layer in enumerate(network.layers) if layer == _RELU]
+
+
 def with_causes(
-    findings: list[Finding], network: Network, rows: Rows, start: Array | None, diverged: bool
+    findings: list[Finding],
+    network: Network,
+    rows: Rows,
+    start: Array | None,
+    outputs: list[Array] | None,
 ) -> list[Finding]:
     """The curve's `findings`, with what the network shows. `start` is its initialisation, if known.
 
+    `outputs` are from a `glance`, or None if the run diverged.
     A bad initialisation explains a bad curve and dead units, so it takes their place.
     """
-    if not diverged:
-        findings = findings + _dead_units(network, rows)
+    if outputs is not None:
+        findings = findings + _dead_units(network, rows, outputs)
     symptoms = [finding for finding in findings if finding.kind != "overfitting"]
     cause = start is not None and _bad_initialization(network, rows, start, bool(symptoms))
     if not cause:
         return findings
     message = f"The initialisation is at fault: {cause}. {_REMEDY}"
-    if diverged:
+    if outputs is None:
         return [Finding("diverged", f"{findings[0].observation or findings[0]} {message}")]
     return [Finding("initialization", message), *(f for f in findings if f not in symptoms)]
 
@@ -86,7 +101,7 @@ def _bad_initialization(network: Network, rows: Rows, start: Array, ailing: bool
 def _has_twins(weights: Array) -> bool:
     """Whether a layer's first and last units have the same weights, as then all have."""
     units = weights.shape[-1]
-    if units < 2 or not math.isclose(weights.flat[0], weights.flat[units - 1], rel_tol=1e-3):
+    if units < 2 or not math.isclose(weights.item(0), weights.item(units - 1), rel_tol=1e-3):
         return False
     return bool(np.allclose(weights[..., 0], weights[..., -1], rtol=1e-3, atol=0))
 
@@ -95,8 +110,8 @@ def _total_gain(layers: list[Array]) -> float:
     """The product of the gains that are far from 1."""
     total = 1.0
     for weights in layers:
-        some = weights.flat[:: 1 + weights.size // _SAMPLED_WEIGHTS].astype(float)
-        gain = math.sqrt(some @ some / len(some) * weights.size / weights.shape[-1])
+        some = weights.reshape(-1)[:: 1 + weights.size // _SAMPLED_WEIGHTS].tolist()
+        gain = math.hypot(*some) * math.sqrt(weights.size / weights.shape[-1] / len(some))
         total *= 1 if gain == 0 or 1 / _BAD_GAIN < gain < _BAD_GAIN else gain
     return total
 
@@ -108,12 +123,11 @@ def _hidden_spreads(network: Network, rows: Rows) -> list[float]:
         return [float(layer.std(axis=0, dtype=float).mean()) for layer in outputs]
 
 
-def _dead_units(network: Network, rows: Rows) -> list[Finding]:
+def _dead_units(network: Network, rows: Rows, outputs: list[Array]) -> list[Finding]:
     """Name the first ReLU layer in which most units, or channels, are zero on every row."""
-    places = [place for place, layer in enumerate(network.layers) if layer == _RELU]
-    if not places or rows.used < _FEWEST_ROWS:
+    if len(outputs) == 1 or rows.used < _FEWEST_ROWS:
         return []
-    outputs = network.activations(spread_sample(rows, _GLANCED_ROWS))
+    places = _relus(network)
     if all(_idle(outputs[place]) <= _DEAD_SHARE * outputs[place].shape[-1] for place in places):
         return []
     affordable = _SAMPLE_ACTIVATIONS // sum(layer[0].size for layer in outputs)

@@ -12,8 +12,7 @@ from downslope.descent.curves import Finding
 Status: TypeAlias = Literal["running", "finished", "stopped", "interrupted", "diverged"]
 
 
-@dataclass(frozen=True, eq=False)
-class KeptWeights:
+class KeptWeights(NamedTuple):
     """Copies of `Network.values` that a run keeps beside those it trains. None is ever changed."""
 
     average: Array | None = None

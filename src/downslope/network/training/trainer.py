@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,13 @@ from downslope.network.stepper import AnyLoss
 from downslope.network.training.checkpoint import CheckpointEntry
 from downslope.network.training.datasets import spread_sample
 from downslope.network.training.epochs import EpochRunner
-from downslope.network.training.findings import with_causes
+from downslope.network.training.findings import glance, with_causes
 from downslope.network.training.history import History, KeptWeights, TrainingState
 from downslope.network.training.rate_search import rate_adviser
 from downslope.network.training.regularization import running_average, shrink_inputs
 from downslope.network.training.validation import EpochScorer
 
-# The final weights are tested on a few rows always, and on many if the curve looks blown up.
-_TESTED_ROWS, _ROWS_IF_SUSPECTED = 16, 1024
+_ROWS_IF_SUSPECTED = 1024  # on which to test the final weights, if the curve looks blown up
 _OVERFLOW = "The last step blew the weights up."
 
 
@@ -66,7 +65,7 @@ class Trainer:
         values = kept.latest if values is None else values
         if values is not None:
             self.network.values = values
-        self._kept, self._is_fresh = replace(kept, latest=None), False
+        self._kept, self._is_fresh = kept._replace(latest=None), False
         self.history = History.from_tree(history.compacted().to_tree())
         self.history.status, self.history.outcome = "running", ""
         self.history.report([])
@@ -100,8 +99,7 @@ class Trainer:
             self.runner.commit()
             raise
         if result.opening_loss <= self._kept.fallback_loss:
-            self._kept = replace(
-                self._kept,
+            self._kept = self._kept._replace(
                 fallback=self.network.values.copy() if history.epochs else self._start,
                 fallback_loss=result.opening_loss,
                 fallback_epoch=history.epochs,
@@ -126,7 +124,7 @@ class Trainer:
         average = running_average(
             self._kept.average, self.network.values, self.weight_averaging, history.epochs
         )
-        self._kept, self._spare.values = replace(self._kept, average=average), average
+        self._kept, self._spare.values = self._kept._replace(average=average), average
         return self._spare
 
     @functools.cached_property
@@ -141,7 +139,7 @@ class Trainer:
         if not self.early_stopping:
             history.best_epoch = history.epochs
         elif (score := history.validation_score[-1]) >= self._kept.best_score:
-            self._kept = replace(self._kept, best=candidate.values.copy(), best_score=score)
+            self._kept = self._kept._replace(best=candidate.values.copy(), best_score=score)
             history.best_epoch = history.epochs
 
     def _save_and_call_back(self) -> None:
@@ -167,7 +165,8 @@ class Trainer:
         noisy = history.steps_per_epoch > 1 or stepper.is_random
         findings = read_curve(history.loss, rate=rate, noisy=noisy)
         blow_up = next((finding for finding in findings if finding.kind == "diverged"), None)
-        if history.status == "diverged" or self._ended_badly(suspected=blow_up is not None):
+        outputs = None if history.status == "diverged" else self._tested(blow_up is not None)
+        if outputs is None:
             lower = float(f"{rate / 10:.1g}")
             findings = [blow_up or Finding.about_rate("diverged", _OVERFLOW, rate, lower)]
             self._roll_back()
@@ -176,26 +175,34 @@ class Trainer:
             if not self.early_stopping:  # Going back to the best epoch deals with overfitting.
                 findings += read_validation(history.epoch_loss, history.validation_loss)
             self._keep_chosen_weights()
-        start, diverged = self._start if self._is_fresh else None, history.status == "diverged"
-        findings = with_causes(findings, self.network, stepper.rows, start, diverged)
+        start = self._start if self._is_fresh else None
+        findings = with_causes(findings, self.network, stepper.rows, start, outputs)
         advise = None
         if any(finding.suggested_learning_rate for finding in findings):
             advise = rate_adviser(self.runner, self._start, self.loss, rate)
         history.report(findings, advise)
 
-    def _ended_badly(self, suspected: bool) -> bool:
-        """Test the final weights on fixed rows.
+    def _tested(self, suspected: bool) -> list[Array] | None:
+        """A `glance` at the final weights' outputs, or None if those weights have blown up.
 
         No step's loss has seen the last update, and a noisy curve alone must not undo a run.
         """
         stepper, limit = self.runner.stepper, self.runner.limit
+        objective, targets = stepper.objective, stepper.targets
+        sample, outputs = glance(self.network, stepper.rows)
         if limit is None:
-            return False
-        sample = spread_sample(stepper.rows, _ROWS_IF_SUSPECTED if suspected else _TESTED_ROWS)
+            return outputs
         if suspected and self._kept.fallback is not None:
             self._spare.values = self._kept.fallback
-            limit = self._spare.mean_loss(sample, stepper.objective, stepper.targets, 1)
-        return not self.network.mean_loss(sample, stepper.objective, stepper.targets, 1) <= limit
+            sample = spread_sample(stepper.rows, _ROWS_IF_SUSPECTED)
+            limit = self._spare.mean_loss(sample, objective, targets, 1)
+            loss = self.network.mean_loss(sample, objective, targets, 1)
+        else:
+            logits = outputs[-1].reshape(sample.used, -1)
+            with np.errstate(all="ignore"):
+                losses = objective.weighted_losses(logits, targets.take(sample.subset))
+                loss = losses.sum(dtype=float) / sample.used
+        return outputs if loss <= limit else None
 
     def _roll_back(self) -> None:
         history, kept = self.history, self._kept
@@ -213,7 +220,7 @@ class Trainer:
     def _keep_chosen_weights(self) -> None:
         history, kept = self.history, self._kept
         if (chosen := kept.average if kept.best is None else kept.best) is not None:
-            self._kept = replace(kept, latest=self.network.values.copy())
+            self._kept = kept._replace(latest=self.network.values.copy())
             self.network.values = chosen
         history.state = self._state()
         history.status = "finished" if history.status == "running" else history.status
