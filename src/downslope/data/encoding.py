@@ -205,6 +205,10 @@ class Encoder:
         return replace(self.schema, fields=tuple(self.schema.features), target=None)
 
     @cached_property
+    def _centres(self) -> Array:
+        return np.array([c for n in self.numbers for c in [n.centre] + [0] * (n.width - 1)], float)
+
+    @cached_property
     def _by_columns(self) -> "Encoder":
         """This encoder, or for a matrix's one, an equal that takes columns of numbers."""
         if self.layout == "table":
@@ -264,13 +268,13 @@ class Encoder:
             if self.ranges.passed_by(position, values):
                 require_float32(number.name, values, rows)
                 self.ranges.note(position, number.name, values, rows, notes)
-            numbers += number.numbers(values)
+            numbers += [values, *number.phases(values)]
         for category in self.categories:
             column = typed.values[category.name]
             assert isinstance(column, Coded)
             slots.append(category.slots(column, first_slot, rows, notes))
             first_slot += category.width
-        matrix = side_by_side(numbers, len(rows), np.float32)
+        matrix = side_by_side(numbers, len(rows), np.float32, self._centres)
         if not slots:
             return Encoded(matrix, None)
         return Encoded(matrix, one_hot(side_by_side(slots, len(rows), np.int32), first_slot))

@@ -45,12 +45,10 @@ class NumberFeature:
     def width(self) -> int:
         return 1 + 2 * len(self.cycles)
 
-    def numbers(self, values: Array) -> list[Array]:
-        """Return the centred values, then a sine and a cosine for each cycle, all in float32."""
-        centred = np.empty(len(values), np.float32)
-        np.subtract(values, self.centre, out=centred, dtype=np.float64, casting="same_kind")
-        angles = [_angle(values, cycle) for cycle in self.cycles]
-        return [centred, *(wave(angle) for angle in angles for wave in (np.sin, np.cos))]
+    def phases(self, seconds: Array) -> list[Array]:
+        """Return a sine and a cosine for each cycle."""
+        angles = [_angle(seconds, cycle) for cycle in self.cycles]
+        return [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
 
     def to_dict(self) -> dict[str, Any]:
         return {"name": self.name, "centre": self.centre, "cycles": list(self.cycles)}

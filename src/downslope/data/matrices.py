@@ -43,14 +43,22 @@ def as_matrix(X: Any) -> Any:
     return X
 
 
-def side_by_side(columns: list[Array], height: int, dtype: type) -> Array:
-    """Interleave columns a block of rows at a time, so that the strided writes stay in cache."""
+def side_by_side(
+    columns: list[Array], height: int, dtype: type, less: Array | None = None
+) -> Array:
+    """Interleave columns a block of rows at a time, so that the strided writes stay in cache.
+
+    `less` has a number to subtract from each, which is done in float64.
+    """
     matrix: Array = np.empty((height, len(columns)), dtype)
     if columns:
-        block = max(256, _CACHED_ELEMENTS // len(columns))
-        for start in range(0, height, block):
-            rows = slice(start, start + block)
-            matrix[rows] = np.array([column[rows] for column in columns]).T
+        step = max(256, _CACHED_ELEMENTS // len(columns))
+        for start in range(0, height, step):
+            rows = slice(start, start + step)
+            block = np.array([column[rows] for column in columns], dtype if less is None else float)
+            if less is not None:
+                block -= less[:, None]
+            matrix[rows] = block.T
     return matrix
 
 
