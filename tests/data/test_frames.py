@@ -147,3 +147,8 @@ os.wait()
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
     )
     assert run.stdout.startswith("True\n") and "spawn" in run.stdout, run.stderr
+
+
+def test_each_column_remembers_its_decimal_mark():
+    schema = read_table({"a": ["1,5", "2,5"], "b": ["1.5", "2.5"]}).schema
+    assert read_table({"a": "1,234", "b": "1,234"}, schema=schema).frame.row(0) == (1.234, 1234)

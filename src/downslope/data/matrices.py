@@ -55,7 +55,9 @@ def side_by_side(
         step = max(256, _CACHED_ELEMENTS // len(columns))
         for start in range(0, height, step):
             rows = slice(start, start + step)
-            block = np.array([column[rows] for column in columns], dtype if less is None else float)
+            block: Array = np.array(
+                [column[rows] for column in columns], dtype if less is None else float
+            )
             if less is not None:
                 block -= less[:, None]
             matrix[rows] = block.T

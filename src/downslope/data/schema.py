@@ -63,6 +63,7 @@ class Field:
     name: str
     kind: str
     unit: str = ""  # What stood beside its numbers, as in "70 kg", "$12" and "5%".
+    decimal: str | None = None  # Its own mark, for a table whose columns differ in that.
     lenient: bool = False  # Whether a cell that is no number is a gap, and not an error.
     largest: float | None = None  # The size of its largest number, which tells 50 from 50%.
     date_order: str | None = None
@@ -76,6 +77,7 @@ class Field:
             "name": self.name,
             "kind": self.kind,
             "unit": self.unit,
+            "decimal": self.decimal,
             "lenient": self.lenient,
             "largest": self.largest,
             "date_order": self.date_order,
@@ -92,6 +94,7 @@ class Field:
             name=tree["name"],
             kind=tree["kind"],
             unit=tree["unit"],
+            decimal=tree["decimal"],
             lenient=tree["lenient"],
             largest=tree["largest"],
             date_order=tree["date_order"],

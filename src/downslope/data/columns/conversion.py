@@ -43,11 +43,12 @@ class Converter:
         self._sentinels = [number[0] for number in numbers if number and not number[1]]
         self._marks_shown: set[str] = set()
         self._proven: dict[str, set[str]] = {}
-        self._decimals: dict[str, str] = {}
+        self.decimals: dict[str, str] = {}
         self._options = options
         self._separator = source.separator
         same_habits = known is not None and source.separator in (None, known.separator)
         self._earlier_decimal = known.decimal if known and same_habits else None
+        self._marks_by_column = same_habits and self._earlier_decimal is None
 
     @property
     def decimal(self) -> str | None:
@@ -132,8 +133,8 @@ class Converter:
         if isinstance(cells, Measured):
             values, percentages = _stored(cells, "number"), _NO_ROWS
         else:
-            settled = self._options.decimal or self._decimals.get(field.name)
-            mark = settled or self._column_decimal(cells, field.name)
+            settled = self._options.decimal or self.decimals.get(field.name)
+            mark = settled or self._column_decimal(cells, field)
             values, percentages = self._written_numbers(cells, field, mark or ".")
             if not settled and np.isinf(values).any():
                 other = "." if mark == "," else ","
@@ -141,17 +142,19 @@ class Converter:
                 if not np.isinf(second[0]).any():
                     (values, percentages), mark = second, other
             if mark:
-                self._decimals[field.name] = mark
+                self.decimals[field.name] = mark
         if self._sentinels:
             values = np.where(np.isin(values, self._sentinels), np.nan, values)
         if len(percentages) or field.unit == numerals.PERCENT:
             _require_one_scale(values, percentages, field)
         return values
 
-    def _column_decimal(self, cells: Coded | Text, name: str) -> str | None:
+    def _column_decimal(self, cells: Coded | Text, field: Field) -> str | None:
         """The mark that a column proves, or else the table's; None if it makes no difference."""
-        if len(proven := self._proven[name]) == 1:
+        if len(proven := self._proven[field.name]) == 1:
             return next(iter(proven))
+        if field.decimal and self._marks_by_column:
+            return field.decimal
         undoubted = self._separator != ";" and "," not in self._marks_shown
         points = self.decimal == "." or (self.decimal is None and undoubted)
         # Bare numbers with points cannot prove a comma, so only the others need a look.
@@ -167,8 +170,8 @@ class Converter:
         if points and (self._separator in (",", None) or "," not in "".join(marked)):
             return "."
         raise Ambiguous(
-            f"in column {name!r}, the mark in {marked[0]!r:.40} may set off decimals or thousands;"
-            " set `decimal` to the decimal mark, . or ,"
+            f"in column {field.name!r}, the mark in {marked[0]!r:.40} may set off decimals or"
+            " thousands; set `decimal` to the decimal mark, . or ,"
         )
 
     def _written_numbers(self, cells: Coded | Text, field: Field, mark: str) -> tuple[Array, Array]:

@@ -165,7 +165,7 @@ def are_categories(name: str, cells: Cells, values: Array, kind: str) -> bool:
 def with_habits(field: Field, cells: Cells, values: Array, converter: Converter) -> Field:
     """Return a field with what its values show of how later cells are to be read."""
     if field.kind == "number":
-        return replace(field, largest=largest(values))
+        return replace(field, largest=largest(values), decimal=converter.decimals.get(field.name))
     if field.kind != "date":
         return field
     if short_years := converter.short_years.get(field.name):

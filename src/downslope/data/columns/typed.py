@@ -180,7 +180,7 @@ def _series(column: Values, kind: str) -> "pl.Series":
 
     if isinstance(column, Coded):
         names = pl.Series([None, *column.distinct], dtype=pl.String)
-        return names.gather(column.codes.astype(np.int32, copy=False) + 1)
+        return names.gather(pl.Series(np.add(column.codes, 1, dtype=np.int32).view(np.uint32)))
     numbers = pl.Series(column.astype(np.float64, copy=False), nan_to_null=True)
     if kind in ("number", "empty", "boolean"):
         return numbers.cast(pl.Boolean) if kind == "boolean" else numbers
