@@ -18,4 +18,5 @@ def teams(monkeypatch):
     monkeypatch.setattr(session, "with_helpers", counted)
     monkeypatch.setattr(pace.Pace, "report", lambda *_: None)
     pace.pace_of.cache_clear()
-    return sizes
+    yield sizes
+    pace.pace_of.cache_clear()

@@ -59,6 +59,15 @@ def test_the_pace_settles_on_the_faster_and_notices_a_change(team_seconds):
         assert steps[seconds < 1] > 10 * steps[seconds > 1]
 
 
+def test_one_hiccup_does_not_cost_the_team_its_place():
+    chooser, steps = pace.Pace(1_000_000, has_team=True), {True: 0, False: 0}
+    for call in range(30):
+        team, count = chooser.team, chooser.steps
+        steps[team] += count
+        chooser.report(team, count, count * (5 if call in (0, 12) else 0.5 if team else 1))
+    assert steps[True] > 8 * steps[False]
+
+
 def test_the_leader_finishes_when_no_helper_comes(teams, monkeypatch):
     expected, release = run(), threading.Event()
     with ThreadPoolExecutor(1) as occupied:
@@ -70,10 +79,22 @@ def test_the_leader_finishes_when_no_helper_comes(teams, monkeypatch):
             release.set()
 
 
-def test_an_error_in_an_own_loss_comes_through_and_frees_the_helpers(teams):
-    calls = list(range(40))
-    with pytest.raises(IndexError):
-        run(loss=lambda z, t: 0 * calls.pop() + ((z - t) ** 2).sum(1))
+def test_an_error_in_an_own_loss_comes_through_and_frees_the_helpers(teams, monkeypatch):
+    # Helpers that never tire would spin for ever, unless they are sent home.
+    monkeypatch.setattr(pace, "_PATIENCE", 1 << 60)
+    calls, errors = list(range(40)), []
+
+    def fail():
+        try:
+            run(loss=lambda z, t: 0 * calls.pop() + ((z - t) ** 2).sum(1))
+        except IndexError as error:
+            errors.append(error)
+
+    run(1, loss=lambda z, t: ((z - t) ** 2).sum(1))  # compiles
+    caller = threading.Thread(target=fail, daemon=True)
+    caller.start()
+    caller.join(60)
+    assert errors
     assert teams
 
 

@@ -1,5 +1,6 @@
 """Arrays as a program is written: their shapes are known, and their memory comes later."""
 
+import ctypes
 import enum
 import math
 from dataclasses import dataclass, replace
@@ -149,8 +150,20 @@ def spread_stride(width: int, dtype: np.dtype[Any]) -> int:
     return (rounded_up(width, line) // line | 1) * line
 
 
+class ArrayHeader(ctypes.Structure):
+    """How NumPy's `PyArrayObject` begins. Reading it takes a tenth of the time of asking NumPy."""
+
+    _fields_ = (
+        ("python_object", ctypes.c_byte * object.__basicsize__),
+        ("data", ctypes.c_size_t),
+        ("dimensions", ctypes.c_int),
+        ("shape", ctypes.c_size_t),
+        ("strides", ctypes.c_size_t),
+    )
+
+
 def address_of(array: Array) -> int:
-    address: int = array.__array_interface__["data"][0]
+    address: int = ArrayHeader.from_address(id(array)).data
     return address
 
 

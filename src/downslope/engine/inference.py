@@ -18,7 +18,6 @@ _PACK_FROM_WORK = 192  # uses of each weight; fewer do not repay copying them in
 _THREADED_WORK = 2e7  # multiplications
 _CALL_WORK = 2e9  # a few hundredths of a second, so that Ctrl-C is answered soon
 _FIRST_ROWS = np.arange(_PACK_FROM_WORK)
-_CALLERS = ("numbers", "starts", "columns", "values")  # An idle session must not keep them alive.
 
 
 class Predictor:
@@ -54,7 +53,7 @@ class Predictor:
             session.give({**given, "order": subset if len(subset) else _FIRST_ROWS, **outputs})
             session.borrow_weights(values)
             halt = session.run(count)[1]
-            session.forget(*_CALLERS, *outputs)
+            session.forget()
             self._idle.append(session)
             return None if halt else [*outputs.values()]
 

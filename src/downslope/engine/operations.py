@@ -19,9 +19,7 @@ from numba.core import cgutils
 
 from downslope._compiled.calls import Callee, CalleeType, callee, emit_call
 from downslope._compiled.policy import Function, array_type, instruction, kernel, part
-from downslope.engine.buffers import Buffer, Given, Space
-
-GIVEN_WORDS = 5  # the address, and the length and stride of two axes
+from downslope.engine.buffers import ArrayHeader, Buffer, Given, Space
 
 
 class Span(NamedTuple):
@@ -100,7 +98,7 @@ def words_of(value: Any, slots: Mapping[str, int]) -> list[int]:
         strides = (stride * size for stride in value.strides[:-1])
         return [memory.space, *offsets, *first_axis, *value.shape[1:], *strides]
     if isinstance(value, Given):
-        return [len(Space) + GIVEN_WORDS * slots[value.name]]
+        return [len(Space) + slots[value.name]]
     if isinstance(value, Callee):
         return [value.address]
     return [*struct.unpack("q", struct.pack("d", value))] if isinstance(value, float) else [value]
@@ -162,12 +160,18 @@ class _Reader:
         return address, shape, [*strides, cgutils.intp_t(kind.dtype.bitwidth // 8)]
 
     def _given(self, kind: Any) -> tuple[Any, list[Any], list[Any]]:
-        slot = self.builder.gep(self.table, [self._next()])
-        address, *axes = (
-            self.builder.load(self.builder.gep(slot, [cgutils.intp_t(word)]))
-            for word in range(1 + 2 * kind.ndim)
+        builder = self.builder
+
+        def word(address: Any, offset: int) -> Any:
+            at = builder.add(address, cgutils.intp_t(offset))
+            return builder.load(builder.inttoptr(at, self.table.type))
+
+        header = builder.load(builder.gep(self.table, [self._next()]))
+        shape, strides = (
+            [word(word(header, field.offset), 8 * axis) for axis in range(kind.ndim)]
+            for field in (ArrayHeader.shape, ArrayHeader.strides)
         )
-        return address, axes[: kind.ndim], axes[kind.ndim :]
+        return word(header, ArrayHeader.data.offset), shape, strides
 
     def _array(self, kind: Any, address: Any, shape: list[Any], strides: list[Any]) -> Any:
         array = self.context.make_array(kind)(self.context, self.builder)

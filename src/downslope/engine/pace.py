@@ -11,7 +11,7 @@ from collections.abc import Hashable
 _WORK_IN_A_TRIAL = 4e7  # a millisecond or two
 _WORK_IN_A_CALL = 7e8  # a few hundredths of a second, so that Ctrl-C is answered soon
 _WORK_AROUND_A_STEP = 20_000
-_STEPS_PER_TRIAL_STEP = 60
+_SHORTEST_WAIT, _LONGEST_WAIT = 2, 64  # between trials, in their own lengths
 _LONG_ENOUGH = 0.003  # seconds
 _WORK_FOR_A_TEAM = 4e6  # in a call; less does not repay waking the helpers
 _PATIENCE, _WORK_IN_A_SPIN = 30_000, 200  # about a millisecond, and as long as a step takes
@@ -25,10 +25,10 @@ class Pace:
         self._trial = max(1, int(_WORK_IN_A_TRIAL / (step_work + _WORK_AROUND_A_STEP)))
         self._longest = max(1, int(_WORK_IN_A_CALL / (step_work + _WORK_AROUND_A_STEP)))
         self.team, self.steps = has_team, self._trial if has_team else self._longest
-        self._has_team, self._favourite, self._streak = has_team, has_team, self._trial
-        self._seconds: dict[bool, float] = {}  # for a step, with and without the team
-        self._since_trial, self._step_work = 0, step_work
         self.patience = _PATIENCE + step_work // _WORK_IN_A_SPIN  # see `driver.Job`
+        self._has_team, self._favourite, self._step_work = has_team, has_team, step_work
+        self._seconds: dict[bool, float] = {}  # for a step, with and without the team
+        self._streak, self._since_trial, self._wait = self._trial, 0, _SHORTEST_WAIT
 
     def wants_team(self, steps: int) -> bool:
         return self.team and steps * self._step_work >= _WORK_FOR_A_TEAM
@@ -36,18 +36,23 @@ class Pace:
     def report(self, team: bool, steps: int, seconds: float) -> None:
         if not self._has_team or not steps or (2 * steps < self._trial and seconds < _LONG_ENOUGH):
             return
-        self._seconds[team] = seconds / steps * (_WAKING if team and steps <= self._trial else 1)
+        is_trial = team != self._favourite
+        self._seconds[team] = seconds / steps * (_WAKING if team and is_trial else 1)
         faster = min(self._seconds, key=self._seconds.__getitem__)
-        # Calls grow only while the favourite holds, so a wrong choice costs little.
-        self._streak = (
-            min(4 * self._streak, self._longest) if faster == self._favourite else self._trial
-        )
-        self._since_trial = self._since_trial + steps if team == self._favourite else 0
-        self._favourite = faster
-        if len(self._seconds) < 2 or self._since_trial > _STEPS_PER_TRIAL_STEP * self._trial:
+        if faster != self._favourite:
+            # One hiccup may have decided that, so calls start short and the loser is soon retried.
+            self._favourite, self._streak, self._wait = faster, self._trial, _SHORTEST_WAIT
+            self._since_trial = 0
+        elif is_trial:
+            self._since_trial, self._wait = 0, min(2 * self._wait, _LONGEST_WAIT)
+        else:
+            self._since_trial += steps
+            self._streak = min(4 * self._streak, self._longest)
+        left = self._wait * self._trial - self._since_trial
+        if len(self._seconds) < 2 or left <= 0:
             self.team, self.steps = not faster, self._trial
         else:
-            self.team, self.steps = faster, self._streak
+            self.team, self.steps = faster, min(self._streak, max(left, self._trial))
 
 
 @functools.lru_cache(64)

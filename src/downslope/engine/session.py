@@ -12,7 +12,6 @@ from downslope._compiled.threads import with_helpers
 from downslope.engine import driver, teamwork
 from downslope.engine.buffers import Buffer, Space, address_of, aligned_zeros
 from downslope.engine.driver import Job
-from downslope.engine.operations import GIVEN_WORDS
 from downslope.engine.parameters import repack_kernel
 from downslope.engine.program import Program
 
@@ -36,30 +35,29 @@ class Session:
         rest = self._memory[shared + shares * private :].view(program.dtype)
         self.weights = rest[: packed // rest.itemsize]
         self._mirror = rest[len(self.weights) :]
-        self._tables = np.zeros((shares, len(Space) + GIVEN_WORDS * len(program.slots)), np.int64)
+        self._tables = np.zeros((shares, len(Space) + len(program.slots)), np.int64)
         start, others = address_of(self._memory), map(address_of, (self.weights, program.constants))
         self._tables[:, : len(Space)] = start, start + shared, *others
         for share in range(1, shares):
             self._tables[share, Space.PRIVATE] += share * private
-        self._given: dict[str, Array] = {}
+        self._own_table, self._given = memoryview(self._tables[0]), dict[str, Array]()
+        self._job: Job | None = None
 
     def give(self, arrays: Mapping[str, Array]) -> None:
         """Have the program use arrays in place. Their dtypes must be those that it declared."""
+        slots, table = self.program.slots, self._own_table
         for name, array in arrays.items():
-            slot = self.program.slots.get(name)
-            if slot is not None and self._given.get(name) is not array:
-                self._given[name], at = array, len(Space) + GIVEN_WORDS * slot
-                words = address_of(array), *array.shape, *array.strides
-                self._tables[:, at : at + len(words)] = words
+            if name in slots:
+                table[len(Space) + slots[name]] = id(array)
+        self._given.update(arrays)
 
     def borrow_weights(self, weights: Array) -> None:
-        """Read these in place of the session's own. The caller keeps them alive."""
-        self._tables[:, Space.WEIGHTS] = address_of(weights)
+        """Read these in place of the session's own."""
+        self._own_table[Space.WEIGHTS], self._given["borrowed"] = address_of(weights), weights
 
-    def forget(self, *names: str) -> None:
-        """Let go of given arrays. They must be given again before the next run."""
-        for name in names:
-            self._given.pop(name, None)
+    def forget(self) -> None:
+        """Let go of all that was given or borrowed, which must come again before the next run."""
+        self._given.clear()
 
     def view(self, buffer: Buffer) -> Array:
         """An exposed buffer, for all rows of the batch."""
@@ -98,28 +96,38 @@ class Session:
         A `pause` is a number of phases, and what to call with each step's number after those.
         Returns the number of steps finished, and a reason to halt or 0.
         """
-        program, counters = self.program, teamwork.new_counters(shares)
-        mirrored = self._may_mirror and shares == 2
-        if mirrored:
-            self._mirror[:] = self.weights
-            self._tables[1, Space.WEIGHTS] = address_of(self._mirror)
-        job = Job(
-            words=program.words,
-            call_starts=program.call_starts,
-            runs=program.runs,
-            phase_starts=program.phase_starts if phase_starts is None else phase_starts,
-            tables=self._tables,
-            counters=counters,
-            rows=rows,
-            batch_size=program.batch_size,
-            chunks=program.chunks,
-            shares=shares,
-            follows_chunks=program.follows_chunks or mirrored,
-            skipped=driver.skipped_runs(mirrored),
-            first_key=key,
-            key_step=program.random_streams + 1,
-            patience=patience,
-        )
+        program, job = self.program, self._job
+        phase_starts = program.phase_starts if phase_starts is None else phase_starts
+        if not (
+            job
+            and (job.rows, job.shares, job.first_key, job.patience) == (rows, shares, key, patience)
+            and job.phase_starts is phase_starts
+        ):
+            mirrored = self._may_mirror and shares == 2
+            job = self._job = Job(
+                words=program.words,
+                call_starts=program.call_starts,
+                runs=program.runs,
+                phase_starts=phase_starts,
+                tables=self._tables,
+                counters=teamwork.new_counters(shares),
+                rows=rows,
+                batch_size=program.batch_size,
+                chunks=program.chunks,
+                shares=shares,
+                follows_chunks=program.follows_chunks or mirrored,
+                skipped=driver.skipped_runs(mirrored),
+                first_key=key,
+                key_step=program.random_streams + 1,
+                patience=patience,
+            )
+        counters = job.counters
+        counters.fill(0)
+        if shares > 1:
+            self._tables[1:, len(Space) :] = self._tables[0, len(Space) :]
+            if self._may_mirror:
+                self._mirror[:] = self.weights
+                self._tables[1, Space.WEIGHTS] = address_of(self._mirror)
         loop = Session._loop = Session._loop or driver.loop_for(job)
         length, steps = len(job.phase_starts) - 1, -(-rows // program.batch_size)
         if shares == 1 and pause is None:
