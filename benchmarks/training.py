@@ -7,23 +7,42 @@ PyTorch get their better thread count. All must reach a like loss in their secon
 import argparse
 import statistics
 import time
+from dataclasses import replace
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
 
 from benchmarks import peers
-from benchmarks.peers import CORES, Case
+from benchmarks.peers import CORES, Case, dense
 from benchmarks.timing import best_seconds, duration, print_table
+from downslope import layers as L
 from downslope.layers.activation import ACTIVATIONS
 
-SHAPES = {
-    Case("textbook", (784, 50, 10), 100, "sgd", 60_000): 1.6,
-    Case("image", (784, 100, 10), 200, "adam", 60_000): 1.4,
-    Case("small table", (16, 64, 64, 8), 32, "adam", 51_200): 2.5,
-    Case("table", (16, 128, 128, 8), 256, "adam", 51_200): 2.0,
-    Case("wide", (784, 512, 256, 10), 250, "adam", 60_000): 1.15,
-}
+SHAPES = [
+    Case("textbook", (784,), dense((50, 10)), 100, "sgd", 60_000),
+    Case("image", (784,), dense((100, 10)), 200, "adam", 60_000),
+    Case("small table", (16,), dense((64, 64, 8)), 32, "adam", 51_200),
+    Case("table", (16,), dense((128, 128, 8)), 256, "adam", 51_200),
+    Case("wide", (784,), dense((512, 256, 10)), 250, "adam", 60_000),
+]
+
+
+def variations(case):
+    """A table shape with each kind of norm, with a residual block, and with Muon."""
+    units = case.network().sizes[1:]
+    block = L.Residual([L.LayerNorm(), *dense((units[0], units[0]))])
+    changes = {
+        "BatchNorm": {"layers": dense(units, before=[L.BatchNorm()])},
+        "LayerNorm": {"layers": dense(units, before=[L.LayerNorm()])},
+        "residual": {"layers": (L.Dense(units[0]), block, L.Dense(units[-1]))},
+        "Muon": {"rule": "muon", "rows": case.rows // 4},
+    }
+    return [
+        replace(case, name=f"{case.name}, {name}", **change) for name, change in changes.items()
+    ]
+
+
 UNLIKE = []  # the cases in which the libraries did not reach a like loss
 PEERS = ["scikit-learn", "PyTorch", "PyTorch compiled", "JAX"]
 
@@ -60,14 +79,17 @@ def measure(case, rng, compiled, rounds):
         peers.with_pytorch(case, X, y, threads, True) if compiled else None, 2
     )
     # scikit-learn sums a regression's gradient over the outputs.
-    for name, (_, loss) in results.items():
-        if name != "scikit-learn" or not case.regression:
-            ours = results["Downslope"][1]
-
-            if abs(loss - ours) > 0.15 * max(loss, ours) + 0.02:
-                print(f"Unlike losses on {case}: {name} {loss:.4f}, Downslope {ours:.4f}")
-                UNLIKE.append(case)
+    left_out = "scikit-learn" if case.regression else None
+    compare_losses(case, {name: found for name, found in results.items() if name != left_out})
     return results
+
+
+def compare_losses(case, results):
+    ours = results["Downslope"][1]
+    for name, (_, loss) in results.items():
+        if abs(loss - ours) > 0.15 * max(loss, ours) + 0.02:
+            print(f"Unlike losses on {case.name}: {name} {loss:.4f}, Downslope {ours:.4f}")
+            UNLIKE.append(case)
 
 
 def random_case(rng, index):
@@ -76,15 +98,21 @@ def random_case(rng, index):
 
     outputs, batch = spread(1, 200), spread(1, 512)
     hidden = [spread(8, 255) | 1 for _ in range(rng.integers(1, 7))]
-    sizes = (spread(2, 500), *hidden, outputs)
+    inputs, activation = spread(2, 500), list(ACTIVATIONS)[index % len(ACTIVATIONS)]
+    before = [[], [], [L.LayerNorm()], [L.BatchNorm()] * (batch >= 8)][rng.integers(4)]
+    after = [L.Dropout(0.2)] * (rng.random() < 0.3)
+    layers = dense((*hidden, outputs), activation, before, after)
+    if rng.random() < 0.3:
+        block = L.Residual(dense((spread(8, 255), hidden[-1]), activation, before))
+        layers = *layers[:-1], block, layers[-1]
+    extras = sorted({type(layer).__name__ for layer in layers} - {"Dense", "Activation"})
     return Case(
-        "-".join(map(str, sizes)),
-        sizes,
+        " ".join(["-".join(map(str, (inputs, *hidden, outputs))), activation, *extras]),
+        (inputs,),
+        layers,
         batch,
         str(rng.choice(["sgd", "adam"])),
         batch * min(1000, 25_600 // batch),
-        list(ACTIVATIONS)[index % len(ACTIVATIONS)],
-        float(rng.choice([0, 0, 0.2])),
         str(rng.choice(["float32", "float64"])),
         bool(outputs == 1 or rng.random() < 0.3),
     )
@@ -101,8 +129,8 @@ def rows(cases, rng, compiled, measured):
             for s, share in zip(seconds, shares, strict=True)
         ]
         measured[case] = seconds
-        job = [f"batch {case.batch}", case.rule, case.activation, case.dtype]
-        job += ["dropout"] * bool(case.dropout) + ["regression"] * case.regression
+        job = [f"batch {case.batch}", case.rule, case.dtype]
+        job += ["regression"] * case.regression
         losses = f"{results['Downslope'][1]:.3f} / {results['JAX'][1]:.3f}"
         yield (
             case.name,
@@ -110,7 +138,6 @@ def rows(cases, rng, compiled, measured):
             *cells,
             losses,
             f"{min(seconds[1:]) / seconds[0]:.2f}×",
-            f"{SHAPES.get(case, 1)}×",
         )
     print(
         "\nPeak:", ", ".join(f"{rate / 1e9:.0f} GFLOP/s in {dtype}" for dtype, rate in peak.items())
@@ -138,13 +165,16 @@ def draw(measured, path):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--random", type=int, metavar="N", help="draw N shapes at random instead")
+    parser.add_argument("--layers", action="store_true", help="vary the table shapes instead")
     parser.add_argument("--seed", type=int, default=int(time.time()))
     parser.add_argument("--eager-only", action="store_true", help="leave out torch.compile")
     parser.add_argument("--chart", metavar="PNG", help="draw the times into this file")
     arguments = parser.parse_args()
     rng, measured = np.random.default_rng(arguments.seed), {}
-    cases = [random_case(rng, i) for i in range(arguments.random or 0)] or list(SHAPES)
-    header = ["Shape", "Job", "Downslope", *PEERS, "Loss: ours / JAX", "Speed-up", "Target"]
+    cases = [random_case(rng, i) for i in range(arguments.random or 0)] or SHAPES
+    if arguments.layers:
+        cases = [variation for case in SHAPES[2:4] for variation in variations(case)]
+    header = ["Shape", "Job", "Downslope", *PEERS, "Loss: ours / JAX", "Speed-up"]
     print_table(header, rows(cases, rng, not arguments.eager_only, measured))
     speed_ups = [min(seconds[1:]) / seconds[0] for seconds in measured.values()]
     if arguments.chart:
