@@ -347,3 +347,8 @@ def test_numbers_in_bulk_equal_those_read_one_by_one(read):
             found = read(column(f'"{cell}"' for cell in text)).frame["c"].to_list()
             assert found == read_table({"c": text}).frame["c"].to_list()
             assert found == (-abs(values) if "(" in form else values).tolist()
+
+
+def test_dashes_for_units_are_no_row(read):
+    rows = "x,1,2,2020-01-01\n" * 3
+    assert len(read("a,b,c,d\n,-,-,\n" + rows, schema=read("a,b,c,d\n" + rows).schema).frame) == 3

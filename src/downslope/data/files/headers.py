@@ -146,7 +146,7 @@ def _holds_units(row: list[str], figures: list[int]) -> bool:
     if not any(cells) or any(map(is_figure, cells)):
         return False
     if not "".join(row).strip("-=:"):  # A lone dash in every cell is a row of gaps.
-        return max(map(len, row)) > 1 or (all(cells) and not all(row))
+        return max(map(len, row)) > 1 or (cells.count("-") > 1 and not all(row))
     units = [cell for cell in cells if is_word(cell) and len(cell) < 16]
     others = [cell for column, cell in enumerate(row) if column not in figures and is_word(cell)]
     bracketed = bool(units) and all(unit[0] in "([" for unit in units)
