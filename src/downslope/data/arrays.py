@@ -20,6 +20,7 @@ __all__ = ["Arrays", "holds_arrays", "read_arrays"]
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _IDX_NAME = re.compile(r"(images|labels)([-_.]idx\d)?([-_.]ubyte)?(\.gz)?$", re.I)
+_DEPTHS = ("*", "*/*", "*/*/*")
 _ROLES = {
     "X": {"x", "data", "features", "images", "image", "imgs", "inputs", "input"},
     "y": {"y", "target", "targets", "labels", "label", "classes", "outputs", "output"},
@@ -95,9 +96,14 @@ def _pair(X: Array, y: Array | None, split: str) -> tuple[Array, Array | None]:
     return X.reshape(len(X), -1), y
 
 
+def holds_idx_files(folder: Path) -> bool:
+    """Whether `read_arrays` would find MNIST-format files in a folder."""
+    return any(_IDX_NAME.search(f.name) and f.is_file() for p in _DEPTHS for f in folder.glob(p))
+
+
 def idx_files(folder: Path) -> dict[tuple[str, str], Path]:
     """The files of a set, here or where torchvision and Kaggle put them, up to two folders down."""
-    for pattern in ("*", "*/*", "*/*/*"):
+    for pattern in _DEPTHS:
         found: dict[tuple[str, str], Path] = {}
         for file in sorted(folder.glob(pattern)):
             match = _IDX_NAME.search(file.name)

@@ -15,6 +15,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 
 from downslope._checks import Array, whole_number
+from downslope.data.encoding import Encoder
 from downslope.estimators.defaults.recipe import Defaults, Plan
 from downslope.estimators.ensemble.fit import EnsembleBuilder
 from downslope.estimators.ensemble.folds import Splitter
@@ -29,8 +30,8 @@ from downslope.estimators.settings import (
 )
 from downslope.network import History
 from downslope.network.network import Seed
-from downslope.network.rows import Rows
 from downslope.network.stepper import AnyLoss
+from downslope.network.training.datasets import Dataset
 
 Auto: TypeAlias = Literal["auto"]
 
@@ -86,7 +87,10 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
     def _parameters(self) -> dict[str, Any]:
         return {parameter.name: getattr(self, parameter.name) for parameter in fields(self)}
 
-    def _defaults(self, rows: Rows, n_outputs: int, seed: int) -> Defaults:
+    def _new_encoder(self, X: object) -> Encoder:
+        return Encoder.fit(X)
+
+    def _defaults(self, dataset: Dataset, model: Model, seed: int) -> Defaults:
         raise NotImplementedError
 
     def _builder(self, X: object, labels: Labels, sample_weight: object) -> EnsembleBuilder:
@@ -97,6 +101,7 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
             labels,
             sample_weight,
             earlier=vars(self).get("model_") if self.warm_start else None,
+            new_encoder=self._new_encoder,
             defaults=self._defaults,
             as_estimator=functools.partial(self.from_model, parameters=parameters),
         )
@@ -173,7 +178,15 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
             vars(self).get("model_"),
         )
         return self._adopt(
-            train_once(settings, X, labels, sample_weight, earlier=earlier, defaults=self._defaults)
+            train_once(
+                settings,
+                X,
+                labels,
+                sample_weight,
+                earlier=earlier,
+                new_encoder=self._new_encoder,
+                defaults=self._defaults,
+            )
         )
 
     def _adopt(self, model: Model) -> Self:

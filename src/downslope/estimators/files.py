@@ -4,11 +4,13 @@ import os
 from typing import TYPE_CHECKING
 
 from downslope.estimators import format_1
+from downslope.estimators.defaults.images import ImageRecipe
 from downslope.estimators.model import Model
 from downslope.network import Network
 from downslope.storage import read_tree
 
 if TYPE_CHECKING:
+    from downslope.estimators.images import ImageClassifier
     from downslope.estimators.mlp import MLPClassifier, MLPRegressor
 
 
@@ -28,13 +30,18 @@ def open_model(path: str | os.PathLike[str]) -> Model | Network:
         raise ValueError(f"{path} is damaged: part of the model is missing ({error!r})") from None
 
 
-def load(path: str | os.PathLike[str]) -> "MLPClassifier | MLPRegressor | Network":
+def load(
+    path: str | os.PathLike[str],
+) -> "MLPClassifier | MLPRegressor | ImageClassifier | Network":
     """Read what `save` wrote. Nothing in the file is run as code."""
     opened = open_model(path)
     if isinstance(opened, Network):
         return opened
+    from downslope.estimators.images import ImageClassifier
     from downslope.estimators.mlp import MLPClassifier, MLPRegressor
 
+    if isinstance(opened.members[0].recipe, ImageRecipe):
+        return ImageClassifier.from_model(opened)
     if opened.task == "regression":
         return MLPRegressor.from_model(opened)
     return MLPClassifier.from_model(opened)

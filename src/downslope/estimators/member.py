@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from downslope.estimators.defaults.images import ImageRecipe
 from downslope.estimators.defaults.recipe import Recipe
 from downslope.network import History, Network
 
@@ -35,9 +36,10 @@ class Member:
 
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> "Member":
+        kind = ImageRecipe if "filters" in tree["recipe"] else Recipe
         return cls(
             network=Network.from_tree(tree["network"]),
-            recipe=Recipe.from_tree(tree["recipe"]),
+            recipe=kind.from_tree(tree["recipe"]),
             seed=tree["seed"],
             fold=tree["fold"],
             history=tree["history"] and History.from_tree(tree["history"]),

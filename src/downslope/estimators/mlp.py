@@ -7,7 +7,8 @@ from typing import Any
 from downslope.estimators.base import Auto, NetworkClassifier, NetworkEstimator, NetworkRegressor
 from downslope.estimators.defaults.recipe import Defaults
 from downslope.estimators.defaults.tables import TableDefaults
-from downslope.network.rows import Rows
+from downslope.estimators.model import Model
+from downslope.network.training.datasets import Dataset
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -16,8 +17,8 @@ class _MLP(NetworkEstimator):
     activation: str = field(default="auto", kw_only=False)
     embedding_bins: int | Auto = "auto"
 
-    def _defaults(self, rows: Rows, n_outputs: int, seed: int) -> Defaults:
-        return TableDefaults(rows, n_outputs, seed)
+    def _defaults(self, dataset: Dataset, model: Model, seed: int) -> Defaults:
+        return TableDefaults(dataset.rows, model.n_outputs, seed)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -9,6 +9,7 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.data.encoding import Encoded, Encoder
+from downslope.data.images.encoding import ImageEncoder
 from downslope.estimators.member import Member
 from downslope.estimators.running import RunningStatistics
 from downslope.estimators.targets import TargetTransform
@@ -100,8 +101,9 @@ class Model:
 
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> "Model":
+        kind = ImageEncoder if "pixels" in tree["encoder"] else Encoder
         model = cls(
-            encoder=Encoder.from_dict(tree["encoder"]),
+            encoder=kind.from_dict(tree["encoder"]),
             sparse_scale=tree["sparse_scale"],
             targets=TargetTransform.from_tree(tree["targets"]),
             members=[Member.from_tree(member) for member in tree["members"]],

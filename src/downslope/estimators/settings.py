@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -21,7 +21,6 @@ MAX_NETWORKS = 1000
 MAX_BINS = 1000
 NOT_SAVED = "not saved"  # stands for a loss or metric that was the user's own code
 
-_RECIPE_FIELDS = {field.name for field in fields(Recipe)}
 _LOSS_ALIASES = {
     "squared_error": "mean_squared_error",
     "absolute_error": "mean_absolute_error",
@@ -45,6 +44,17 @@ def _layers(sizes: Any, name: str) -> tuple[int, ...]:
     )
 
 
+def _filters(sizes: Any, name: str) -> tuple[int, ...]:
+    if not (filters := _layers(sizes, name)):
+        raise ValueError(f"{name} needs at least one size; for dense layers, use MLPClassifier")
+    return filters
+
+
+def _truth(value: Any, name: str) -> bool:
+    one_of(value, name, (True, False, "auto"))
+    return bool(value)
+
+
 def _choice(*choices: str) -> Any:
     def check(value: Any, name: str) -> str:
         one_of(value, name, choices)
@@ -59,6 +69,10 @@ def _share(value: Any, name: str) -> float:
 
 _CHECKS = {
     "hidden_layer_sizes": _layers,
+    "filters": _filters,
+    "shift": lambda value, name: whole_number(value, name, 0),
+    "flip": _truth,
+    "gradient": _choice("backprop", "numerical"),
     "activation": _choice(*ACTIVATIONS, "logistic"),
     "solver": _choice(*SOLVERS),
     "learning_rate": _choice("cycle", "constant"),
@@ -115,7 +129,7 @@ class EstimatorSettings:
             implied["label_smoothing"] = 0.0  # Nothing would undo it.
         if "max_iter" in self.choices or not parameters["early_stopping"]:
             implied["n_iter_no_change"] = None
-        own = {name: value for name, value in self.choices.items() if name in _RECIPE_FIELDS}
+        own = {name: value for name, value in self.choices.items() if name in vars(recipe)}
         return replace(recipe, **implied | own)
 
     def applied_to_plan(self, plan: Plan) -> Plan:

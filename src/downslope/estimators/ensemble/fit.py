@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from downslope.data.encoding import Encoder
 from downslope.estimators.defaults.recipe import Defaults, Plan, Recipe
 from downslope.estimators.ensemble import inputs
 from downslope.estimators.ensemble.combining import best_recipe, calibrated
@@ -17,7 +18,6 @@ from downslope.estimators.labels import Labels, class_weights
 from downslope.estimators.member import Member
 from downslope.estimators.model import Model
 from downslope.estimators.settings import EstimatorSettings, parameters_to_tree
-from downslope.network.rows import Rows
 from downslope.network.training.checkpoint import Checkpoint, fingerprint
 from downslope.network.training.datasets import Dataset
 
@@ -27,7 +27,7 @@ _FREE_PARAMETERS = ("threads", "n_jobs", "verbose")  # They do not change the re
 class EnsembleBuilder:
     """`model` is new, or a copy of `earlier`. It gets its trained members even after Ctrl-C.
 
-    `defaults` makes the `Defaults` from the rows, the number of outputs and a seed. `as_estimator`
+    `defaults` makes the `Defaults` from the rows, the model and a seed. `as_estimator`
     wraps a model for a scorer.
     """
 
@@ -39,7 +39,8 @@ class EnsembleBuilder:
         sample_weight: object,
         *,
         earlier: Model | None,
-        defaults: Callable[[Rows, int, int], Defaults],
+        new_encoder: Callable[[object], Encoder],
+        defaults: Callable[[Dataset, Model, int], Defaults],
         as_estimator: Callable[[Model], object],
     ) -> None:
         self._settings, self._as_estimator = settings, as_estimator
@@ -51,7 +52,9 @@ class EnsembleBuilder:
             if parameters["random_state"] is None:
                 self.seed = self._checkpoint.seed
         if earlier is None:
-            self.model, encoded = inputs.new_model(X, labels, sample_weight, loss, self.seed)
+            self.model, encoded = inputs.new_model(
+                new_encoder(X), X, labels, sample_weight, loss, self.seed
+            )
         else:
             self.model = inputs.continued_model(earlier, labels, loss)
             encoded = earlier.encoder.transform(X)
@@ -63,7 +66,7 @@ class EnsembleBuilder:
             self._by_class = class_weights(class_weight, self.model.targets, totals)
         self.dataset = inputs.with_class_weights(dataset, self._by_class)
         _require_some_weight(self.dataset)
-        self._defaults = defaults(dataset.rows, self.model.n_outputs, self.seed)
+        self._defaults = defaults(dataset, self.model, self.seed)
         self.keeps_given_rows = needs_given_rows(parameters["scoring"])
         self.has_trained = False
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from downslope.data.encoding import Encoder
 from downslope.estimators.defaults.recipe import Defaults
 from downslope.estimators.ensemble import inputs
 from downslope.estimators.ensemble.members import MemberJob, new_member, with_recipe
@@ -12,7 +13,6 @@ from downslope.estimators.labels import Labels, class_weights
 from downslope.estimators.member import Member
 from downslope.estimators.model import Model
 from downslope.estimators.settings import EstimatorSettings
-from downslope.network.rows import Rows
 from downslope.network.training.datasets import Dataset
 
 
@@ -23,12 +23,15 @@ def train_once(
     sample_weight: object,
     *,
     earlier: Model | None,
-    defaults: Callable[[Rows, int, int], Defaults],
+    new_encoder: Callable[[object], Encoder],
+    defaults: Callable[[Dataset, Model, int], Defaults],
 ) -> Model:
     """A model that has had one more epoch, on all these rows, at a steady rate."""
     loss = settings.loss
     if earlier is None:
-        model, encoded = inputs.new_model(X, labels, sample_weight, loss, settings.new_seed())
+        model, encoded = inputs.new_model(
+            new_encoder(X), X, labels, sample_weight, loss, settings.new_seed()
+        )
     else:
         model, encoded = inputs.continued_model(earlier, labels, loss), earlier.encoder.transform(X)
         follow_rows(model, encoded, labels.y, settings)
@@ -36,7 +39,7 @@ def train_once(
     dataset = _with_class_weights(model, dataset, settings.parameters.get("class_weight"))
     learns = dataset.weights is None or bool(dataset.weights.any())
     if earlier is None:
-        chosen = defaults(dataset.rows, model.n_outputs, model.split_seed)
+        chosen = defaults(dataset, model, model.split_seed)
         first = dataset if learns else dataset._replace(weights=None)
         model.members = _first_members(model, first, chosen, settings)
         begin_following(model, encoded, labels.y)

@@ -15,11 +15,10 @@ from downslope.network.training.datasets import Dataset
 
 
 def new_model(
-    X: object, labels: Labels, sample_weight: object, loss: AnyLoss, seed: int
+    encoder: Encoder, X: object, labels: Labels, sample_weight: object, loss: AnyLoss, seed: int
 ) -> tuple[Model, Encoded]:
     """A model with no networks yet, whose encodings are learned from these rows; and X, encoded."""
     task, y, classes = labels
-    encoder = Encoder.fit(X)
     encoded, scale = encoder.transform(X), None
     if task != "regression" and len(classes) < 2:
         raise ValueError(f"y has only 1 class, {classes[0]!s}; a classifier needs two or more")

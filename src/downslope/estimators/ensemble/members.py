@@ -40,8 +40,8 @@ def new_member(
 
 def with_recipe(member: Member, recipe: Recipe) -> Member:
     """The member, to be trained on by another recipe for the same network."""
-    for name in ("hidden_layer_sizes", "activation", "embedding_bins"):
-        if getattr(recipe, name) != getattr(member.recipe, name):
+    for name in ("hidden_layer_sizes", "activation", "embedding_bins", "filters", "shift", "flip"):
+        if getattr(recipe, name, None) != getattr(member.recipe, name, None):
             raise ValueError(f"{name} cannot change while training on; fit afresh instead")
     same_rate = recipe.learning_rate_init == member.recipe.learning_rate_init
     return replace(member, recipe=recipe, slowdown=member.slowdown if same_rate else 1.0)

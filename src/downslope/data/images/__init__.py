@@ -1,0 +1,1 @@
+"""Images: picture files, folders of them, and arrays or tables of pixels."""

@@ -1,0 +1,91 @@
+"""Arrays of images, tables of pixels and picture files to the rows that a network reads."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+
+from downslope._checks import Array, real_array, require_finite
+from downslope.data.columns.frames import frame_columns
+from downslope.data.columns.typed import Table, TypedColumns
+from downslope.data.encoding import Encoded, Encoder
+from downslope.data.images.pixels import PixelFormat, are_pictures
+from downslope.data.matrices import is_sparse
+from downslope.data.names import quoted
+from downslope.data.ranges import Ranges
+
+_SAMPLED_PICTURES = 2000
+
+
+@dataclass(eq=False, kw_only=True)
+class ImageEncoder(Encoder):
+    """An encoder whose rows are images. A table's columns are their pixels, in order."""
+
+    pixels: PixelFormat
+
+    @classmethod
+    def fit(cls, X: Any, shape: Sequence[int] | None = None) -> Self:
+        """Learn the images' format. `shape` is needed for flat rows that are not square."""
+        if are_pictures(X):
+            from downslope.data.images.pictures import read_pictures
+
+            X = read_pictures(list(X)[:: 1 + len(X) // _SAMPLED_PICTURES], shape)
+            shape = X.shape[1:]
+        if _is_table(X):
+            columns = _of_pixel_columns(Encoder.fit(X))
+            images = columns.transform(X).numbers
+        else:
+            images = _array(X)
+            flat = (
+                images.reshape(len(images), -1)[:1] if images.ndim > 2 and len(images) else images
+            )
+            columns = replace(Encoder.fit(flat[:1] if flat.ndim else flat), ranges=Ranges())
+        return cls._around(columns, PixelFormat.of(images, shape))
+
+    @classmethod
+    def _around(cls, columns: Encoder, pixels: PixelFormat) -> Self:
+        return cls(**{f.name: getattr(columns, f.name) for f in fields(Encoder)}, pixels=pixels)
+
+    def transform(self, X: Any) -> Encoded:
+        """Encode images. Picture files are brought to the training images' size and scale."""
+        if are_pictures(X):
+            X = self.pixels.read(list(X))
+        rows = self.pixels.rows(super().transform(X).numbers if _is_table(X) else _array(X))
+        require_finite(rows, "X")
+        self.pixels.check_scale(rows)
+        return Encoded(rows, None)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"pixels": self.pixels.to_dict()}
+
+    @classmethod
+    def from_dict(cls, tree: Mapping[str, Any]) -> Self:
+        return cls._around(Encoder.from_dict(tree), PixelFormat.from_dict(tree["pixels"]))
+
+
+def _is_table(X: Any) -> bool:
+    if isinstance(X, np.ndarray) or is_sparse(X):
+        return False
+    return isinstance(X, Table | TypedColumns) or frame_columns(X) is not None
+
+
+def _array(X: Any) -> Array:
+    if is_sparse(X):
+        raise TypeError("images cannot be a sparse matrix; give X.toarray()")
+    if isinstance(X, str) or hasattr(X, "__fspath__"):
+        raise TypeError(
+            "X must be images, or a list of picture files; find_pictures and find_labelled in"
+            " downslope.data.images.folders list those of a folder"
+        )
+    return real_array(X, "X")
+
+
+def _of_pixel_columns(columns: Encoder) -> Encoder:
+    """Pixels share one scale, so no column keeps a centre or a range of its own."""
+    if others := [field.name for field in columns.schema.features if field.kind != "number"]:
+        raise ValueError(
+            f"every column must be a pixel, but these hold no numbers: {quoted(others)}"
+        )
+    numbers = [replace(number, centre=0.0) for number in columns.numbers]
+    return replace(columns, numbers=numbers, ranges=Ranges([None] * len(numbers)))

@@ -1,0 +1,86 @@
+"""Which moves keep an image in its class. A mirror keeps a cat, but not a 3 or a left arrow."""
+
+import numpy as np
+
+from downslope._checks import Array
+
+_SAMPLED_PIXELS, _MOST_IMAGES = 1 << 22, 3000
+_FEWEST_IMAGES = 40  # Fewer could hide any lopsidedness.
+_FEWEST_OF_A_CLASS = 4  # Each is compared with the others.
+_GRIDS = (1, 2, 4)  # cells to a side: the finest sees where strokes are, the coarsest their slant
+# The share of images that can be told from their mirror images, where chance is a half. Photographs
+# of things stay near 0.5, and handwriting is above 0.8.
+_TOLD_IN_ALL, _TOLD_IN_A_CLASS = 0.6, 0.7
+_STANDARD_ERRORS = 3
+_SORTED, _UNSORTED = 0.9, 0.7  # accuracies of the nearest mean; on MNIST it reaches only 0.8
+
+
+def is_mirror_symmetric(images: Array, labels: Array, rng: np.random.Generator) -> bool:
+    """Whether each class looks as likely from the left as from the right.
+
+    An image is told from its mirror image if it leans the same way as the rest of its class. In
+    doubt the answer is no: a missed flip costs a little accuracy, and a wrong one a lot.
+    """
+    images, labels = _sample(images, labels, rng)
+    grey = images.mean(axis=3)
+    if min(grey.shape[1:]) < max(_GRIDS) + 1:
+        return False
+    leanings = _description(grey) - _description(grey[:, :, ::-1])
+    spreads = np.sqrt(np.mean(leanings**2, axis=0))
+    # Some features are equal in a mirror but for rounding.
+    leanings = leanings / np.maximum(spreads, 1e-3 * spreads.max() + 1e-30)
+    told = []
+    for label in np.flatnonzero(np.bincount(labels) >= _FEWEST_OF_A_CLASS):
+        own = leanings[labels == label]
+        told.append(np.sum(own * (own.sum(axis=0) - own), axis=1) > 0)
+        chance = 0.5 + _STANDARD_ERRORS * 0.5 / len(own) ** 0.5
+        if told[-1].mean() > max(_TOLD_IN_A_CLASS, chance):
+            return False
+    if (count := sum(map(len, told))) < _FEWEST_IMAGES:
+        return False
+    return bool(np.concatenate(told).mean() + 0.5 / count**0.5 < _TOLD_IN_ALL)
+
+
+def place_decides(images: Array, labels: Array, shift: int, rng: np.random.Generator) -> bool:
+    """Whether the classes' mean images already sort the images, but not once they are shifted.
+
+    That is so of gauges and of parts in a jig, where a shift can turn one class into another.
+    """
+    images, labels = _sample(images, labels, rng)
+    classes, known = np.unique(labels[::2], return_inverse=True)
+    means = np.array([images[::2][known == k].mean(axis=0).ravel() for k in range(len(classes))])
+
+    def accuracy(moved: Array) -> float:
+        nearness = moved.reshape(len(moved), -1) @ means.T - np.sum(means**2, axis=1) / 2
+        return float(np.mean(classes[nearness.argmax(axis=1)] == labels[1::2]))
+
+    if len(images) < 2 or accuracy(images[1::2]) < _SORTED:
+        return False
+    return min(accuracy(np.roll(images[1::2], shift, axis)) for axis in (1, 2)) < _UNSORTED
+
+
+def _sample(images: Array, labels: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    affordable = max(2 * _FEWEST_IMAGES, _SAMPLED_PIXELS // images[0].size)
+    chosen = rng.choice(len(images), min(len(images), _MOST_IMAGES, affordable), replace=False)
+    sample = images[chosen].astype(np.float32)
+    sample -= sample.mean()
+    return sample, labels[chosen]
+
+
+def _description(grey: Array) -> Array:
+    """For each image: the brightness, and the edges in four directions, in grids of cells."""
+    grey = grey - grey.mean(axis=(1, 2), keepdims=True)
+    grey /= grey.std(axis=(1, 2), keepdims=True) + 1e-30
+    a, b, c, d = grey[:, :-1, :-1], grey[:, :-1, 1:], grey[:, 1:, :-1], grey[:, 1:, 1:]
+    across, down = b + d - a - c, c + d - a - b
+    maps = [a + b + c + d, abs(across), abs(down), abs(a - d), abs(b - c), across * abs(across)]
+    cells = [(_cells(a.shape[1], grid), _cells(a.shape[2], grid).T) for grid in _GRIDS]
+    sums = [(rows @ values @ columns) for values in maps for rows, columns in cells]
+    return np.hstack([part.reshape(len(grey), -1) for part in sums])
+
+
+def _cells(length: int, count: int) -> Array:
+    """The weight of each position in each of `count` overlapping cells."""
+    places = (np.arange(length) + 0.5) * count / length - 0.5
+    weights: Array = np.maximum(0, 1 - abs(places.clip(0, count - 1) - np.arange(count)[:, None]))
+    return weights.astype(np.float32)
