@@ -11,6 +11,7 @@ from matplotlib.quiver import Quiver
 from scipy.special import log_softmax
 
 import downslope as ds
+from downslope.fitting import least_squares
 
 matplotlib.use("agg")
 
@@ -187,3 +188,19 @@ def test_descent_path_draws_plain_arrays_of_points():
     assert max(ds.plot.descent_path(lambda x: x @ x, blown_up).get_xlim()) < 100
     with pytest.raises(ValueError, match="two variables"):
         ds.plot.descent_path(np.sum, np.ones((4, 3)))
+
+
+def test_a_fit_is_drawn_with_the_textbook_band_and_its_residuals():
+    x = np.arange(10.0)
+    y = 1 + 2 * x + np.random.default_rng(0).normal(size=10)
+    result = least_squares(lambda p: y - p["$a"] - p["b"] * x, {"$a": 0, "b": 0})
+    ax = ds.plot.fit(result, lambda p, x: p["$a"] + p["b"] * x, x, y)
+    np.testing.assert_allclose(ax.child_axes[0].lines[1].get_ydata(), result.residuals)
+    band = ax.collections[-1].get_paths()[0].vertices
+    half = 2.306004 * result.standard_errors["$a"]  # Student's t for 8 degrees of freedom
+    assert np.ptp(band[band[:, 0] == 0, 1]) == pytest.approx(2 * half)
+    ax = ds.plot.profile(result, "$a")
+    ax.figure.canvas.draw()
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), ax.lines[1].get_ydata(), atol=1e-6)
+    with pytest.raises(TypeError, match="least_squares"):
+        ds.plot.profile(ds.minimize(np.square, 1.0), 0)

@@ -8,11 +8,12 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from downslope._checks import Array, real_array, require_finite
+from downslope._checks import real_array, require_finite
 from downslope.derivatives.calling.policy import UndefinedError
 from downslope.derivatives.calling.workers import Workers, mapper
 from downslope.descent.minimization import minimize
 from downslope.descent.problem.objective import Function
+from downslope.descent.problem.parameters import flatten
 from downslope.descent.result import Result, describe
 
 # Two level floors are one if their heights differ by less than this share of a run's fall.
@@ -95,17 +96,12 @@ def _fall(run: Result) -> float:
     return float(run.path_values[0] - run.value + abs(run.value))
 
 
-def _flat(point: Any) -> Array:
-    parts = point.values() if isinstance(point, dict) else [point]
-    return np.concatenate([np.ravel(part) for part in parts])
-
-
 def _distinct(runs: list[Result]) -> tuple[list[Result], list[int]]:
     """Two runs found the same minimum if the values of f cannot tell their ends apart."""
     if not runs:
         return [], []
-    ends = np.array([_flat(run.x) for run in runs])
-    reaches = 2 * np.array([_flat(run.resolution) for run in runs])
+    ends = np.array([flatten(run.x) for run in runs])
+    reaches = 2 * np.array([flatten(run.resolution) for run in runs])
     leaders: list[int] = []
     counts: list[int] = []
     for index, (end, reach) in enumerate(zip(ends, reaches, strict=True)):

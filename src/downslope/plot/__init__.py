@@ -1,16 +1,19 @@
-"""Pictures of losses, derivatives and descent. Each takes `ax=` and returns the Axes."""
+"""Pictures of losses, derivatives, descent and fits. Each takes `ax=` and returns the Axes."""
 
 from downslope.plot.differences import step_error, tangent
+from downslope.plot.fits import fit, profile
 from downslope.plot.landscapes import descent_path, gradient_field, surface
 from downslope.plot.training import learning_rate_search, log_loss, loss_and_accuracy, loss_curve
 
 __all__ = [
     "descent_path",
+    "fit",
     "gradient_field",
     "learning_rate_search",
     "log_loss",
     "loss_and_accuracy",
     "loss_curve",
+    "profile",
     "step_error",
     "surface",
     "tangent",

@@ -9,6 +9,7 @@ from matplotlib import rcParams
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.font_manager import get_font_names
+from matplotlib.text import Text
 
 from downslope._checks import Array, number
 from downslope.derivatives.calling.policy import call_at_trial_point, real_or_nan
@@ -43,11 +44,15 @@ def axes(ax: Axes | None, xlabel: str, ylabel: str, projection: str | None = Non
 
 def legend(ax: Axes, handles: Sequence[Artist], **placing: Any) -> None:
     """A legend whose labels stay plain text, whatever dollar signs or underscores they hold."""
-    installed = set(get_font_names())
-    fonts = [*rcParams["font.family"], *(name for name in _EAST_ASIAN_FONTS if name in installed)]
     box = ax.legend(handles, ["label"] * len(handles), fontsize="small", **placing)
     for text, handle in zip(box.get_texts(), handles, strict=True):
-        text.set(text=handle.get_label(), parse_math=False, fontfamily=fonts)
+        plain_text(text, handle.get_label())
+
+
+def plain_text(text: Text, words: object) -> None:
+    installed = set(get_font_names())
+    fonts = [*rcParams["font.family"], *(name for name in _EAST_ASIAN_FONTS if name in installed)]
+    text.set(text=words, parse_math=False, fontfamily=fonts)
 
 
 def interval(limits: Limits, name: str) -> Limits:

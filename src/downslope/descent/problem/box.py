@@ -70,3 +70,10 @@ class Box:
             first = np.where(cramped, self.clip(x + move), first)
             second = np.where(cramped, x + move / 2, second)
         return first, second, cramped
+
+    def pair(self, index: int, x: float, step: float) -> tuple[float, float]:
+        """The same for one variable."""
+        if self.lower[index] <= x - step and x + step <= self.upper[index]:
+            return x + step, x - step
+        first, second, _ = self.select(np.array([index])).pairs(np.array([x]), np.array([step]))
+        return float(first[0]), float(second[0])

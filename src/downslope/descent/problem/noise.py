@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable
 from functools import cache
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from downslope._checks import Array
+from downslope.descent.problem.box import Box
 from downslope.descent.problem.objective import Objective, Point, largest
 
 # As shares of the typical lengths: a spacing at which no smooth f has a fourth difference, and the
@@ -49,24 +51,31 @@ def measure_noise(objective: Objective, point: Point) -> float:
 
 def coarse_noise(objective: Objective, point: Point) -> float:
     """The noise of many small jumps around `point`, if it is enough to matter; else 0."""
-    x, lengths = point.x, objective.lengths(point.x)
     fall = objective.start.value - point.value
     material = max(_SHARE_OF_VALUE * abs(point.value), _SHARE_OF_FALL * fall)
+    lengths, size = objective.lengths(point.x), max(abs(point.value), fall)
+    return noise_plateau(objective.value, point.x, lengths, objective.box, material, size)
+
+
+def noise_plateau(
+    f: Callable[[Array], Any], x: Array, lengths: Array, box: Box, least: float, size: float
+) -> float:
+    """A level of noise above `least` that holds over a decade of spacings; else 0.
+
+    f returns a number, or a vector whose noise is then given as a length. `size` is f's own.
+    """
 
     @cache
     def level(spacing: float) -> float:
         move = spacing * lengths * _irregular(len(x))
-        move[objective.box.room(x) < _POINTS * move] = 0
-        offsets = range(-_POINTS // 2, _POINTS // 2 + 1)
-        return _noise_in([objective.value(x + k * move) if k else point.value for k in offsets])
+        move[box.room(x) < _POINTS * move] = 0
+        return _noise_in([f(x + k * move) for k in range(-_POINTS // 2, _POINTS // 2 + 1)])
 
-    if level(_COARSE_SPACINGS[len(_COARSE_SPACINGS) // 2]) > material:
+    if level(_COARSE_SPACINGS[len(_COARSE_SPACINGS) // 2]) > least:
         for spacings in pairwise(reversed(_COARSE_SPACINGS)):
             low, high = sorted(map(level, spacings))
             # Wide spacings step over a narrow pole or well, which is no noise and dwarfs f.
-            if material < high < _PLATEAU * low and high < _MOST_NOISE * max(
-                abs(point.value), fall
-            ):
+            if least < high < min(_PLATEAU * low, _MOST_NOISE * size):
                 return high
     return 0.0
 
@@ -100,8 +109,10 @@ def second_difference(objective: Objective, point: Point) -> Callable[[int, floa
     return along
 
 
-def _noise_in(values: Array | list[float]) -> float:
-    noise = largest(np.diff(values, 4)) / _DIFFERENCE_PER_NOISE
+def _noise_in(values: Array | list[Any]) -> float:
+    differences = np.diff(values, 4, axis=0)
+    lengths = np.hypot.reduce(differences.reshape(len(differences), -1), axis=1, initial=0.0)
+    noise = largest(lengths) / _DIFFERENCE_PER_NOISE
     return noise if math.isfinite(noise) else 0.0
 
 

@@ -100,3 +100,9 @@ class Parameters:
             entries = self.entries(name)
             mask[entries.start : entries.stop] = True
         return mask
+
+
+def flatten(point: Any) -> Array:
+    """All the entries of a result that is in the form of `x0`."""
+    parts = point.values() if isinstance(point, dict) else [point]
+    return np.concatenate([np.ravel(part) for part in parts])

@@ -1,0 +1,128 @@
+"""What a fit minimises, and what is known about an optimum of it."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.descent.problem.function import CountedFunction
+
+# A variable takes part in a level direction if its share of it, in units of like effect on the
+# fit, is above this and above the direction's own error.
+_LEAST_SHARE = 1e-6
+_LARGEST_DOUBT = 0.01  # however poorly the direction is known
+_WIDEST_NOISY_STEP = 0.2  # as a share of a variable's size
+_CLEARLY = 10  # times the resolution, which a lucky value of a noisy function does not reach
+
+
+class Information(NamedTuple):
+    """How closely the data pin down each direction. Directions are rows, in the units of x.
+
+    Attributes:
+        axes: Uncorrelated directions, each one standard error long if the data have unit variance.
+            So the covariance is `axes.T @ axes`.
+        level: Directions along which the fit does not change.
+        undetermined: Which variables move along those.
+        at_bound: Which variables were held on a bound. No direction moves them.
+    """
+
+    axes: Array
+    level: Array
+    undetermined: Array
+    at_bound: Array
+
+
+class Optimum(NamedTuple):
+    """Where a local search ended. It has `information` only if it verified a minimum there."""
+
+    x: Array
+    value: float
+    information: Information | None = None
+
+
+class Criterion(ABC):
+    """Half a sum of squares, or a negative log-likelihood, of the free variables.
+
+    Attributes:
+        box: The caller's bounds, and any edges of the function's domain that were met.
+        best: The lowest point seen, for when the budget runs out.
+        noise_floor: Noise that shows only over long steps, in the units of the function's result.
+    """
+
+    def __init__(self, function: CountedFunction) -> None:
+        self.function, self.parameters = function, function.parameters
+        self.box = self.parameters.box
+        self.best = Optimum(self.parameters.start, math.inf)
+        self.noise_floor = 0.0
+
+    @abstractmethod
+    def value(self, x: Array) -> float:
+        """Infinite outside the bounds or the function's domain."""
+
+    @abstractmethod
+    def optimize(self, x: Array, free: Array, *, cautious: bool = False) -> Optimum:
+        """Search from `x` over the `free` variables. A `cautious` search takes another route."""
+
+    @abstractmethod
+    def refit(self, x: Array, free: Array) -> Optimum:
+        """A quick search from near an optimum, for when only the value matters."""
+
+    @abstractmethod
+    def resolution(self, optimum: Optimum) -> float:
+        """The least difference from this optimum's value that means anything."""
+
+    @abstractmethod
+    def coarse_noise(self, x: Array) -> float:
+        """The noise of many small jumps around `x`, as from an adaptive solver; or 0."""
+
+    @abstractmethod
+    def spread(self, optimum: Optimum) -> tuple[float, float]:
+        """About how many axes make a standard error, and how much the value rises over one."""
+
+    @abstractmethod
+    def is_noisy(self) -> bool:
+        """Whether noise left the last derivatives only a few digits."""
+
+    def widest_steps(self, x: Array, is_noisy: bool) -> Array:
+        """Limits for differences. Noise asks for ever wider ones, at which a solver may hang."""
+        widest: Array = (self.box.upper - self.box.lower) / 4
+        return np.minimum(widest, _WIDEST_NOISY_STEP * self.sizes(x)) if is_noisy else widest
+
+    def sizes(self, x: Array) -> Array:
+        """The magnitude of each variable, as far as `x` and the start show it."""
+        sizes = np.maximum(np.abs(x), np.abs(self.parameters.start))
+        return np.asarray(
+            np.minimum(np.where(sizes > 0, sizes, 1.0), self.box.upper - self.box.lower)
+        )
+
+    def irregular(self, optimum: Optimum) -> tuple[Array, Array]:
+        """Which variables are undetermined, and which are on a bound."""
+        if optimum.information:
+            return optimum.information.undetermined, optimum.information.at_bound
+        return np.zeros(len(optimum.x), bool), self.box.touches(optimum.x)
+
+    def is_beaten(self, optimum: Optimum) -> bool:
+        """Whether a clearly lower point was seen."""
+        return self.best.value < optimum.value - _CLEARLY * self.resolution(optimum)
+
+    def _seen(self, x: Array, value: float) -> float:
+        if not math.isfinite(value):
+            return math.inf
+        if value < self.best.value:
+            self.best = Optimum(x, value)
+        return value
+
+
+def taking_part(level: Array, doubt: float) -> Array:
+    """Which variables move along these orthonormal directions, which may be off by `doubt`."""
+    share = np.linalg.norm(level, axis=0)
+    return np.asarray(share > np.clip(doubt, _LEAST_SHARE, _LARGEST_DOUBT))
+
+
+def embed(rows: Array, chosen: Array) -> Array:
+    """Directions among the chosen variables, as directions among all."""
+    full = np.zeros((len(rows), len(chosen)))
+    full[:, chosen] = rows
+    return full

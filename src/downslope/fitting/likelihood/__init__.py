@@ -1,0 +1,1 @@
+"""A negative log-likelihood as a criterion: its differences, and the steps that they give."""

@@ -1,0 +1,116 @@
+"""Profiles: one variable is held at other values, and the rest are fitted again."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.fitting.criterion import Criterion, Optimum
+
+_TOLERANCE = 1e-4  # of an interval's end, in standard errors
+_SEARCH_STEPS = 60
+# Each trial is at most this many times further out than the last, so that the others can follow.
+_GROWTH = 3
+# A profile that is still within the interval this many first steps away is taken to have no end.
+_ENDLESS = 1e6
+_FIRST_STEP = 0.3  # as a share of its size, for a variable that has no standard error
+_LOWER_OPTIMUM = 0.01  # a fall of the deviance that is more than the fits' own tolerance
+
+
+class Profile(NamedTuple):
+    """At each of `values`, the deviance: twice the fall of the log-likelihood."""
+
+    values: Array
+    deviances: Array
+
+
+class Profiler:
+    """The profile of variable `index`. A rise of the criterion by `unit` is a deviance of 1."""
+
+    def __init__(
+        self, criterion: Criterion, optimum: Optimum, index: int, unit: float, covariances: Array
+    ) -> None:
+        """`covariances` are those of this variable with each."""
+        self._criterion, self._optimum, self._index, self._unit = criterion, optimum, index, unit
+        self._free = np.arange(len(optimum.x)) != index
+        variance, self.centre = covariances[index], float(optimum.x[index])
+        known = 0 < variance < math.inf
+        self._error = (
+            math.sqrt(variance) if known else _FIRST_STEP * float(criterion.sizes(optimum.x)[index])
+        )
+        self._tangent = np.nan_to_num(covariances / variance, posinf=0, neginf=0) * known
+        self._points = {self.centre: optimum}
+
+    def deviance(self, entry: float) -> float:
+        if entry not in self._points:
+            self._points[entry] = self._criterion.refit(self._start(entry), self._free)
+        found = self._points[entry]
+        deviance = (found.value - self._optimum.value) / self._unit
+        if deviance < -_LOWER_OPTIMUM - self._criterion.resolution(found) / self._unit:
+            raise RuntimeError(
+                "the profile found a better fit, so this one was only a local optimum; fit again"
+                f" from x0 = {self._criterion.parameters.shaped(found.x)!r}"
+            )
+        return max(deviance, 0.0)
+
+    def end(self, side: int, root: float) -> float:
+        """Where the deviance first reaches `root`², or else the bound, which may be infinite."""
+        box = self._criterion.box
+        bound = float((box.upper if side > 0 else box.lower)[self._index])
+        room = abs(bound - self.centre)
+        # The root of the deviance is nearly straight, so secants of it converge in a few steps.
+        inner, outer = (0.0, 0.0), (math.inf, math.inf)
+        last, distance = inner, root * self._error / 2
+        for _ in range(_SEARCH_STEPS):
+            distance = min(distance, room)
+            entry = bound if distance == room else self.centre + side * distance
+            trial = distance, math.sqrt(self.deviance(entry))
+            if trial[1] < root and (distance == room or distance > _ENDLESS * self._error):
+                return bound
+            inner, outer = (trial, outer) if trial[1] < root else (inner, trial)
+            rise = trial[1] - last[1]
+            guess = distance + (root - trial[1]) * (distance - last[0]) / rise if rise else math.nan
+            is_inside = inner[0] <= guess <= outer[0]
+            if abs(trial[1] - root) < _TOLERANCE or outer[0] - inner[0] < _TOLERANCE**2 * distance:
+                return self.centre + side * min(guess if is_inside else distance, room)
+            if outer[0] == math.inf:
+                distance = min(guess, _GROWTH * distance) if is_inside else _GROWTH * distance
+            else:
+                distance = guess if inner[0] < guess < outer[0] else (inner[0] + outer[0]) / 2
+            last = trial
+        return self.centre + side * (outer[0] if outer[0] < math.inf else room)
+
+    def scan(self, root: float, count: int) -> Profile:
+        """The profile between the ends for this `root`; a side without one gets a few errors."""
+        ends = [self.end(side, root) for side in (-1, 1)]
+        reach = _GROWTH * root * self._error
+        low, high = (
+            end if math.isfinite(end) else self.centre + math.copysign(reach, end) for end in ends
+        )
+        values = np.union1d(np.linspace(low, high, count), [self.centre])
+        for entry in sorted(values.tolist(), key=lambda entry: abs(entry - self.centre)):
+            self.deviance(entry)
+        return Profile(values, np.array([self.deviance(entry) for entry in values.tolist()]))
+
+    def _start(self, entry: float) -> Array:
+        """The better of the nearest point inward on the profile, and the line through it."""
+        low, high = sorted((self.centre, entry))
+        inward = [
+            key
+            for key, found in self._points.items()
+            if low <= key <= high and found.value < math.inf
+        ]
+        nearest, *others = (
+            self._points[key].x for key in sorted(inward, key=lambda key: abs(key - entry))
+        )
+        tangent = (
+            (nearest - others[0]) / (nearest - others[0])[self._index] if others else self._tangent
+        )
+        starts = (
+            nearest.copy(),
+            self._criterion.box.clip(nearest + (entry - nearest[self._index]) * tangent),
+        )
+        for start in starts:
+            start[self._index] = entry
+        return min(starts, key=self._criterion.value)

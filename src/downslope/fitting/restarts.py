@@ -1,0 +1,222 @@
+"""Second opinions on a doubtful optimum.
+
+A minimum that determines every variable is taken as it is. Any other ending may be a plateau, a
+saddle, an asymptote, a jump or an edge, and is reported only once the ways out have been tried.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Literal
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.derivatives.calling.policy import UndefinedError
+from downslope.descent.minimization import descend
+from downslope.descent.problem.function import BudgetSpentError, CountedFunction
+from downslope.descent.problem.objective import Objective, largest
+from downslope.descent.problem.parameters import Parameters
+from downslope.fitting.criterion import Criterion, Information, Optimum
+
+FitStatus = Literal["converged", "diverged", "flat", "stuck", "max_evaluations"]
+
+_MOST_RESTARTS = 6
+# Noise is sought if the rise over a standard error is off by this factor. That is tried only within
+# this share of the variables' sizes.
+_SURPRISE, _LOCAL = 1.5, 0.3
+_DROWNED = 1.0  # the resolution over that rise; the noise itself is then about a tenth of it
+_NUDGE = 0.1  # along the level directions, as a share of the variables' sizes: it breaks a symmetry
+# A variable on a plateau is tried at these multiples of its value; this many variables at most.
+_SCAN, _MOST_SCANNED = (0.3, 0.1, 0.03, 1e-2, 1e-3, 1e-4, 1e-6, 3, 10), 8
+_ESCAPE_DECADES = 9  # by which a variable has grown or shrunk, in a search that found no end
+_DESCENT_CALLS = 1500  # for each variable
+# A variable that grew by the first factor may be on an asymptote. It is tried further out by the
+# second, and back near its start, or if that is 0 or beyond, nearer to 0 by the third and at most 1.
+_GREW, _FURTHER, _BACK = 1.5, 3, 100
+_NEAR_START = 0.1  # as a power of the growth; the start itself may be singular, as 1 is for 1ˣ
+_FAR_OUT = 1e4  # after this much growth, rounding can defeat a trial further out
+
+
+def find_optimum(
+    criterion: Criterion, start: Array, is_guess: bool = True
+) -> tuple[Optimum, FitStatus]:
+    """The best optimum from `start`, which is the caller's guess or else an earlier optimum."""
+    if not start.size:
+        nothing, none = np.zeros((0, 0)), np.zeros(0, bool)
+        information = Information(nothing, nothing, none, none)
+        return Optimum(start, criterion.value(start), information), "converged"
+    try:
+        best = _without_false_dip(criterion, criterion.optimize(start, np.ones(len(start), bool)))
+        for _ in range(_MOST_RESTARTS):
+            best = _unless_drowned(criterion, best)
+            # A search that never moved from a guess may have started on a maximum.
+            is_still = is_guess and np.array_equal(best.x, start) and not criterion.noise_floor
+            if best.information and not (best.information.undetermined.any() or is_still):
+                break
+            if best.information:
+                others = _ways_off(criterion, best, best.information, start)
+            else:
+                others = _other_routes(criterion, best, start)
+            better = next((found for found in others if _is_better(criterion, found, best)), None)
+            if better is None:
+                break
+            best = better
+        best = _unless_drowned(criterion, best)
+        return best, _status(criterion, best)
+    except BudgetSpentError:
+        return criterion.best, "max_evaluations"
+
+
+def _without_false_dip(criterion: Criterion, found: Optimum) -> Optimum:
+    """Between two jumps of an adaptive solver, a smooth dip can show far too much curvature."""
+    if found.information is None or not len(axes := found.information.axes):
+        return found
+    multiple, expected = criterion.spread(found)
+    move = multiple * axes[np.abs(axes / criterion.sizes(found.x)).max(axis=1).argmax()]
+    if largest(move / criterion.sizes(found.x)) < _LOCAL and expected > criterion.resolution(found):
+        rise = (criterion.value(found.x + move) + criterion.value(found.x - move)) / 2 - found.value
+        is_surprising = not expected / _SURPRISE < rise < expected * _SURPRISE
+        if is_surprising and (noise := criterion.coarse_noise(found.x)) > criterion.noise_floor:
+            criterion.noise_floor = noise
+            return criterion.optimize(found.x, np.ones(len(move), bool))
+    return found
+
+
+def _unless_drowned(criterion: Criterion, found: Optimum) -> Optimum:
+    """Noise as large as the rise over a standard error leaves an optimum, but no errors."""
+    information, count = found.information, len(found.x)
+    if not (information and (criterion.noise_floor or criterion.is_noisy())):
+        return found
+    if criterion.resolution(found) < _DROWNED * criterion.spread(found)[1]:
+        return found
+    unknown = np.full((count - int(information.at_bound.sum()), count), math.nan)
+    return found._replace(
+        information=Information(unknown, unknown[:0], np.zeros(count, bool), information.at_bound)
+    )
+
+
+def _is_better(criterion: Criterion, found: Optimum, best: Optimum) -> bool:
+    resolution = criterion.resolution(best)
+    if found.information and not best.information:
+        return found.value <= best.value + resolution or _has_escaped(criterion, best)
+    return found.value < best.value - resolution and not _has_escaped(criterion, found)
+
+
+def _has_escaped(criterion: Criterion, found: Optimum) -> bool:
+    """Did it fall without end, as a mixture's likelihood does when one width shrinks to 0?"""
+    start = criterion.parameters.start
+    is_scaled = (start != 0) & (found.x != 0)
+    decades = np.log10(np.abs(found.x[is_scaled] / start[is_scaled]))
+    return found.information is None and largest(decades) > _ESCAPE_DECADES
+
+
+def _other_routes(criterion: Criterion, best: Optimum, start: Array) -> Iterator[Optimum]:
+    """For a search that verified nothing."""
+    everything = np.ones(len(start), bool)
+    has_escaped, earlier = _has_escaped(criterion, best), criterion.noise_floor
+    if not has_escaped and (noise := criterion.coarse_noise(best.x)) > earlier:
+        criterion.noise_floor = noise
+        yield criterion.optimize(best.x, everything)
+        criterion.noise_floor = earlier  # it did not help
+    yield criterion.optimize(start, everything, cautious=True)
+    yield _by_descent(criterion, start if has_escaped else best.x)
+
+
+def _ways_off(
+    criterion: Criterion, best: Optimum, information: Information, start: Array
+) -> Iterator[Optimum]:
+    """For a minimum with level directions, or one that was the start itself."""
+    everything, undetermined = np.ones(len(start), bool), information.undetermined
+    is_asymptote = _is_asymptote(criterion, best, undetermined)
+    if criterion.is_beaten(best) and not _has_escaped(criterion, criterion.best):  # by that trial
+        yield criterion.optimize(criterion.best.x, everything)
+    directions = information.level if undetermined.any() else information.axes
+    sizes, starts = criterion.sizes(best.x), []
+    if len(directions):
+        weights = np.random.default_rng(0).uniform(0.5, 1, len(directions))
+        move = weights / np.abs(directions / sizes).max(axis=1) @ directions
+        starts.append(criterion.box.clip(best.x + _NUDGE / largest(move / sizes) * move))
+    if (lower := _scan(criterion, best, undetermined)) is not None:
+        starts.append(lower)
+    if has_moved := (best.x != start)[undetermined].any():
+        starts.append(np.where(undetermined | information.at_bound, start, best.x))
+    for x in starts:
+        found = criterion.refit(x, everything)
+        if found.value < best.value - criterion.resolution(best):
+            yield criterion.optimize(found.x, everything)
+    if is_asymptote or (has_moved and information.at_bound.any()):
+        yield criterion.optimize(start, everything, cautious=True)
+
+
+def _scan(criterion: Criterion, best: Optimum, undetermined: Array) -> Array | None:
+    """The lowest point to which rescaling one undetermined variable leads, if any is lower."""
+    lowest = best
+    for index in np.flatnonzero(undetermined)[:_MOST_SCANNED].tolist():
+        for factor in _SCAN:
+            x = best.x.copy()
+            x[index] = factor * (x[index] or 1.0)
+            if (value := criterion.value(x)) < lowest.value - criterion.resolution(best):
+                lowest = Optimum(x, value)
+    return None if lowest is best else lowest.x
+
+
+def _by_descent(criterion: Criterion, x: Array) -> Optimum:
+    """`minimize` is slower, but it also finds the edges of a domain that has no bounds."""
+    parameters = Parameters(x, (criterion.box.lower, criterion.box.upper))
+    objective = Objective(
+        CountedFunction(criterion.value, parameters, _DESCENT_CALLS * len(x)), None
+    )
+    with suppress(UndefinedError):
+        _, ending = descend(objective)
+        x = ending.x
+        if ending.status == "converged" and not isinstance(criterion.function.refusal, ValueError):
+            criterion.box = objective.box
+    return criterion.optimize(x, np.ones(len(x), bool))
+
+
+def _status(criterion: Criterion, best: Optimum) -> FitStatus:
+    information = best.information
+    if information is None:
+        return (
+            "diverged"
+            if _has_escaped(criterion, best)
+            and np.abs(best.x).max() > largest(criterion.parameters.start)
+            else "stuck"
+        )
+    if information.undetermined.any() and _is_asymptote(criterion, best, information.undetermined):
+        return "diverged"
+    if information.undetermined.all() and not len(information.axes):
+        if np.array_equal(best.x, criterion.parameters.start):
+            return "flat"
+        return "stuck" if criterion.is_noisy() else "diverged"
+    return "converged"
+
+
+def _is_asymptote(criterion: Criterion, best: Optimum, undetermined: Array) -> bool:
+    """Is the fit worse back where a variable came from, and no worse much further out?"""
+    x, start = best.x, criterion.parameters.start
+    growth = np.where(undetermined & (x != start), np.abs(x / start), 0.0)
+    grown, ceiling = growth > _GREW, best.value + criterion.resolution(best)
+
+    def is_level(index: int, entry: float) -> bool:
+        free = np.arange(len(x)) != index
+        if not criterion.box.holds(alone := np.where(free, x, entry)):
+            return False
+        together = criterion.box.clip(np.where(grown, x * (entry / x[index]), x))
+        starts = sorted((alone, together), key=criterion.value)
+        return any(
+            criterion.value(start) <= ceiling or criterion.refit(start, free).value <= ceiling
+            for start in starts
+        )
+
+    if not grown.any():
+        return False
+    index = int(
+        np.argmax(np.where(np.isinf(growth), math.sqrt(np.finfo(float).max) * np.abs(x), growth))
+    )
+    back = math.copysign(min(abs(x[index]) / _BACK, 1), x[index])
+    if start[index] * x[index] > 0:
+        back = start[index] * growth[index] ** _NEAR_START
+    is_far_out = abs(x[index]) > _FAR_OUT * (abs(start[index]) or 1.0)
+    return (is_far_out or is_level(index, _FURTHER * x[index])) and not is_level(index, back)

@@ -1,0 +1,1 @@
+"""Least squares as a criterion: residuals, their Jacobian, and the steps that it gives."""

@@ -1,0 +1,107 @@
+"""The caller's residuals, as one vector that is divided by the errors of the data."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy.linalg import LinAlgError, cholesky, solve_triangular
+
+from downslope._checks import Array, real_array, require_finite
+from downslope.derivatives.calling.policy import UndefinedError, real_or_nan
+from downslope.derivatives.precision import precision_of
+from downslope.descent.problem.function import CountedFunction
+
+_NAME = "the result of residuals"
+# Recent results are kept: this many for each variable, in no more than about 32 MB.
+_POINTS_EACH, _MOST_NUMBERS = 6, 1 << 22
+
+
+class Residuals:
+    """Calling it gives the vector at a point, or NaN outside the bounds or the domain.
+
+    Attributes:
+        first: The vector at the start.
+        log_determinant: Of the errors' scale, which the likelihood needs.
+    """
+
+    def __init__(self, function: CountedFunction, sigma: Any) -> None:
+        self.function = function
+        given = function.at_start("residuals")
+        if given is None:
+            raise TypeError("residuals returned None; it must return data − model as an array")
+        first = real_array(given, _NAME)
+        self.shape, self.precision = first.shape, precision_of(first.dtype)
+        if not first.size:
+            raise ValueError("residuals returned an empty array, so there is nothing to fit")
+        if first.ndim == 0 and function.parameters.start.size > 1:
+            raise ValueError(
+                "residuals returned one number; return data − model for each point, not their sum"
+                " of squares"
+            )
+        if not np.isfinite(first).all():
+            place = np.argwhere(~np.isfinite(np.atleast_1d(first)))[0].tolist()
+            raise UndefinedError(
+                f"residuals(x0) is not finite at {place}; leave out any gaps in the data, and start"
+                " where the model is finite"
+            )
+        self.has_errors = sigma is not None
+        self._sigma = _read_sigma(sigma, self.shape) if self.has_errors else np.ones(first.size)
+        deviations = self._sigma if self._sigma.ndim == 1 else self._sigma.diagonal()
+        self.log_determinant = float(np.log(deviations).sum())
+        self.first = self._standardized(first.astype(np.float64).ravel())
+        self._recent = {function.parameters.start.tobytes(): self.first}
+        # Solvers return to a point after taking differences around it.
+        self._capacity = min(
+            _POINTS_EACH * (function.parameters.start.size + 2), 2 + _MOST_NUMBERS // first.size
+        )
+
+    def __call__(self, x: Array) -> Array:
+        key = x.tobytes()
+        values = self._recent.pop(key, None)
+        self._recent[key] = values = self._evaluate(x) if values is None else values
+        if len(self._recent) > self._capacity:
+            del self._recent[next(iter(self._recent))]
+        return values
+
+    def _evaluate(self, x: Array) -> Array:
+        values = real_or_nan(self.function(x), _NAME)
+        if values.shape != self.shape:
+            if values.ndim or math.isfinite(values):
+                raise ValueError(
+                    f"residuals returned shape {values.shape} after shape {self.shape}; its shape"
+                    " must be the same at every point"
+                )
+            values = np.full(self.shape, math.nan)
+        return self._standardized(values.ravel())
+
+    def _standardized(self, values: Array) -> Array:
+        if self._sigma.ndim == 2:
+            return np.asarray(solve_triangular(self._sigma, values, lower=True, check_finite=False))
+        return values / self._sigma if self.has_errors else values
+
+
+def _read_sigma(sigma: Any, shape: tuple[int, ...]) -> Array:
+    """A standard deviation for each residual, or the Cholesky factor of their covariance."""
+    given, size = real_array(sigma, "sigma").astype(np.float64), math.prod(shape)
+    require_finite(given, "sigma")
+    if given.shape == (size, size) and given.shape != shape:
+        scale = np.sqrt(np.abs(np.outer(given.diagonal(), given.diagonal())))
+        try:
+            if np.allclose(given / scale, given.T / scale):
+                return np.asarray(cholesky(given, lower=True))
+        except LinAlgError:
+            pass
+        raise ValueError("sigma as a covariance matrix must be symmetric and positive definite")
+    try:
+        deviations = np.broadcast_to(given, shape).ravel()
+    except ValueError:
+        raise ValueError(
+            f"sigma has shape {given.shape}; give one number, an array like the residuals' {shape},"
+            f" or their {size} × {size} covariance"
+        ) from None
+    if (deviations <= 0).any():
+        raise ValueError(
+            f"sigma must be positive, but entry {deviations.argmin()} is {deviations.min():g};"
+            " for counts with zeros, use maximum_likelihood with a Poisson likelihood"
+        )
+    return deviations

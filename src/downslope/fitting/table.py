@@ -1,0 +1,165 @@
+"""A fit in words and as a table."""
+
+import math
+from itertools import combinations
+from typing import Any, Protocol
+
+import numpy as np
+from rich.cells import cell_len
+from scipy.special import chdtrc
+
+from downslope._checks import Array
+from downslope.descent.problem.parameters import Parameters, flatten
+from downslope.fitting.criterion import Criterion, Optimum
+from downslope.fitting.restarts import FitStatus
+
+_SENTENCES: dict[FitStatus, str] = {
+    "converged": "The fit reached an optimum in {calls:,} calls.",
+    "diverged": "The fit has no optimum in this direction: it only levels off as {undetermined} run"
+    " away, as with separable classes or a model that saturates. Try another start, bounds, a"
+    " penalty or a simpler model.",
+    "flat": "No parameter changes the fit here. Start nearer to the data, and check that the"
+    " function uses its argument.",
+    "stuck": "No optimum could be verified in {calls:,} calls, so there are no errors. The function"
+    " may have a kink or noise here, or level off without end; the best point is kept.",
+    "max_evaluations": "No optimum was verified within {calls:,} calls; the best point is kept."
+    " Raise max_evaluations.",
+}
+_IMPLAUSIBLE = 1e-3  # the chance of so large a χ² below which it is pointed out
+# Correlations print as a matrix up to this many parameters, beyond that as the strongest pairs.
+_MOST_IN_MATRIX, _MOST_PAIRS = 8, 10
+_ERROR_DIGITS, _LEAST_DIGITS = 3, 6  # an estimate has as many decimals as its error, or more
+
+
+class Tabulated(Protocol):
+    """The parts of a `FitResult` that are shown."""
+
+    x: Any
+    standard_errors: Any
+    correlation: Array
+    names: list[Any]
+    undetermined: list[Any]
+    at_bound: list[Any]
+    status: FitStatus
+    message: str
+    evaluations: int
+    value: float
+    log_likelihood: float
+    chi_square: float
+    degrees_of_freedom: float
+    aic: float
+    bic: float
+
+    def interval(self, name: Any, level: float) -> tuple[float, float]: ...
+
+
+def explain(fit: Tabulated, criterion: Criterion, optimum: Optimum) -> str:
+    undetermined, at_bound = criterion.irregular(optimum)
+    listed = criterion.parameters.listed
+    sentences = [
+        _SENTENCES[fit.status].format(calls=fit.evaluations, undetermined=listed(undetermined))
+    ]
+    if fit.status == "diverged" and not optimum.information:
+        sentences = [
+            "The function keeps falling as the parameters run away. Check its sign, or add bounds."
+        ]
+    elif undetermined.sum() == 1:
+        sentences[0] = sentences[0].replace(" run away", " runs away")
+    if undetermined.any() and fit.status == "converged":
+        sentences.append(
+            f"The data do not determine {listed(undetermined)}: other values fit as well."
+        )
+    if at_bound.any():
+        sentences.append(f"On a bound, where only an interval is meaningful: {listed(at_bound)}.")
+    if fit.status == "stuck" and criterion.function.refusal:
+        sentences.append(f"Nearby, the function raised {criterion.function.refusal!r}.")
+    if fit.status == "converged" and criterion.is_beaten(optimum):
+        sentences.append("This optimum is local: elsewhere the function falls without an end.")
+    is_drowned = optimum.information is not None and np.isnan(optimum.information.axes).any()
+    if fit.status != "max_evaluations" and (is_drowned or criterion.is_noisy()):
+        sentences.append(
+            "The function is noisy, which blurs or hides the errors; tighten any solver in it."
+        )
+    if fit.degrees_of_freedom <= 0 and math.isnan(fit.chi_square):
+        sentences.append("No points are left over to estimate the errors from; pass sigma=.")
+    elif (
+        fit.degrees_of_freedom > 0 and chdtrc(fit.degrees_of_freedom, fit.chi_square) < _IMPLAUSIBLE
+    ):
+        sentences.append("χ² is too large for chance: the model is wrong, or sigma is too small.")
+    return " ".join(sentences)
+
+
+def tabulate(fit: Tabulated, parameters: Parameters, level: float | None) -> str:
+    labels = [parameters.layout.label(entry) for entry in range(len(fit.names))]
+    estimates, errors = flatten(fit.x), flatten(fit.standard_errors)
+    rows = [
+        ["parameter", "estimate", "standard error"]
+        + [f"{100 * (level or 0):g}% interval"] * bool(level)
+    ]
+    for entry, name in enumerate(fit.names):
+        digits = _digits(estimates[entry], errors[entry])
+        error = "none" if math.isnan(errors[entry]) else f"{errors[entry]:#.{_ERROR_DIGITS}g}"
+        if entry not in parameters.free:
+            error = "fixed"
+        elif name in fit.undetermined or name in fit.at_bound:
+            error = "undetermined" if name in fit.undetermined else "at bound"
+        rows.append([labels[entry], f"{estimates[entry]:.{digits}g}", error.rstrip(".")])
+        if level is not None:
+            ends = fit.interval(name, level) if error != "fixed" else ()
+            rows[-1].append(" to ".join(f"{end:.{digits}g}" for end in ends))
+    known = np.flatnonzero(np.isfinite(errors) & (errors > 0)).tolist()
+    parts = (
+        f"{fit.status}: {fit.message}",
+        _aligned(rows),
+        _correlations(fit, labels, known),
+        _scores(fit),
+    )
+    return "\n\n".join(filter(None, parts))
+
+
+def _digits(estimate: float, error: float) -> int:
+    if not (estimate and 0 < error < math.inf):
+        return _LEAST_DIGITS
+    needed = math.floor(math.log10(abs(estimate))) - math.floor(math.log10(error)) + _ERROR_DIGITS
+    return min(max(needed, _LEAST_DIGITS), np.finfo(float).precision)
+
+
+def _correlations(fit: Tabulated, labels: list[str], known: list[int]) -> str:
+    if len(known) < 2:
+        return ""
+    matrix = fit.correlation
+    if len(known) <= _MOST_IN_MATRIX:
+        rows = [[labels[i], *(f"{matrix[i, j]:z.3f}" for j in known if j < i)] for i in known[1:]]
+        return _aligned([["correlation", *(labels[j] for j in known[:-1])], *rows])
+    pairs = sorted(combinations(known, 2), key=lambda pair: -abs(matrix[pair]))[:_MOST_PAIRS]
+    rows = [[f"{labels[i]}, {labels[j]}", f"{matrix[i, j]:z.3f}"] for i, j in pairs]
+    return _aligned([["strongest correlations", ""], *rows])
+
+
+def _scores(fit: Tabulated) -> str:
+    scores = {"log-likelihood": fit.log_likelihood, "AIC": fit.aic, "BIC": fit.bic}
+    if not math.isnan(fit.degrees_of_freedom):
+        name = (
+            "loss"
+            if math.isnan(fit.aic)
+            else "sum of squares"
+            if math.isnan(fit.chi_square)
+            else "χ²"
+        )
+        scores = {name: fit.value, "degrees of freedom": fit.degrees_of_freedom, **scores}
+    return ", ".join(
+        f"{name} {value:.7g}" for name, value in scores.items() if not math.isnan(value)
+    )
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    """Names to the left and numbers to the right. Hangul and kana are two cells wide."""
+    widths = [max(cell_len(row[i]) for row in rows if i < len(row)) for i in range(len(rows[0]))]
+    lines = []
+    for name, *cells in rows:
+        padded = [
+            " " * (width - cell_len(cell)) + cell
+            for cell, width in zip(cells, widths[1:], strict=False)
+        ]
+        lines.append("  ".join([name + " " * (widths[0] - cell_len(name)), *padded]).rstrip())
+    return "\n".join(lines)
