@@ -70,7 +70,9 @@ def through_iminuit(f, x0, pairs, errordef=0.5):
 
 
 def squares_iminuit(residuals, x0):
-    found = through_iminuit(lambda b: np.sum(residuals(b) ** 2), x0, [None] * len(x0), 1)
+    found = through_iminuit(
+        lambda b: np.sum(residuals(b) ** 2), x0, [(-math.inf, math.inf)] * len(x0), 1
+    )
     left = residuals(found.x)
     return found._replace(errors=found.errors * np.sqrt(left @ left / (len(left) - len(x0))))
 
@@ -172,6 +174,8 @@ def judge(model, found):
     errors = model.answer[1]
     if np.isfinite(found.errors[np.isnan(errors)]).any():
         return "false error"
+    if not np.isfinite(found.errors[np.isfinite(errors)]).all():
+        return "no errors"
     return round(digits(found.errors[np.isfinite(errors)], errors[np.isfinite(errors)]), 1)
 
 

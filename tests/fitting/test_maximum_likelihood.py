@@ -135,9 +135,15 @@ def test_undetermined_parameters_are_named_and_the_others_keep_their_errors(mean
     assert fit.propagate(lambda p: mean(p[0], p[2])) == pytest.approx((MEAN, ERRORS[0]), rel=1e-4)
 
 
-def test_separable_classes_have_no_optimum():
-    X = np.column_stack([np.ones(50), Y])
-    assert ds.maximum_likelihood(logistic, [0, 0], args=(X, Y > 3)).status == "diverged"
+@pytest.mark.parametrize("seed", range(8))
+def test_separable_classes_have_no_optimum(seed):
+    random = np.random.default_rng(seed)
+    X = np.column_stack([np.ones(200), random.normal(size=(200, 1 + seed % 3))])
+    y = X @ random.normal(size=X.shape[1]) > 0
+    assert ds.maximum_likelihood(logistic, 0 * X[0], args=(X, y)).status == "diverged"
+
+
+def test_one_class_that_separates_leaves_the_other_errors_right():
     rare = np.arange(50) < 5
     y = rare | (np.arange(50) % 3 == 0)
     fit = ds.maximum_likelihood(logistic, [0, 0], args=(np.column_stack([np.ones(50), rare]), y))
@@ -162,6 +168,12 @@ def test_what_has_no_errors_gets_none(f, status):
 def test_a_start_on_a_maximum_is_left():
     fit = ds.maximum_likelihood(lambda p: (p[0] ** 2 - 1) ** 2 + p[1] ** 2, [0, 0])
     np.testing.assert_allclose(abs(fit.x), [1, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize("hide", [np.float32, lambda value: float(np.float32(value)) / 3 * 3.0001])
+def test_single_precision(hide):
+    fit = ds.maximum_likelihood(lambda p: hide(normal(*p).sum()), [1, 1])
+    np.testing.assert_allclose(fit.standard_errors, ERRORS, rtol=5e-3)
 
 
 def test_noise_widens_the_steps():

@@ -14,6 +14,8 @@ from downslope.descent.problem.function import CountedFunction
 _LEAST_SHARE = 1e-6
 _LARGEST_DOUBT = 0.01  # however poorly the direction is known
 _WIDEST_NOISY_STEP = 0.2  # as a share of a variable's size
+# Coarse noise counts if it is this many times what has been allowed for.
+NEW_NOISE = 30
 _CLEARLY = 10  # times the resolution, which a lucky value of a noisy function does not reach
 
 

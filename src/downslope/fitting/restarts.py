@@ -32,7 +32,7 @@ _SCAN, _MOST_SCANNED = (0.3, 0.1, 0.03, 1e-2, 1e-3, 1e-4, 1e-6, 3, 10), 8
 _ESCAPE_DECADES = 9  # by which a variable has grown or shrunk, in a search that found no end
 _DESCENT_CALLS = 1500  # for each variable
 # A variable that grew by the first factor may be on an asymptote. It is tried further out by the
-# second, and back near its start, or if that is 0 or beyond, nearer to 0 by the third and at most 1.
+# second, and back near its start; or, if it came from 0, smaller by the third and within 1.
 _GREW, _FURTHER, _BACK = 1.5, 3, 100
 _NEAR_START = 0.1  # as a power of the growth; the start itself may be singular, as 1 is for 1ˣ
 _FAR_OUT = 1e4  # after this much growth, rounding can defeat a trial further out
@@ -47,7 +47,7 @@ def find_optimum(
         information = Information(nothing, nothing, none, none)
         return Optimum(start, criterion.value(start), information), "converged"
     try:
-        best = _without_false_dip(criterion, criterion.optimize(start, np.ones(len(start), bool)))
+        best = _past_hidden_noise(criterion, criterion.optimize(start, np.ones(len(start), bool)))
         for _ in range(_MOST_RESTARTS):
             best = _unless_drowned(criterion, best)
             # A search that never moved from a guess may have started on a maximum.
@@ -68,25 +68,42 @@ def find_optimum(
         return criterion.best, "max_evaluations"
 
 
-def _without_false_dip(criterion: Criterion, found: Optimum) -> Optimum:
-    """Between two jumps of an adaptive solver, a smooth dip can show far too much curvature."""
-    if found.information is None or not len(axes := found.information.axes):
+def _past_hidden_noise(criterion: Criterion, found: Optimum) -> Optimum:
+    """Search again with wide steps, if what was found may be only a feature of the noise.
+
+    A tread of hidden rounding looks level, and a dip between two jumps of an adaptive solver shows
+    far too much curvature.
+    """
+    information = found.information
+    if not information or not (
+        information.undetermined.any() or _surprises(criterion, found, information.axes)
+    ):
         return found
-    multiple, expected = criterion.spread(found)
-    move = multiple * axes[np.abs(axes / criterion.sizes(found.x)).max(axis=1).argmax()]
-    if largest(move / criterion.sizes(found.x)) < _LOCAL and expected > criterion.resolution(found):
-        rise = (criterion.value(found.x + move) + criterion.value(found.x - move)) / 2 - found.value
-        is_surprising = not expected / _SURPRISE < rise < expected * _SURPRISE
-        if is_surprising and (noise := criterion.coarse_noise(found.x)) > criterion.noise_floor:
-            criterion.noise_floor = noise
-            return criterion.optimize(found.x, np.ones(len(move), bool))
+    criterion.noise_floor = criterion.coarse_noise(found.x)
+    if criterion.noise_floor:
+        again = criterion.optimize(found.x, np.ones(len(found.x), bool))
+        if not information.undetermined.any() or (
+            again.information and len(again.information.axes) > len(information.axes)
+        ):
+            return again
+    criterion.noise_floor = 0.0
     return found
+
+
+def _surprises(criterion: Criterion, found: Optimum, axes: Array) -> bool:
+    """Is the rise over the longest standard error far from what the curvature predicts?"""
+    (multiple, expected), sizes = criterion.spread(found), criterion.sizes(found.x)
+    move = multiple * max(axes, key=lambda axis: largest(axis / sizes), default=0 * sizes)
+    if not (0 < largest(move / sizes) < _LOCAL and expected > criterion.resolution(found)):
+        return False
+    rise = (criterion.value(found.x + move) + criterion.value(found.x - move)) / 2 - found.value
+    return not expected / _SURPRISE < rise < expected * _SURPRISE
 
 
 def _unless_drowned(criterion: Criterion, found: Optimum) -> Optimum:
     """Noise as large as the rise over a standard error leaves an optimum, but no errors."""
     information, count = found.information, len(found.x)
-    if not (information and (criterion.noise_floor or criterion.is_noisy())):
+    if not (information and criterion.noise_floor):
         return found
     if criterion.resolution(found) < _DROWNED * criterion.spread(found)[1]:
         return found
@@ -178,12 +195,8 @@ def _by_descent(criterion: Criterion, x: Array) -> Optimum:
 def _status(criterion: Criterion, best: Optimum) -> FitStatus:
     information = best.information
     if information is None:
-        return (
-            "diverged"
-            if _has_escaped(criterion, best)
-            and np.abs(best.x).max() > largest(criterion.parameters.start)
-            else "stuck"
-        )
+        has_grown = largest(best.x) > largest(criterion.parameters.start)
+        return "diverged" if has_grown and _has_escaped(criterion, best) else "stuck"
     if information.undetermined.any() and _is_asymptote(criterion, best, information.undetermined):
         return "diverged"
     if information.undetermined.all() and not len(information.axes):
@@ -212,9 +225,8 @@ def _is_asymptote(criterion: Criterion, best: Optimum, undetermined: Array) -> b
 
     if not grown.any():
         return False
-    index = int(
-        np.argmax(np.where(np.isinf(growth), math.sqrt(np.finfo(float).max) * np.abs(x), growth))
-    )
+    # From a start at 0 the growth is infinite, and the size decides.
+    index = int(np.lexsort((np.abs(x), growth))[-1])
     back = math.copysign(min(abs(x[index]) / _BACK, 1), x[index])
     if start[index] * x[index] > 0:
         back = start[index] * growth[index] ** _NEAR_START

@@ -10,7 +10,7 @@ from downslope.descent.problem.function import CountedFunction, as_float, first_
 from downslope.descent.problem.noise import noise_plateau
 from downslope.descent.problem.objective import Point, largest
 from downslope.descent.quasi_newton.line_search import line_search
-from downslope.fitting.criterion import Criterion, Optimum
+from downslope.fitting.criterion import NEW_NOISE, Criterion, Optimum
 from downslope.fitting.likelihood.bfgs import bfgs_update, newton_step
 from downslope.fitting.likelihood.hessian import Neighbourhood, Quadratic
 
@@ -19,6 +19,7 @@ _FIRST_STEP = 1e-4  # as a share of x; it is tuned from there
 # quadratic even a little above it, like that of separable classes, has no standard errors.
 _LEAST_NOISE = 1e-14
 _NOISE_POINTS, _NOISE_GAIN = 6, math.sqrt(252)  # of a fifth difference
+_CLOSER = 10
 _NOISY = 1e-4  # leaves the errors two digits or so
 # Steps are chosen again, this often at most, if the noise is this many times what was assumed.
 _CALIBRATIONS, _UNDERRATED = 3, 100
@@ -83,7 +84,9 @@ class Likelihood(Criterion):
     def coarse_noise(self, x: Array) -> float:
         value = self.value(x)
         size = max(abs(value), self._first - value)
-        return noise_plateau(self.value, x, self.sizes(x), self.box, self.noise(value), size)
+        return noise_plateau(
+            self.value, x, self.sizes(x), self.box, NEW_NOISE * self.noise(value), size
+        )
 
     def refit(self, x: Array, free: Array) -> Optimum:
         value = self.value(x)
@@ -138,15 +141,22 @@ class Likelihood(Criterion):
         for _ in range(_CALIBRATIONS):
             point, assumed = self.point(point.x, point.value, tune=True), self.noise(point.value)
             move = self._steps * (self._diagonal != 0) * random.uniform(0.5, 1, len(point.x))
-            move = self.box.inward(point.x, move) / _NOISE_POINTS
-            values = [self.value(point.x + k * move) for k in range(1, _NOISE_POINTS + 1)]
-            noise = largest(np.diff(values, _NOISE_POINTS - 1)) / _NOISE_GAIN
-            if math.isfinite(noise):
-                self._measured_noise = max(self._measured_noise / 2, 2 * noise)
+            move = self.box.inward(point.x, move)
+            noise = self._noise_along(point.x, move)
+            if noise > _UNDERRATED * assumed:
+                # Noise stays at a closer spacing, where a steep wall all but vanishes.
+                noise = min(noise, _CLOSER * self._noise_along(point.x, move / _CLOSER))
+            self._measured_noise = max(self._measured_noise / 2, 2 * noise)
             if self.noise(point.value) < _UNDERRATED * assumed:
                 break
         self._near.noise = self.noise(point.value)
         return point
+
+    def _noise_along(self, x: Array, move: Array) -> float:
+        shares = np.arange(1, _NOISE_POINTS + 1) / _NOISE_POINTS
+        values = [self.value(self.box.clip(x + share * move)) for share in shares]
+        noise = largest(np.diff(values, _NOISE_POINTS - 1)) / _NOISE_GAIN
+        return noise if math.isfinite(noise) else 0.0
 
     def _bfgs(self, point: Point, hessian: Array | None, least_gain: float) -> tuple[Point, bool]:
         """Descend until little is left to gain (True), or no step helps or many were taken."""

@@ -146,7 +146,10 @@ class Neighbourhood:
             move, slope = self._checked(self._conjugate(direction, directions, curvatures, reach))
             # A level valley that bends, as the gap shows, has a false curvature at a point that is
             # `height` standard errors up its side.
-            lines.append((move, slope._replace(error=slope.error + height * math.sqrt(slope.gap))))
+            false_curvature = height * math.sqrt(slope.gap + slope.error)
+            # Far from x, the noise may be well above what was measured there.
+            error = slope.error + false_curvature + _VISIBLE**2 * self.noise
+            lines.append((move, slope._replace(error=error)))
         refined = self._diagonalized(lines)
         if refined is None:
             return None

@@ -10,7 +10,7 @@ from downslope._checks import Array
 from downslope.derivatives.precision import DOUBLE
 from downslope.descent.problem.noise import noise_plateau
 from downslope.descent.problem.objective import largest
-from downslope.fitting.criterion import Criterion, Information, Optimum
+from downslope.fitting.criterion import NEW_NOISE, Criterion, Information, Optimum
 from downslope.fitting.squares.gauss_newton import MARGIN, blurred, decompose, gauss_newton
 from downslope.fitting.squares.jacobian import FIRST_STEP, POOR_ERROR, Differencer, Jacobian, norm
 from downslope.fitting.squares.residuals import Residuals
@@ -94,7 +94,7 @@ class SumOfSquares(Criterion):
 
     def coarse_noise(self, x: Array) -> float:
         size = norm(self.residuals(x)) + norm(self.residuals.first)
-        least = self._jacobian.noise if self._jacobian else 0.0
+        least = NEW_NOISE * self._jacobian.noise if self._jacobian else 0.0
         return noise_plateau(self.residuals, x, self.sizes(x), self.box, least, size)
 
     def spread(self, optimum: Optimum) -> tuple[float, float]:
