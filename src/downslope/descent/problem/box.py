@@ -18,7 +18,9 @@ class Box:
         return np.minimum(np.maximum(x, self.lower), self.upper) if self.is_bounded else x
 
     def holds(self, x: Array) -> bool:
-        return not self.is_bounded or bool(((x >= self.lower) & (x <= self.upper)).all())
+        return not self.is_bounded or np.count_nonzero(
+            (x >= self.lower) & (x <= self.upper)
+        ) == len(x)
 
     def touches(self, x: Array) -> Array:
         """Which variables are on a bound."""

@@ -20,6 +20,7 @@ _FIRST_STEP = 1e-4  # as a share of x; it is tuned from there
 _LEAST_NOISE = 1e-14
 _NOISE_POINTS, _NOISE_GAIN = 6, math.sqrt(252)  # of a fifth difference
 _CLOSER = 10
+_FAINT = 3  # an error of this many times its variable may belong to an asymptote
 _NOISY = 1e-4  # leaves the errors two digits or so
 # Steps are chosen again, this often at most, if the noise is this many times what was assumed.
 _CALIBRATIONS, _UNDERRATED = 3, 100
@@ -56,7 +57,7 @@ class Likelihood(Criterion):
         self._hessian: Array | None = None
 
     def value(self, x: Array) -> float:
-        if np.array_equal(x, self.best.x):
+        if x is self.best.x:
             return self.best.value
         return self._seen(x, as_float(self._summed(self.function(x))))
 
@@ -220,7 +221,10 @@ class Likelihood(Criterion):
             falls = model.negative[index] or abs(slope) > _MARGIN * self.noise(point.value)
             if falls and (found := self._slide(point, -move if slope > 0 else move)):
                 return found
-        return None
+        # On an asymptote, the curvature is too faint to trust; the sign of that is a huge error.
+        errors = np.linalg.norm(model.information(model.undetermined).axes, axis=0)
+        outward = point.x * (errors > _FAINT * np.abs(point.x))
+        return self._slide(point, outward) if outward.any() else None
 
     def _slide(self, point: Point, move: Array) -> Optimum | None:
         """Double `move` for as long as the value falls."""

@@ -215,24 +215,23 @@ class Neighbourhood:
             eigenvalues=eigenvalues,
         )
 
-    def _rise(self, move: Array) -> float:
-        x = self._x + move
+    def _rise(self, x: Array) -> float:
         key = x.tobytes()
         if key not in self._known:
             self._known[key] = self._value(x) - self._centre
         return self._known[key]
 
     def _slope(self, move: Array) -> Slope:
-        ahead, behind = self._rise(move), self._rise(-move)
+        ahead, behind = self._rise(self._x + move), self._rise(self._x - move)
         return Slope((ahead - behind) / 2, ahead + behind)
 
     def _along_axis(self, index: int, step: float) -> tuple[Slope, float]:
         x, rises = self._x[index], []
         ends = self._box.pair(index, x, step)
         for end in ends:
-            move = np.zeros_like(self._x)
-            move[index] = end - x
-            rises.append(self._rise(move))
+            moved = self._x.copy()
+            moved[index] = end
+            rises.append(self._rise(moved))
         slope = Slope(*parabola((ends[0] - x) / step, (ends[1] - x) / step, *rises))
         return slope, self._factor(slope, blind_growth(step, x))
 

@@ -47,6 +47,9 @@ class SumOfSquares(Criterion):
 
     def cost(self, residuals: Array) -> float:
         """In units of the squared scale, so that no unit of the residuals can overflow it."""
+        if self.loss.name == "linear":
+            length = norm(residuals) / self.loss_scale
+            return length * length / 2
         return float(self.loss.terms(residuals / self.loss_scale)[0].sum())
 
     def value(self, x: Array) -> float:

@@ -39,7 +39,7 @@ def norm(vector: Array) -> float:
 
 
 class _Column(NamedTuple):
-    slopes: Array
+    slopes: Array  # or a single zero
     error: float
     length: float
 
@@ -108,16 +108,15 @@ class Differencer:
 
     def forward(self, steps: Array) -> Array:
         """One call for each variable, and about half the digits; only the free columns."""
-        x, columns = self._x, []
+        x, matrix = self._x, np.zeros((len(self._centre), len(self._free)), order="F")
         moves = self._box.inward(x, np.maximum(steps, _FEWEST_ULPS * np.spacing(np.abs(x))))
-        for index in self._free:
+        for column, index in zip(matrix.T, self._free, strict=True):
             for entry in (x[index] + moves[index], x[index] - moves[index]):
-                column = self._change(index, entry) / (entry - x[index])
-                if np.isfinite(column).all():
+                change = self._change(index, entry)
+                if math.isfinite(change.sum()):
+                    np.divide(change, entry - x[index], out=column)
                     break
-            columns.append(column)
-        matrix = np.array(columns).T
-        return np.where(np.isfinite(matrix), matrix, 0.0)
+        return matrix
 
     def _change(self, index: int, entry: float) -> Array:
         moved = self._x.copy()
@@ -127,11 +126,12 @@ class Differencer:
 
     def _column(self, index: int, noise: float, step: float) -> tuple[_Column, float]:
         """The column at this step, and the factor that would balance its two errors."""
-        x, nothing = self._x[index], np.zeros_like(self._centre)
+        x, nothing = self._x[index], np.zeros(1)
         ends = self._box.pair(index, x, step)
         rises = [self._change(index, end) for end in ends]
         # The parabola is fitted in units of the step, so that no unit of x can overflow it.
-        first, second = parabola((ends[0] - x) / step, (ends[1] - x) / step, *rises)
+        weights = parabola((ends[0] - x) / step, (ends[1] - x) / step, *np.eye(2))
+        first, second = np.array(weights) @ rises
         change, curvature = norm(first), norm(second)
         if not math.isfinite(change + curvature):
             return _Column(nothing, math.inf, step), RETREAT
