@@ -90,7 +90,9 @@ def own_loss():
         return pinball(outputs, target, torch).mean()
 
     for shape in (SMALL_TABLE, TABLE):
-        case = dataclasses.replace(shape, sizes=(*shape.sizes[:-1], 1), regression=True)
+        case = dataclasses.replace(
+            shape, layers=(*shape.layers[:-1], ds.layers.Dense(1)), regression=True
+        )
         X, y = case.data(rng)
         rivals = [peers.with_pytorch(case, X, y, n, loss=in_torch) for n in {1, peers.CORES}]
         ours = peers.with_downslope(case, X, y, loss=pinball)

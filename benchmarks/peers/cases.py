@@ -36,7 +36,9 @@ class Case:
     @property
     def rate(self):
         """Low enough that no library diverges, even on tiny batches."""
-        return 0.02 * min(1, self.batch / 32) if self.rule == "sgd" else 0.001
+        if self.rule == "sgd":
+            return 0.02 * min(1, self.batch / 32)
+        return 0.0001 if len(self.shape) == 3 else 0.001  # A flattened image kills ReLUs easily.
 
     def data(self, rng):
         """Dense random inputs, so that no zeros can be skipped, and a target that can be learnt."""

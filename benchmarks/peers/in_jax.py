@@ -7,7 +7,7 @@ import optax
 from jax import lax
 
 from downslope import layers as L
-from downslope.layers.window import pair
+from downslope.layers.parts.window import pair
 
 
 def _forward(nodes, arrays, x, key):

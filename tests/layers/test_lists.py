@@ -22,16 +22,42 @@ def assert_same(found, expected, tolerance):
     np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * scale)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-10), (np.float32, 1e-3)])
+PRECISIONS = pytest.mark.parametrize(("dtype", "tolerance"), [(float, 1e-10), (np.float32, 1e-3)])
+
+
+@PRECISIONS
 @pytest.mark.parametrize("seed", range(60))
 def test_outputs_and_gradients_are_numpys(seed, dtype, tolerance):
-    network, X, y = random_network(seed, dtype)
+    assert_like_numpy(*random_network(seed, dtype), tolerance)
+
+
+@PRECISIONS
+@pytest.mark.parametrize("first", [L.Activation("tanh"), L.LayerNorm()])
+@pytest.mark.parametrize(
+    ("shape", "conv"),
+    [
+        ((4, 4, 12), L.Conv(12, 3, padding=1)),
+        ((9, 6, 17), L.Conv(70, 3)),
+        ((7, 7, 70), L.Conv(21, 3, padding="same")),
+        ((22, 19, 32), L.Conv(16, 3, padding=(2, 0))),
+        ((30, 25, 5), L.Conv(100, 5, padding=2)),
+        ((1, 700, 3), L.Conv(6, (1, 9), stride=(1, 4), padding=(0, 3))),
+    ],
+)
+def test_convolutions_of_many_channels_or_positions(shape, conv, first, dtype, tolerance):
+    network = ds.Network.from_layers(shape, [first, conv, L.Dense(2)], dtype=dtype, random_state=0)
+    rng = np.random.default_rng(0)
+    network.values += rng.uniform(-0.02, 0.02, len(network.values))
+    assert_like_numpy(network, rng.normal(size=(9, *shape)), rng.normal(size=(9, 2)), tolerance)
+
+
+def assert_like_numpy(network, X, y, tolerance):
     exact = network.copy(np.float64)
     expected = reference_layers.activations(exact, X)
     for found, true in zip(network.activations(X), expected, strict=True):
         assert_same(found, true, tolerance)
     assert_same(network(X), expected[-1], tolerance)
-    assert_same(network(np.tile(X.T, 70).T)[-len(X) :], expected[-1], tolerance)
+    assert_same(network(np.tile(X.T, 1 + 200 // len(X)).T)[-len(X) :], expected[-1], tolerance)
 
     value, gradient = network.value_and_grad(X, y, **SQUARED)
     assert_same(value, reference_layers.squared_error(exact, X, y), tolerance)

@@ -21,7 +21,7 @@ _KERNEL_SOURCES = (
     "_compiled/*.py",
     "losses/*.py",
     "engine/**/*.py",
-    "layers/*.py",
+    "layers/**/*.py",
     "descent/rules/*.py",
 )
 

@@ -84,7 +84,8 @@ class Buffer:
 
     @property
     def flat(self) -> "Buffer":
-        return replace(self, shape=(self.shape[0] * self.strides[0],), strides=(1,))
+        reach = max(0, self.shape[1] - self.strides[0])  # of vectors, past unpadded rows
+        return replace(self, shape=(self.shape[0] * self.strides[0] + reach,), strides=(1,))
 
 
 @dataclass(frozen=True)

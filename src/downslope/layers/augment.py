@@ -8,7 +8,7 @@ from downslope.engine.graph import Graph
 from downslope.engine.kernels.elementwise import set_to_zero
 from downslope.engine.layer import Backward, Layer, Node
 from downslope.engine.operations import Operation, Span, random_bits
-from downslope.layers.window import Sides, axes, checked_sides, pair
+from downslope.layers.parts.window import Sides, axes, checked_sides, pair
 
 
 @Operation

@@ -9,7 +9,7 @@ from downslope.engine.graph import Graph
 from downslope.engine.kernels.elementwise import accumulate, plus, set_to_zero, times
 from downslope.engine.layer import Backward, Node
 from downslope.engine.operations import Operation
-from downslope.layers.pooling import Pooling, Taps
+from downslope.layers.parts.pooling import Pooling, Taps
 
 
 @Operation

@@ -1,30 +1,29 @@
 """The convolution: a matrix product whose left factor is gathered from the image's patches."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from downslope._checks import Array, one_of, whole_number
 from downslope._compiled.calls import call
-from downslope._compiled.vectors import lanes_of
-from downslope.engine.buffers import Buffer, Shape, Space, Tensor, spread_stride
+from downslope.engine.buffers import Shape, Space, Tensor, spread_stride
 from downslope.engine.graph import Graph
-from downslope.engine.kernels.copies import Grid, copy, grid_of
-from downslope.engine.kernels.elementwise import accumulate, clear, column_sums
+from downslope.engine.kernels.elementwise import add_column_sums
 from downslope.engine.kernels.products import affine
 from downslope.engine.kernels.tiles import ADD, Gathered, Scattered, multiplier
 from downslope.engine.kernels.transposition import transpose_rows
 from downslope.engine.kernels.updates import gradient_sums
 from downslope.engine.layer import Backward, Layer, Node
 from downslope.engine.operations import Operation
-from downslope.engine.parameters import Panels, Parameter, corner, parameter, side_by_side
-from downslope.layers.initialization import Init, checked_init, draw_weights
-from downslope.layers.window import Axis, Sides, axes, checked_sides, pair
+from downslope.engine.parameters import Panels, corner, parameter, side_by_side
+from downslope.layers.parts import winograd
+from downslope.layers.parts.frames import Frame, offsets
+from downslope.layers.parts.initialization import Init, checked_init, draw_weights
+from downslope.layers.parts.window import Sides, axes, checked_sides, pair
 
 _DEPTH_BYTES = 24 << 10  # of dy in one product, so that it stays in the first-level cache
-_sums = column_sums(lambda dy, *_: (dy, dy))
 
 
 @Operation
@@ -46,8 +45,7 @@ def _parameter_gradients(
             sums = of_weights.data[top : top + of_weights.rows, left:]
             width = min(of_weights.width, of_weights.columns - column)
             call(multiply, transposed, dy[first:, column:], sums, width, ADD, sums, nothing, 0)
-        for column in range(0, dy.shape[1], lanes_of(dy)):
-            accumulate(of_biases, (0, column), _sums(dy[first:last], dy[first:], column, 0)[0])
+        add_column_sums(dy[first:last], of_biases)
 
 
 @Operation
@@ -74,41 +72,6 @@ def _input_gradient(
             width = min(filters.width, filters.columns - column)
             target = Scattered(dx.data[line * line_step + column :], dx.rows)
             call(multiply, dy, panel, target, width, ADD, target, nothing, 0)
-
-
-class _Frame:
-    """An image within its padding, and where the patches lie in a block of such images."""
-
-    def __init__(self, graph: Graph, x: Tensor, down: Axis, across: Axis, block_rows: int) -> None:
-        self.graph, self.x, self.is_padded = graph, x, bool(down.after or across.after)
-        self._block_rows, step = block_rows, x.position_step
-        line_step = (across.before + across.length + across.after) * step
-        self.grid = Grid(down.before * line_step + across.before * step, line_step, step)
-        self.size = graph.padded((down.before + down.length + down.after) * line_step)
-        if not self.is_padded:
-            self.size = x.data.allocation.size
-        self.corners = self._offsets(
-            (min(block_rows, graph.batch_size), self.size),
-            (down.stops, down.stride * line_step),
-            (across.stops, across.stride * step),
-        )
-        self.taps = self._offsets((down.size, line_step), (across.size, step), (x.channels, 1))
-
-    def _offsets(self, *counts_and_steps: tuple[int, int]) -> Buffer:
-        grids = np.ix_(*(np.arange(count) * step for count, step in counts_and_steps))
-        return self.graph.constant((grids[0] + grids[1] + grids[2]).astype(np.int32).ravel())
-
-    def new(self, *, reusable: bool) -> Buffer:
-        memory = self.graph.per_row((1, self.size), reusable=reusable)
-        return replace(memory, block_rows=self._block_rows)
-
-    def patches(self) -> Gathered:
-        """A matrix with a line for each output position."""
-        image = self.x.data
-        if self.is_padded:
-            image = self.new(reusable=False)
-            copy(self.graph, self.x, (self.x.data, grid_of(self.x)), (image, self.grid))
-        return Gathered(image.flat, self.corners, self.taps)
 
 
 @dataclass(frozen=True)
@@ -153,44 +116,47 @@ class Conv(Layer):
         draw_weights(arrays["weights"], self.init, rng, gain)
 
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
+        down, across = window = axes(x.shape, self.kernel_size, self.stride, self.padding)
+        if winograd.pays(x, window, self.filters):
+            return winograd.convolve(graph, node, x, window)
         weights = parameter(graph, node.slot("weights"), for_product=True)
         biases, y = parameter(graph, node.slot("biases")), graph.tensor(node.output_shape)
         block_rows = min(x.data.block_rows, y.data.block_rows)
-        window = axes(x.shape, self.kernel_size, self.stride, self.padding)
-        frame = _Frame(graph, x, *window, block_rows)
-        affine(graph, frame.patches(), weights, biases, y)
+        frame = Frame(
+            graph, x, (down.before, down.after), (across.before, across.after), block_rows
+        )
+        _, line_step, step = frame.grid
+        corners = frame.corners((down.stops, across.stops), (down.stride, across.stride))
+        taps = offsets(graph, (down.size, line_step), (across.size, step), (x.channels, 1))
+        affine(graph, Gathered(frame.around(x).flat, corners, taps), weights, biases, y)
 
         def backward(dy: Tensor) -> Tensor | None:
+            nothing = graph.nothing(1, np.int64)
             graph.add(
                 _parameter_gradients,
-                frame.patches(),
+                Gathered(frame.around(x).flat, corners, taps),
                 dy.data,
                 of_weights=weights.panels.over(gradient_sums(graph, weights)),
                 of_biases=gradient_sums(graph, biases),
                 multiply=multiplier(graph.dtype, Gathered),
-                nothing=graph.nothing(1, np.int64),
+                nothing=nothing,
             )
-            return self._backward_to_input(frame, weights, dy) if x.needs_gradient else None
+            if not x.needs_gradient:
+                return None
+            width = spread_stride(down.size * across.size * step, graph.dtype)
+            transposed = graph.array((graph.padded(self.filters), width), Space.PRIVATE)
+            graph.prepare(_transpose_filters, weights.panels, x.channels, step, transposed)
+            dx = frame.blank(zeros=True)
+            graph.add(
+                _input_gradient,
+                dy.data.columns(self.filters),
+                side_by_side(graph, transposed, self.filters, across.size * step),
+                down.size,
+                line_step,
+                Scattered(dx.flat, corners),
+                multiplier(graph.dtype, Scattered),
+                nothing,
+            )
+            return frame.cropped(dx)
 
         return y, backward
-
-    def _backward_to_input(self, frame: _Frame, weights: Parameter, dy: Tensor) -> Tensor:
-        graph, x, (lines, taps) = frame.graph, frame.x, pair(self.kernel_size)
-        step = frame.grid.position_step
-        shape = graph.padded(self.filters), spread_stride(lines * taps * step, graph.dtype)
-        transposed, framed = graph.array(shape, Space.PRIVATE), frame.new(reusable=True)
-        graph.prepare(_transpose_filters, weights.panels, x.channels, step, transposed)
-        graph.add(clear, framed)
-        graph.add(
-            _input_gradient,
-            dy.data.columns(self.filters),
-            side_by_side(graph, transposed, self.filters, taps * step),
-            lines,
-            frame.grid.line_step,
-            Scattered(framed.flat, frame.corners),
-            multiplier(graph.dtype, Scattered),
-            graph.nothing(1, np.int64),
-        )
-        dx = graph.like(x)
-        copy(graph, x, (framed, frame.grid), (dx.data, grid_of(dx)))
-        return dx

@@ -13,7 +13,7 @@ from downslope.engine.kernels.products import affine, input_gradient, weight_gra
 from downslope.engine.kernels.sparse import add_sparse_product, sparse_weight_gradient
 from downslope.engine.layer import Backward, Layer, Node
 from downslope.engine.parameters import parameter
-from downslope.layers.initialization import Init, checked_init, draw_weights
+from downslope.layers.parts.initialization import Init, checked_init, draw_weights
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from downslope.engine.graph import Graph
 from downslope.engine.kernels.elementwise import accumulate, clear
 from downslope.engine.layer import Backward, Node
 from downslope.engine.operations import Operation, operation_for
-from downslope.layers.pooling import Pooling, Taps
+from downslope.layers.parts.pooling import Pooling, Taps
 
 
 @lanewise

@@ -12,7 +12,7 @@ from downslope._checks import Array, whole_number
 from downslope.descent.rules.optimizer import Formula
 from downslope.engine.layer import Layer, checked_layers, walk
 from downslope.layers import Activation, Dense
-from downslope.layers.initialization import Init
+from downslope.layers.parts.initialization import Init
 from downslope.losses import softmax_cross_entropy
 from downslope.network import structure
 from downslope.network.forward import ForwardNetwork

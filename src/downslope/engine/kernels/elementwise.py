@@ -86,3 +86,12 @@ def column_sums(terms: Function) -> Function:
         return _plus_pairs(_plus_pairs(first, second), _plus_pairs(third, fourth))
 
     return part(sums)
+
+
+_plain_sums = column_sums(lambda x, *_: (x, x))
+
+
+@part
+def add_column_sums(matrix: Array, sums: Array) -> None:
+    for column in range(0, matrix.shape[1], lanes_of(matrix)):
+        accumulate(sums, (0, column), _plain_sums(matrix, matrix, column, 0)[0])

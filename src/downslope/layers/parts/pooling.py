@@ -8,7 +8,7 @@ import numpy as np
 from downslope.engine.buffers import Shape, Tensor
 from downslope.engine.graph import Graph
 from downslope.engine.layer import Layer
-from downslope.layers.window import Axis, Sides, axes, checked_sides, pair
+from downslope.layers.parts.window import Axis, Sides, axes, checked_sides, pair
 
 
 class Taps(NamedTuple):
