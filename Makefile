@@ -19,7 +19,7 @@ lint: $(VENV)/.installed-test $(VENV)/.installed-lint
 # The kernels again, on narrow vectors with no processor extensions, and with every index checked.
 test-kernels: $(VENV)/.installed-test
 	NUMBA_CPU_NAME=generic NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n auto --maxprocesses 4 \
-		--dist loadfile tests/compiled tests/losses tests/network
+		--dist loadfile tests/compiled tests/losses tests/network tests/layers
 
 # Install a wheel, and then the committed tree from its git URL, away from the checkout.
 wheel-check: $(VENV)/.installed-lint

@@ -3,6 +3,7 @@
 import ctypes
 import enum
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -114,6 +115,9 @@ class Tensor:
     # result by it for free does so, and says `has_slope`.
     slope: Buffer | None = None
     has_slope: bool = False
+    is_spare: bool = False  # whether the layer that gets it may overwrite it
+    # Adds the operations that make this tensor once more, if that is cheaper than keeping it.
+    again: Callable[[], "Tensor"] | None = None
     upcoming: Buffer | None = None  # of the input: see `kernels/reading.py`
 
     @property

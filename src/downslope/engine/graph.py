@@ -142,6 +142,11 @@ class Graph:
             return replace(dense, shape=x.shape, sparse_width=x.sparse_width)
         return self.tensor(x.shape, flat=x.is_flat)
 
+    def in_place_of(self, x: Tensor) -> Tensor:
+        """For the output of an elementwise layer: the memory of `x` if it is spare."""
+        data = x.data if x.is_spare and not self.watch else self.like(x).data
+        return Tensor(x.shape, data, is_spare=True)
+
     def per_row(
         self, shape: Shape, stride: int | None = None, dtype: Any = None, *, reusable: bool = True
     ) -> Buffer:

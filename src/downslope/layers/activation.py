@@ -119,6 +119,6 @@ class Activation(Layer):
         return self.name in _NEVER_FALLING and isinstance(following, MaxPool)
 
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
-        y = replace(graph.like(x), slope=graph.like(x).data if x.needs_gradient else None)
+        y = replace(graph.in_place_of(x), slope=graph.like(x).data if x.needs_gradient else None)
         graph.add(_forward(self.name, x.needs_gradient), x.data, y.data, y.slope or y.data)
         return y, functools.partial(through_slope, graph, y)

@@ -1,7 +1,7 @@
 """Batch normalisation (Ioffe and Szegedy, 2015)."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -193,9 +193,9 @@ class BatchNorm(Layer):
         graph.add(_forward, x.data, used, self.epsilon, scales.values, shifts.values, y.data)
 
         def backward(dy: Tensor) -> Tensor | None:
-            saved = dy.data, x.data, used, self.epsilon
+            saved = x.data, used, self.epsilon
             sums = gradient_sums(graph, scales), gradient_sums(graph, shifts)
-            graph.add(_backward_to_parameters, *saved, *sums)
+            graph.add(_backward_to_parameters, dy.data, *saved, *sums)
             if not x.needs_gradient:
                 return None
             graph.barrier()
@@ -204,7 +204,8 @@ class BatchNorm(Layer):
                 graph.prepare(
                     _mean_over_batch, part.for_all_chunks(graph.chunks), x.positions, mean
                 )
-            graph.add(_backward_to_input, *saved, scales.values, *means, dx.data)
+            dy = dy.again() if dy.again else dy
+            graph.add(_backward_to_input, dy.data, *saved, scales.values, *means, dx.data)
             return dx
 
-        return y, backward
+        return replace(y, is_spare=True), backward

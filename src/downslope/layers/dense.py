@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -62,4 +62,4 @@ class Dense(Layer):
                 sparse_weight_gradient(graph, embeddings, dy)
             return input_gradient(graph, x, weights, dy) if x.needs_gradient else None
 
-        return y, backward
+        return replace(y, is_spare=True), backward

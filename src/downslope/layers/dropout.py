@@ -57,10 +57,8 @@ class Dropout(Layer):
         width = x.data.shape[1]
         masks = graph.constant(_masks(self.rate, width, graph.dtype))
         # The slope takes in that of an activation before, which then has nothing left to do.
-        y, earlier = (
-            replace(graph.like(x), slope=graph.like(x).data),
-            x.slope or graph.filled(1, width),
-        )
+        y = replace(graph.in_place_of(x), slope=x.slope or graph.like(x).data)
+        earlier = x.slope or graph.filled(1, width)
         graph.add(_forward, graph.new_random_stream(), masks, x.data, earlier, y.data, y.slope)
 
         def backward(dy: Tensor) -> Tensor:

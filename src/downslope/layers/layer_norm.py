@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -128,4 +128,4 @@ class LayerNorm(Layer):
             graph.add(_backward, dy.data, scales.values, x.channels, *saved, *sums, dx.data)
             return dx
 
-        return y, backward
+        return replace(y, is_spare=True), backward

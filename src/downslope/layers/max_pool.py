@@ -1,7 +1,7 @@
 """Max pooling."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -88,6 +88,6 @@ class MaxPool(Pooling):
                 graph.add(clear, dx.data)
             spread = _backward(coverage.four_taps, coverage.overlaps)
             graph.add(spread, dy.data, choices, coverage.taps, dx.data)
-            return dx
+            return replace(dx, again=lambda: backward(dy))
 
-        return y, backward
+        return replace(y, is_spare=True), backward

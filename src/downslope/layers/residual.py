@@ -30,8 +30,10 @@ class Residual(Layer):
         return shape
 
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
-        # x has two users here, so neither may apply its slope.
-        branch, branch_backward = run_layers(graph, node.inner, replace(x, slope=None))
+        # x has two users here, so neither may apply its slope or overwrite it.
+        branch, branch_backward = run_layers(
+            graph, node.inner, replace(x, slope=None, is_spare=False)
+        )
         y = replace(added(graph, x, branch), needs_gradient=branch.needs_gradient)
 
         def backward(dy: Tensor) -> Tensor | None:

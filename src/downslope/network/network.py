@@ -142,7 +142,7 @@ class Network(ForwardNetwork):
 
     def __repr__(self) -> str:
         output = f", output={self.output!r}" if self.output else ""
-        layers = ", ".join(map(structure.title, self.layers))
+        layers = ", ".join(structure.title(layer, whole=True) for layer in self.layers)
         return f"Network.from_layers({self.input_shape}, [{layers}]{output}, dtype='{self.dtype}')"
 
     def __call__(self, X: object, *, threads: int | None = None) -> Array:

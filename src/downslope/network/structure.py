@@ -57,13 +57,16 @@ def _shaped(layers: Sequence[Layer], shape: Shape, path: str) -> tuple[Node, ...
     return tuple(nodes)
 
 
-def title(layer: Layer) -> str:
-    """As it is written, without inner layers and the settings that are at their defaults."""
+def title(layer: Layer, *, whole: bool = False) -> str:
+    """As it is written, without default settings; inner layers only if `whole`."""
+    if layer.inner:
+        inner = ", ".join(title(one, whole=True) for one in layer.inner if whole)
+        return type(layer).__name__ + f"([{inner}])" * whole
     settings = [(field, getattr(layer, field.name)) for field in fields(layer)]  # type: ignore[arg-type]
     shown = [
         f"{field.name}={value!r}" if index and field.default is not MISSING else repr(value)
         for index, (field, value) in enumerate(settings)
-        if value != field.default and value is not layer.inner
+        if value != field.default
     ]
     return f"{type(layer).__name__}({', '.join(shown)})"
 

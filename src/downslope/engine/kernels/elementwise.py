@@ -39,12 +39,12 @@ def added(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
 
 
 def through_slope(graph: Graph, y: Tensor, dy: Tensor) -> Tensor:
-    """The gradient in the input of the elementwise layer that made `y`."""
+    """The gradient in the input of the elementwise layer that made `y`. It replaces the slope."""
     if dy.has_slope:
         return replace(dy, has_slope=False)
-    dx = graph.like(dy)
-    graph.add(_multiply, dy.data, y.slope, dx.data)
-    return dx
+    assert y.slope is not None
+    graph.add(_multiply, dy.data, y.slope, y.slope)
+    return Tensor(dy.shape, y.slope)
 
 
 @part

@@ -50,7 +50,6 @@ def _times_transposed(
     weights: Panels,
     dx: Array,
     mode: int,
-    slope: Array,
     scratch: Array,
     multiply: Any,
     nothing: Array,
@@ -59,12 +58,12 @@ def _times_transposed(
         # One panel of the transposed weights at a time, so that it stays in the cache.
         width = min(scratch.shape[1], weights.rows - unit)
         transpose_rows(weights, unit, width, scratch, 0)
-        call(multiply, dy, scratch, dx[:, unit:], width, mode, slope[:, unit:], nothing, 0)
+        call(multiply, dy, scratch, dx[:, unit:], width, mode, dx[:, unit:], nothing, 0)
 
 
 def input_gradient(graph: Graph, x: Tensor, weights: Parameter, dy: Tensor) -> Tensor:
-    """dx = dy · weightsᵀ, times the slope of the layer before if it has one."""
-    dx, panels = graph.like(x), weights.panels
+    """dx = dy · weightsᵀ, times the slope of the layer before if it has one, which it replaces."""
+    dx, panels = Tensor(x.shape, x.slope) if x.slope else graph.like(x), weights.panels
     shape = graph.padded(panels.columns), panel_width(panels.rows, graph.dtype)
     graph.add(
         _times_transposed,
@@ -72,7 +71,6 @@ def input_gradient(graph: Graph, x: Tensor, weights: Parameter, dy: Tensor) -> T
         panels,
         dx.data,
         mode=MULTIPLY if x.slope else OVERWRITE,
-        slope=x.slope or dx.data,
         scratch=graph.array(shape, Space.PRIVATE, reusable=True),
         multiply=multiplier(graph.dtype),
         nothing=graph.nothing(1, np.int64),
