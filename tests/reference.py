@@ -70,7 +70,9 @@ def stepper(optimizer, matrices=()):
             for slot in matrices if optimizer.rule == "muon" else ():
                 ahead = slot.view(b1 * mean + (1 - b1) * g).reshape(-1, slot.shape[-1])
                 if min(ahead.shape) > 1:
-                    slot.view(direction)[:] = muon_direction(ahead).reshape(slot.shape)
+                    slot.view(direction)[:] = muon_direction(ahead, optimizer.ns_steps).reshape(
+                        slot.shape
+                    )
         else:
             rho = getattr(optimizer, "rho", None)
             square = square + g * g if rho is None else rho * square + (1 - rho) * g * g
@@ -98,10 +100,10 @@ def blobs(rows=200, columns=12, classes=3, seed=0):
     return rng.normal(size=(classes, columns))[labels] + rng.normal(size=(rows, columns)), labels
 
 
-def muon_direction(matrix):
+def muon_direction(matrix, steps=5):
     """Muon's polynomial, applied to the singular values themselves."""
     u, s, vt = np.linalg.svd(matrix, full_matrices=False)
     s = s / (np.linalg.norm(s) or 1)
-    for _ in range(5):
+    for _ in range(steps):
         s = 3.4445 * s - 4.7750 * s**3 + 2.0315 * s**5
     return 0.2 * np.sqrt(max(matrix.shape)) * (u * s) @ vt

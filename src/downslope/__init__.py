@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from downslope.descent import *  # noqa: F403
     from downslope.descent.rules import *  # noqa: F403
     from downslope.estimators import *  # noqa: F403
+    from downslope.fitting import *  # noqa: F403
     from downslope.losses import *  # noqa: F403
     from downslope.network import *  # noqa: F403
 
@@ -25,9 +26,10 @@ _NAMES = {
     "derivatives": "derivative partial_derivative gradient jacobian hessian check_gradient"
     " assert_gradient Estimate GradientCheck",
     "descent": "CosineDecay ExponentialDecay OneCycle StepDecay minimize find_minima scipy_method",
+    "fitting": "least_squares maximum_likelihood FitResult",
     "network": "Network train History OwnLoss find_learning_rate learning_rate_search",
     "data.notes": "DataWarning",
-    "estimators": "MLPClassifier MLPRegressor DivergedError load",
+    "estimators": "MLPClassifier MLPRegressor ImageClassifier DivergedError load",
 }
 _PACKAGE_OF = {name: package for package, names in _NAMES.items() for name in names.split()}
 

@@ -97,6 +97,7 @@ OPTIMIZERS = [
     ds.RMSprop(0.001, epsilon=1e-4, weight_decay=0.1),
     ds.AdaGrad(0.003, epsilon=1e-4),
     ds.Muon(0.003, epsilon=1e-4, weight_decay=0.1),
+    ds.Muon(0.003, epsilon=1e-4, ns_steps=2),
 ]
 
 
