@@ -27,12 +27,17 @@ class Result(NamedTuple):
 
 
 @pytest.fixture
-def run(capfd, tmp_path, monkeypatch):
+def training_options():
+    return SMALL
+
+
+@pytest.fixture
+def run(capfd, tmp_path, monkeypatch, training_options):
     monkeypatch.chdir(tmp_path)
 
     def call(line, *more):
         command, *rest = [*line.split(), *more]
-        status = main([command, *(SMALL if command == "train" else []), *rest])
+        status = main([command, *(training_options if command == "train" else []), *rest])
         return Result(status, *capfd.readouterr())
 
     return call

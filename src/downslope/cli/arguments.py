@@ -49,7 +49,9 @@ def _argument(text: str, metavar: str) -> Any:
     return typer.Argument(help=text, metavar=metavar, show_default=False)
 
 
-_DATA = "CSV, TSV, Parquet, xlsx, .npz, an MNIST folder, or - for standard input."
+_DATA = (
+    "CSV, TSV, Parquet, xlsx, .npz, a folder of pictures or MNIST files, or - for standard input."
+)
 Json = Annotated[bool, _option("Print one JSON object and nothing else.", "--json")]
 Threads = Annotated[int | None, _option("Threads to use.", min=1, metavar="N")]
 Task = Annotated[
@@ -129,8 +131,15 @@ class Train(Reading):
     categorical: Annotated[
         list[str] | None, _option("Columns of numbers that are codes.", metavar="A,B")
     ] = None
+    image_size: Annotated[
+        int | None,
+        _option("Read pictures at the area of N × N pixels.", min=1, max=1024, metavar="N"),
+    ] = None
+    flip: Annotated[
+        bool | None, _option("Mirror half of the images; by default, if that keeps their class.")
+    ] = None
     layers: Annotated[
-        str | None, _option("Hidden layers, such as 128,64; 0 for none.", metavar="N,N")
+        str | None, _option("Dense hidden layers, such as 128,64; 0 for none.", metavar="N,N")
     ] = None
     activation: Annotated[
         str | None, _option("relu, sigmoid, tanh, selu, silu, gelu or mish.", metavar="NAME")
@@ -177,10 +186,13 @@ class Evaluate(Reading):
 
 @dataclass(kw_only=True)
 class Predict(Reading):
-    """Predict every row of a file, in its order."""
+    """Predict every row of a file, in its order, or every picture."""
 
     model: Annotated[str, _argument("A model saved by train, or from Python.", "MODEL")]
     data: Annotated[str, _argument(_DATA, "DATA")]
+    more: Annotated[
+        list[str] | None, _argument("More pictures, or folders of them.", "[MORE]...")
+    ] = None
     output: Annotated[
         Path | None,
         _option(".csv, .tsv or .parquet; else standard output.", "--output", "-o", metavar="FILE"),
@@ -207,13 +219,17 @@ _EXAMPLES: dict[type[Command], list[str]] = {
     Train: [
         "train penguins.csv --target species --model penguins.downslope",
         "train sales.xlsx --target price --drop notes --report report.html",
+        "train pictures/ --report report.html",
         "train mnist/ --layers 256 --epochs 8",
     ],
     Evaluate: [
         "evaluate penguins.downslope labelled.csv",
         "evaluate forecast.csv --target sold --predicted guess --loss huber",
     ],
-    Predict: ["predict penguins.downslope new.csv --keep-columns -o result.csv"],
+    Predict: [
+        "predict penguins.downslope new.csv --keep-columns -o result.csv",
+        "predict pictures.downslope new/ holiday.jpg",
+    ],
 }
 
 

@@ -10,8 +10,10 @@ from downslope.cli.arguments import Evaluate
 from downslope.cli.examples import LabelledRows, array_rows, labels_of, table_rows, unlabelled_note
 from downslope.cli.models import saved_model, tables_for
 from downslope.cli.outside import Scored, read_predictions
+from downslope.cli.pictures import picture_parts, shaped_for
 from downslope.cli.terminal import Transcript
 from downslope.data.arrays import holds_arrays, read_arrays
+from downslope.data.images.folders import find_labelled, holds_pictures
 from downslope.data.notes import Notes
 from downslope.data.targets import Target
 from downslope.estimators.model import Model
@@ -97,9 +99,18 @@ def _run_model(command: Evaluate, data: str, transcript: Transcript) -> Scored:
 def _labelled(
     model: Model, target: Target, command: Evaluate, data: str, transcript: Transcript
 ) -> Iterator[LabelledRows]:
+    if holds_pictures(data):
+        folder = find_labelled(data)
+        transcript.note(*folder.notes)
+        files, labels = folder.for_scoring()
+        for part, images in picture_parts(model, files):
+            yield array_rows(images, np.array(labels[part]), target)
+        return
     if holds_arrays(data):
-        X, y = read_arrays(data, command.target).for_scoring()
-        yield array_rows(X, labels_of(y, data), target)
+        arrays = read_arrays(data, command.target)
+        yield array_rows(
+            shaped_for(model, arrays), labels_of(arrays.for_scoring()[1], data), target
+        )
         return
     if not target.name:
         raise ValueError("this model was saved from Python; name the true values with --target")

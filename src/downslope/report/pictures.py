@@ -29,8 +29,9 @@ def _image(run: Run, position: int) -> Array:
 def data_url(run: Run, position: int) -> str:
     from matplotlib.image import imsave
 
-    png = io.BytesIO()
-    imsave(png, _image(run, position), cmap="gray_r", vmin=0, vmax=1, metadata={"Software": ""})
+    # Arrays hold digits as ink, high on a ground of zeros; a picture's high values are light.
+    png, colours = io.BytesIO(), "gray" if run.files else "gray_r"
+    imsave(png, _image(run, position), cmap=colours, vmin=0, vmax=1, metadata={"Software": ""})
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
 
 

@@ -1,7 +1,7 @@
 """A trained model's results on the rows that it was scored on."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -31,6 +31,7 @@ class Run:
     history: History
     held_out: bool = True
     item_shape: tuple[int, ...] = ()
+    files: Sequence[str] = ()  # the picture behind each row number, from 1
 
     @property
     def columns(self) -> list[str]:

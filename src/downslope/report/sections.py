@@ -110,6 +110,7 @@ def mistakes(run: Run, telling: list[str]) -> dict[str, Any]:
         rows.append(
             {
                 "number": run.row_numbers[position],
+                "file": run.files[run.row_numbers[position] - 1] if run.files else None,
                 "actual": actual,
                 "predicted": predicted,
                 "cells": [_cell(run.X.cell(position, name)) for name in columns],

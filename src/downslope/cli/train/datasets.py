@@ -1,5 +1,6 @@
 """Read the data for `train`, say what was understood, and hold out the rows to score on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from downslope.cli.terminal import Transcript
 from downslope.cli.train.leaks import giveaways
 from downslope.cli.train.splits import held_out
 from downslope.data.arrays import Arrays, holds_arrays, read_arrays
+from downslope.data.images.encoding import ImageEncoder
 from downslope.data.names import listed
 from downslope.data.tables import Schema, Table, read_table
 from downslope.data.targets import Target, array_column
@@ -23,6 +25,8 @@ class TrainingData:
     test: LabelledRows | None
     item_shape: tuple[int, ...] = ()
     has_own_test: bool = False
+    encoder: ImageEncoder | None = None  # which made the rows, if they are images
+    files: Sequence[str] = ()  # the picture behind each row number of the scored rows
 
     def fit(self, estimator: Any, *, with_test: bool = False) -> None:
         rows = self.everything() if with_test else self.training
@@ -115,7 +119,9 @@ def read_test(
     return rows
 
 
-def array_dataset(arrays: Arrays, command: Train, transcript: Transcript) -> TrainingData:
+def array_dataset(
+    arrays: Arrays, command: Train, transcript: Transcript, kind: str = "arrays"
+) -> TrainingData:
     if command.drop:
         raise ValueError(f"--drop is for tables, but {command.data} holds arrays")
     y = labels_of(arrays.y, command.data)
@@ -125,7 +131,7 @@ def array_dataset(arrays: Arrays, command: Train, transcript: Transcript) -> Tra
         learn = Target.of_images if len(arrays.item_shape) > 1 else Target.learn
         target = learn(array_column(name, y), command.task)
     shape = "×".join(map(str, arrays.item_shape or (1,)))
-    transcript.say("Data", f"{command.data}: arrays, {shape} values in each row")
+    transcript.say("Data", f"{command.data}: {kind}, {shape} values in each row")
     test, source = (arrays.X_test, arrays.y_test), command.test or command.data
     if command.test:
         test = read_arrays(command.test, command.target).for_scoring()

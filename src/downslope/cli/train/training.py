@@ -3,6 +3,7 @@
 import math
 import shlex
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +14,22 @@ from downslope.cli.arguments import ESTIMATOR_NAMES, Train, names
 from downslope.cli.destinations import require_writable, unused, writing
 from downslope.cli.terminal import Transcript, shows_progress
 from downslope.cli.train.cross_validation import cross_validate
-from downslope.cli.train.datasets import TrainingData, read_dataset
+from downslope.cli.train.datasets import TrainingData
+from downslope.cli.train.images import read_examples
 from downslope.cli.train.streaming import should_stream, streamed_dataset
 from downslope.data.names import listed
 from downslope.data.notes import Notes
 from downslope.data.spelling.words import class_positions
 from downslope.data.targets import Target
 from downslope.estimators import DivergedError, settings
+from downslope.estimators.defaults.images import ImageRecipe
 from downslope.report.run import Run
 from downslope.report.scores import described, metrics
 
 
 def train(command: Train, arguments: list[str]) -> None:
     session = Training(command, arguments)
-    read = streamed_dataset if should_stream(command) else read_dataset
+    read = streamed_dataset if should_stream(command) else read_examples
     session.run(read(command, session.transcript))
     session.transcript.close()
 
@@ -68,7 +71,7 @@ class Training:
         self._save(estimator, dataset, self._path)
         transcript.say("Model", str(self._path), model=str(self._path))
         if command.cv:
-            cross_validate(self._estimator(dataset.target), dataset, command, transcript)
+            cross_validate(self._estimator(dataset), dataset, command, transcript)
         if command.report:
             from downslope.report.page import write_report
 
@@ -106,10 +109,20 @@ class Training:
                 "there is no checkpoint yet, so training starts from the beginning"
             )
 
-    def _estimator(self, target: Target) -> Any:
-        from downslope.estimators import MLPClassifier, MLPRegressor
+    def _estimator(self, dataset: TrainingData) -> Any:
+        from downslope.estimators import ImageClassifier, MLPClassifier, MLPRegressor
 
-        weights = self.command.class_weight
+        command, target, weights = self.command, dataset.target, self.command.class_weight
+        is_dense = command.layers is not None or command.gradient == "numerical"
+        if dataset.encoder and target.labels and not is_dense:
+            return ImageClassifier(
+                **self._parameters,
+                class_weight=_class_weights(weights, target),
+                image_shape=dataset.item_shape,
+                flip="auto" if command.flip is None else command.flip,
+            )
+        if command.flip:
+            raise ValueError("--flip is for classifying images, and without --layers")
         if target.labels:
             return MLPClassifier(**self._parameters, class_weight=_class_weights(weights, target))
         if weights:
@@ -117,7 +130,7 @@ class Training:
         return MLPRegressor(**self._parameters)
 
     def _fit(self, dataset: TrainingData, *, with_test: bool) -> Any:
-        estimator, started = self._estimator(dataset.target), time.perf_counter()
+        estimator, started = self._estimator(dataset), time.perf_counter()
         checkpoint = self._checkpoints[with_test]
         estimator.set_params(verbose=shows_progress(), checkpoint=checkpoint)
         try:
@@ -141,9 +154,15 @@ class Training:
         members = estimator.model_.members
         recipe, threads = members[0].recipe, self.command.threads
         layers = ", ".join(map(str, recipe.hidden_layer_sizes)) or "none"
+        convolutions = ""
+        if isinstance(recipe, ImageRecipe):
+            convolutions = f"convolutions of {', '.join(map(str, recipe.filters))} filters, then "
+            shifts = f"shifts of up to {recipe.shift} px" if recipe.shift else "no shifts"
+            flips = "flips from left to right" if recipe.flip else "no flips"
+            transcript.say("Augment", f"{shifts}; {flips}", shift=recipe.shift, flip=recipe.flip)
         transcript.say(
             "Networks",
-            f"{len(members)} × hidden layers {layers} ({recipe.activation});"
+            f"{len(members)} × {convolutions}hidden layers {layers} ({recipe.activation});"
             f" {recipe.solver} at rate {recipe.learning_rate_init / members[0].slowdown:.3g},"
             f" batches of {recipe.batch_size}",
         )
@@ -173,6 +192,7 @@ class Training:
             history=history,
             held_out=dataset.test is not None,
             item_shape=dataset.item_shape,
+            files=dataset.files,
         )
         for line in described(run.metrics, run.baseline):
             transcript.say(*line, metrics=run.metrics, baseline=run.baseline)
@@ -184,6 +204,9 @@ class Training:
 
     def _save(self, estimator: Any, dataset: TrainingData, path: Path) -> None:
         target = dataset.target
+        if dataset.encoder:  # The saved model takes images as the data had them.
+            model = replace(estimator.model_, encoder=dataset.encoder)
+            estimator = estimator.from_model(model, estimator.get_params())
         estimator.model_.encoder.record_target(
             target.name, target.labels, dataset.trivial_prediction()
         )

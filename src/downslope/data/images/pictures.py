@@ -25,17 +25,20 @@ _DEEP_WHITE = 65535
 _TO_DEEP = _DEEP_WHITE // 255
 
 
-def read_pictures(pictures: Sequence[Picture], shape: Sequence[int] | None = None) -> Array:
+def read_pictures(
+    pictures: Sequence[Picture], shape: Sequence[int] | None = None, *, side: int | None = None
+) -> Array:
     """Return pictures × height × width × channels, in uint8, or uint16 if any picture is that deep.
 
     `shape` is (height, width) or (height, width, channels). By default it is the pictures' usual
-    size, shrunk to at most 64 × 64 pixels' area, with one channel if all of them are grey.
+    size, shrunk to at most 64 × 64 pixels' area, with one channel if all of them are grey. With
+    `side`, the area is that of such a square.
     """
     if not len(pictures):
         raise ValueError("there are no pictures to read")
     # Pillow warns of large pictures and odd metadata, and then reads them well.
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(os.cpu_count()) as pool:
-        height, width, *channels = shape or _usual_size(pictures, pool)
+        height, width, *channels = shape or _usual_size(pictures, side, pool)
         if channels not in ([], [1], [3]):
             raise ValueError(f"pictures have 1 channel or 3, but {channels[0]} are needed")
         pixels = _read_all(pictures, (height, width, *(channels or [3])), pool)
@@ -44,7 +47,9 @@ def read_pictures(pictures: Sequence[Picture], shape: Sequence[int] | None = Non
     return pixels
 
 
-def _usual_size(pictures: Sequence[Picture], pool: ThreadPoolExecutor) -> tuple[int, int]:
+def _usual_size(
+    pictures: Sequence[Picture], side: int | None, pool: ThreadPoolExecutor
+) -> tuple[int, int]:
     def measure(picture: Picture) -> tuple[int, int] | None:
         try:
             return _upright(picture, _LARGEST_SIDE).size
@@ -53,9 +58,9 @@ def _usual_size(pictures: Sequence[Picture], pool: ThreadPoolExecutor) -> tuple[
 
     sample = pictures[:: 1 + len(pictures) // _MEASURED_PICTURES]
     widths, heights = np.array([*filter(None, pool.map(measure, sample))] or [(1, 1)]).T
-    side, aspect = np.median(np.sqrt(widths * heights)), np.median(widths / heights) ** 0.5
-    side = min(side, _LARGEST_SIDE)
-    return max(1, round(side / aspect)), max(1, round(side * aspect))
+    length = side or min(np.median(np.sqrt(widths * heights)), _LARGEST_SIDE)
+    aspect = np.median(widths / heights) ** 0.5
+    return max(1, round(length / aspect)), max(1, round(length * aspect))
 
 
 def _read_all(

@@ -12,7 +12,7 @@ from downslope._checks import Array, require_finite
 from downslope.data.notes import Notes
 
 _SAMPLED_PIXELS, _FEWEST_SAMPLED_IMAGES = 1 << 20, 64
-_SMALLEST_SIDE = 8
+SMALLEST_SIDE = 8  # of what is taken for an image unasked
 # In an image, a pixel differs from the one below it by at most this share of how it differs from
 # one half a line away. In a table they are alike, and in a smooth signal it is the other way round.
 _LINE_RESEMBLANCE = 0.75
@@ -45,26 +45,19 @@ class PixelFormat:
 
     @classmethod
     def of(cls, images: Array, shape: Sequence[int] | None = None) -> Self:
-        """Learn it from images or flat rows. `shape` is (height, width), with any channels last."""
+        """Learn it from images or flat rows. `shape` is what each flat row stands for."""
         sample = sample_of(images)
-        if shape is not None:
-            shape = (*shape, sample[0].size // math.prod(shape))[:3]
-        elif images.ndim == 2:
-            shape = square_shape(images.shape[1])
-            if shape is None:
-                raise ValueError(
-                    f"X has {images.shape[1]} feature(s) in each row, which make no square image;"
-                    " give rows × height × width, with any channels last, or set image_shape"
-                )
-        else:
-            shape = _shape_of(images.shape[1:])
-        height, width, channels = shape
-        if images.ndim == 2 and images.shape[1] == height * width * channels:
-            first = channels > 1 and _has_planes(sample, (height, width, channels))
-        else:
-            first = channels > 1 and images.shape[1:] == (channels, height, width) != shape
         if not np.isfinite(sample).all():
             require_finite(images, "X")
+        stored = tuple(shape or images.shape[1:])
+        if len(stored) == 1:
+            stored = _stored_square(sample)
+        if len(stored) > 3:
+            raise ValueError(
+                f"X must be rows × height × width, with any channels last, but each row is {stored}"
+            )
+        first = len(stored) == 3 and stored[0] in (1, 3, 4) and min(stored[1:]) >= SMALLEST_SIDE
+        height, width, channels = (*stored[1:], stored[0]) if first else (*stored, 1)[:3]
         least, greatest = float(sample.min()), float(sample.max())
         white = np.iinfo(images.dtype).max if images.dtype in (np.uint8, np.uint16) else greatest
         return cls((height, width, channels), first, least, greatest, white)
@@ -104,7 +97,9 @@ class PixelFormat:
 
     def check_scale(self, rows: Array) -> None:
         """Warn of images on another scale, which would get confident and wrong answers."""
-        if not len(rows) or (rows.dtype == np.uint8 and self.greatest > 255 / _OTHER_SCALE > 0):
+        if not len(rows) or (
+            rows.dtype == np.uint8 and self.white == 255 and self.greatest > 255 / _OTHER_SCALE
+        ):
             return
         first = rows[:_CHECKED_IMAGES]
         least, greatest = float(first.min()), float(first.max())
@@ -149,7 +144,7 @@ def square_shape(values: int) -> tuple[int, int, int] | None:
 def look_like_images(rows: Array) -> bool:
     """Whether flat rows are square images, by how their lines resemble one another."""
     shape, sample = square_shape(rows.shape[1]), sample_of(rows)
-    if shape is None or shape[0] < _SMALLEST_SIDE or not np.isfinite(sample).all():
+    if shape is None or shape[0] < SMALLEST_SIDE or not np.isfinite(sample).all():
         return False
     images = PixelFormat.of(sample).rows(sample).reshape(len(sample), *shape).astype(np.float64)
     images -= images.mean(axis=0)
@@ -158,23 +153,22 @@ def look_like_images(rows: Array) -> bool:
     return all(np.abs(np.diff(images, axis=a)).mean() < _LINE_RESEMBLANCE * distant for a in (1, 2))
 
 
-def _shape_of(stored: tuple[int, ...]) -> tuple[int, ...]:
-    if len(stored) not in (2, 3):
+def _stored_square(rows: Array) -> tuple[int, int, int]:
+    """The shape of flat rows. Colours are planes, as in CIFAR, if the images are smoother so."""
+    if (shape := square_shape(rows.shape[1])) is None:
         raise ValueError(
-            f"X must be rows × height × width, with any channels last, but each row is {stored}"
+            f"X has {rows.shape[1]} feature(s) in each row, which make no square image; give"
+            " rows × height × width, with any channels last, or set image_shape"
         )
-    if len(stored) == 3 and stored[0] in (1, 3, 4) and min(stored[1:]) >= _SMALLEST_SIDE:
-        return *stored[1:], stored[0]  # PyTorch's order
-    return (*stored, 1)[:3]
-
-
-def _has_planes(rows: Array, shape: tuple[int, int, int]) -> bool:
-    """Whether flat rows are smoother when read a channel at a time, as CIFAR stores them."""
-    height, width, channels = shape
+    side, _, channels = shape
     values = rows.astype(np.float64)
-    planes = np.moveaxis(values.reshape(-1, channels, height, width), 1, 3)
+    planes = np.moveaxis(values.reshape(-1, channels, side, side), 1, 3)
     as_planes, as_pixels = (
         sum(np.abs(np.diff(images, axis=axis)).sum() for axis in (1, 2))
         for images in (planes, values.reshape(-1, *shape))
     )
-    return bool(as_planes < as_pixels)
+    return (
+        (channels, side, side)
+        if channels > 1 and side >= SMALLEST_SIDE and as_planes < as_pixels
+        else shape
+    )

@@ -1,0 +1,93 @@
+"""Images for `train`: a folder of pictures, and arrays or tables that turn out to hold pixels."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.cli.arguments import Train
+from downslope.cli.examples import LabelledRows
+from downslope.cli.terminal import Transcript
+from downslope.cli.train.datasets import TrainingData, array_dataset, read_dataset
+from downslope.data.arrays import Arrays
+from downslope.data.columns.typed import TypedColumns
+from downslope.data.images.encoding import ImageEncoder
+from downslope.data.images.folders import LabelledFiles, as_text, find_labelled, holds_pictures
+from downslope.data.images.pixels import SMALLEST_SIDE, PixelFormat, look_like_images, square_shape
+
+_PIXEL_NAME = re.compile(r"(?i)(pixel|px)[\W_]?\d+([\W_]\d+)*|\d+x\d+")
+_SAMPLED_ROWS = 500
+
+
+def read_examples(command: Train, transcript: Transcript) -> TrainingData:
+    """Any data that fits in memory. Images become flat rows, with their channels last."""
+    if holds_pictures(command.data):
+        return _picture_dataset(command, transcript)
+    if command.image_size:
+        raise ValueError(f"--image-size is for a folder of pictures, which {command.data} is not")
+    dataset = read_dataset(command, transcript)
+    X, shape = dataset.training.X, dataset.item_shape
+    if isinstance(X, TypedColumns):
+        are_images = bool(dataset.target.labels) and _are_pixel_columns(X)
+    elif len(shape) in (2, 3):
+        are_images = min(PixelFormat.of(X, shape).shape[:2]) >= SMALLEST_SIDE
+    else:
+        are_images = len(shape) == 1 and look_like_images(X)
+    if not are_images:
+        return dataset
+    return _as_images(dataset, ImageEncoder.fit(X, shape if len(shape) > 1 else None), transcript)
+
+
+def _are_pixel_columns(X: TypedColumns) -> bool:
+    shape = square_shape(len(X.values))
+    if not shape or shape[0] < SMALLEST_SIDE:
+        return False
+    columns: list[Array] = [c for name, c in X.values.items() if X.schema.kinds[name] == "number"]  # type: ignore[misc]
+    if len(columns) < len(X.values) or any(np.isnan(column).any() for column in columns):
+        return False
+    if all(map(_PIXEL_NAME.fullmatch, X.values)):
+        return True
+    return look_like_images(np.column_stack([c[:: 1 + len(X) // _SAMPLED_ROWS] for c in columns]))
+
+
+def _as_images(
+    dataset: TrainingData, encoder: ImageEncoder, transcript: Transcript
+) -> TrainingData:
+    def encoded(rows: LabelledRows) -> LabelledRows:
+        return rows._replace(X=encoder.transform(rows.X).numbers)
+
+    height, width, channels = shape = encoder.pixels.shape
+    colours = {1: "grey", 3: "colour"}.get(channels, f"{channels} channels")
+    transcript.say("Images", f"{width} wide and {height} high, in {colours}", image_shape=shape)
+    test = dataset.test and encoded(dataset.test)
+    return replace(
+        dataset, training=encoded(dataset.training), test=test, item_shape=shape, encoder=encoder
+    )
+
+
+def _picture_dataset(command: Train, transcript: Transcript) -> TrainingData:
+    from downslope.data.images.pictures import read_pictures
+
+    if command.task == "regression" or command.target or command.drop:
+        raise ValueError(
+            f"the subfolders of {command.data} are its classes, so it takes no --target, --drop or"
+            " --task regression"
+        )
+    training, test, notes = find_labelled(command.data)
+    if command.test:
+        folder = find_labelled(command.test)
+        test, notes = folder.for_scoring(), notes + [f"{command.test}: {n}" for n in folder.notes]
+    transcript.note(*notes)
+    images = read_pictures(training.files + test.files, side=command.image_size)
+    X, X_test = np.split(images.reshape(len(images), -1), [len(training.files)])
+    own_test = (X_test, _labels(test)) if test.files else (None, None)
+    arrays = Arrays(X, _labels(training), *own_test, images.shape[1:])
+    named = replace(command, test=None, target="class", task="classification")
+    dataset = array_dataset(arrays, named, transcript, f"{len(images):,} pictures")
+    dataset.files = [as_text(file) for file in test.files or training.files]
+    return _as_images(dataset, ImageEncoder.fit(images[: len(X)]), transcript)
+
+
+def _labels(found: LabelledFiles) -> Array:
+    return np.array(found.labels)
