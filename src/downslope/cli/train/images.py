@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from downslope._checks import Array
 from downslope.cli.arguments import Train
 from downslope.cli.examples import LabelledRows
 from downslope.cli.terminal import Transcript
@@ -13,7 +12,7 @@ from downslope.cli.train.datasets import TrainingData, array_dataset, read_datas
 from downslope.data.arrays import Arrays
 from downslope.data.columns.typed import TypedColumns
 from downslope.data.images.encoding import ImageEncoder
-from downslope.data.images.folders import LabelledFiles, as_text, find_labelled, holds_pictures
+from downslope.data.images.folders import as_text, find_labelled, holds_pictures
 from downslope.data.images.pixels import SMALLEST_SIDE, PixelFormat, look_like_images, square_shape
 
 _PIXEL_NAME = re.compile(r"(?i)(pixel|px)[\W_]?\d+([\W_]\d+)*|\d+x\d+")
@@ -43,8 +42,10 @@ def _are_pixel_columns(X: TypedColumns) -> bool:
     shape = square_shape(len(X.values))
     if not shape or shape[0] < SMALLEST_SIDE:
         return False
-    columns: list[Array] = [c for name, c in X.values.items() if X.schema.kinds[name] == "number"]  # type: ignore[misc]
-    if len(columns) < len(X.values) or any(np.isnan(column).any() for column in columns):
+    if any(X.schema.kinds[name] != "number" for name in X.values):
+        return False
+    columns = list(map(np.asarray, X.values.values()))
+    if any(np.isnan(column).any() for column in columns):
         return False
     if all(map(_PIXEL_NAME.fullmatch, X.values)):
         return True
@@ -81,13 +82,10 @@ def _picture_dataset(command: Train, transcript: Transcript) -> TrainingData:
     transcript.note(*notes)
     images = read_pictures(training.files + test.files, side=command.image_size)
     X, X_test = np.split(images.reshape(len(images), -1), [len(training.files)])
-    own_test = (X_test, _labels(test)) if test.files else (None, None)
-    arrays = Arrays(X, _labels(training), *own_test, images.shape[1:])
+    arrays = Arrays(X, np.array(training.labels), None, None, images.shape[1:])
+    if test.files:
+        arrays = arrays._replace(X_test=X_test, y_test=np.array(test.labels))
     named = replace(command, test=None, target="class", task="classification")
     dataset = array_dataset(arrays, named, transcript, f"{len(images):,} pictures")
     dataset.files = [as_text(file) for file in test.files or training.files]
     return _as_images(dataset, ImageEncoder.fit(images[: len(X)]), transcript)
-
-
-def _labels(found: LabelledFiles) -> Array:
-    return np.array(found.labels)
