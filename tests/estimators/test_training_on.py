@@ -144,6 +144,7 @@ def test_a_streams_unweighted_batches_have_weight_one(weights):
 def test_a_streams_weights_move_the_probabilities():
     batches = [(NOISE[RARE == 0], RARE[RARE == 0])]
     batches += [(NOISE[RARE == 1], RARE[RARE == 1], np.full(RARE.sum(), 9))]
-    model = ds.MLPClassifier(**QUICK).fit_stream(batches, rows=3000, sample=(NOISE, RARE))
+    model = ds.MLPClassifier(**QUICK, early_stopping=False)  # Few rare rows would be held out.
+    model.fit_stream(batches, rows=3000, sample=(NOISE, RARE))
     expected = 9 * RARE.sum() / (3000 + 8 * RARE.sum())
     assert model.predict_proba(NOISE)[:, 1].mean() == pytest.approx(expected, abs=0.05)

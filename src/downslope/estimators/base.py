@@ -17,10 +17,11 @@ from sklearn.exceptions import NotFittedError
 from downslope._checks import Array, whole_number
 from downslope.data.encoding import Encoder
 from downslope.estimators.defaults.recipe import Defaults, Plan
+from downslope.estimators.ensemble.evidence import keep_evidence
 from downslope.estimators.ensemble.fit import EnsembleBuilder
 from downslope.estimators.ensemble.folds import Splitter
 from downslope.estimators.ensemble.increments import train_once
-from downslope.estimators.ensemble.streams import split_stream
+from downslope.estimators.ensemble.streams import OfRows, split_stream
 from downslope.estimators.labels import Labels, class_targets, regression_targets
 from downslope.estimators.model import Model
 from downslope.estimators.settings import (
@@ -28,6 +29,7 @@ from downslope.estimators.settings import (
     parameters_from_tree,
     parameters_to_tree,
 )
+from downslope.evaluation.explaining.explanation import Explanation
 from downslope.network import History
 from downslope.network.network import Seed
 from downslope.network.stepper import AnyLoss
@@ -112,21 +114,26 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,
+        groups: ArrayLike | None = None,
+        time: ArrayLike | None = None,
         X_val: object = None,
         y_val: ArrayLike | None = None,
         sample_weight_val: ArrayLike | None = None,
     ) -> Self:
         """Train on an array, sparse matrix or data frame.
 
-        `X_val` and `y_val` replace the rows that would be held out. After Ctrl-C the estimator is
-        fitted with the best weights so far, and the KeyboardInterrupt goes on.
+        Rows with the same one of `groups` are held out together, and those with the latest `time`
+        first. `X_val` and `y_val` replace the rows that would be held out. After Ctrl-C the
+        estimator is fitted with the best weights so far, and the KeyboardInterrupt goes on.
         """
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val must be given together")
+        if X_val is not None and not (groups is None and time is None):
+            raise ValueError("groups and time choose the rows to hold out, so cannot go with X_val")
         builder = self._builder(X, self._labels(y), sample_weight)
         plan = builder.plan()
         if X_val is None:
-            split = builder.folds(plan.validation_fraction)
+            split = builder.folds(plan.validation_fraction, groups, time)
         else:
             split = builder.own_validation(X_val, self._labels(y_val), sample_weight_val)
         return self._train(builder, plan, split)
@@ -138,19 +145,31 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         rows: int,
         sample: tuple[Any, ...],
         classes: ArrayLike | None = None,
+        groups: OfRows | None = None,
+        time: OfRows | None = None,
     ) -> Self:
         """Train on more rows than fit in memory, in whatever order they come.
 
         `batches` yields (X, y) or (X, y, sample_weight), about `rows` rows in all, and is read
         once, into shuffled files in the temporary folder. Rows with no weight count as 1. Encoding
         and scaling are learned from `sample`, an (X, y) drawn from all over the training rows. Name
-        the `classes` if the sample may lack some.
+        the `classes` if the sample may lack some. `groups` and `time` are as in `fit`, but are
+        functions of a batch's X.
         """
         builder = self._builder(sample[0], self._labels(sample[1], classes), None)
         plan = builder.plan(whole_number(rows, "rows"))
         with tempfile.TemporaryDirectory(prefix="downslope-") as folder:
             checked = self._checked_batches(batches)
-            split = split_stream(builder, checked, rows, plan.validation_fraction, Path(folder))
+            split = split_stream(
+                builder,
+                checked,
+                rows,
+                plan.validation_fraction,
+                Path(folder),
+                sample_X=sample[0],
+                groups=groups,
+                time=time,
+            )
             return self._train(builder, plan, lambda fold: split)
 
     def _checked_batches(
@@ -166,6 +185,7 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         try:
             with _progress_bar(self.verbose) as progress:
                 builder.train(plan, split, progress)
+                keep_evidence(builder.model, builder.dataset, split, self.threads)
         except KeyboardInterrupt:
             if builder.has_trained:
                 self._adopt(builder.model)
@@ -213,6 +233,15 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
     def predict(self, X: object) -> Array:
         """The prediction for each row. Frames are matched by column name."""
         return self._fitted().predict(X, self.threads)
+
+    def explain(self, X: object, *, output: Any = None, background: object = None) -> Explanation:
+        """Each column's contribution to each row's prediction, as Shapley values.
+
+        A classifier explains the probability of the class `output`: by default the second of two
+        classes, and of more, each row's predicted one. Of several numbers or labels, `output` picks
+        one by position. `background` replaces the training rows as what a row is compared with.
+        """
+        return self._fitted().explain(X, output, background, self.threads)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, atomically, that `downslope.load` can predict and train on from."""
@@ -285,6 +314,10 @@ class NetworkRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
     def partial_fit(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """One more epoch, on these rows."""
         return self._partial_fit(X, self._labels(y), sample_weight)
+
+    def predict_interval(self, X: object, coverage: float = 0.9) -> tuple[Array, Array]:
+        """Lower and upper bounds that hold the true value in this share of the rows."""
+        return self._fitted().predict_interval(X, coverage, self.threads)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

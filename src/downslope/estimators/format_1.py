@@ -35,6 +35,8 @@ def _model(old: Tree) -> Tree:
         "validation_curve": old["validation_curve"],
         "running": {"rows": 0, "steps": 0, "weight": 0.0} | dict.fromkeys(_NOT_YET_RUNNING),
         "parameters": old["parameters"],
+        "background": None,
+        "intervals": None,
     }
 
 

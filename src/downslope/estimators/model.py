@@ -2,17 +2,22 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, one_of
 from downslope.data.encoding import Encoded, Encoder
 from downslope.data.images.encoding import ImageEncoder
 from downslope.estimators.member import Member
 from downslope.estimators.running import RunningStatistics
 from downslope.estimators.targets import TargetTransform
+from downslope.evaluation.explaining.background import rows_from_tree, rows_to_tree
+from downslope.evaluation.explaining.explainer import Explainer
+from downslope.evaluation.explaining.explanation import Explanation
+from downslope.evaluation.intervals import MOST_OUTPUTS, Intervals
 from downslope.network.rows import Rows
 from downslope.storage import write_tree
 
@@ -32,6 +37,8 @@ class Model:
     validation_curve: list[float] = field(default_factory=list)
     running: RunningStatistics = field(default_factory=RunningStatistics)
     parameters: dict[str, Any] = field(default_factory=dict)  # of the estimator that saved it
+    background: Rows | None = None  # made-up rows, against which `explain` compares
+    intervals: Intervals | None = None
 
     @property
     def task(self) -> str:
@@ -83,6 +90,53 @@ class Model:
     def predict_proba(self, X: object, threads: int | None = None) -> Array:
         return self.targets.values(self.logits(X, threads))
 
+    def predict_interval(
+        self, X: object, coverage: float, threads: int | None = None
+    ) -> tuple[Array, Array]:
+        if not isinstance(coverage, Real) or not 0 < coverage < 1:
+            raise ValueError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage!r}")
+        if self.task != "regression":
+            raise ValueError(
+                "intervals are for numbers; this model gives classes their probabilities"
+            )
+        if self.intervals is None:
+            raise ValueError(
+                "this model has no intervals. They need a fit with early stopping, some 40 rows"
+                f" and at most {MOST_OUTPUTS} outputs; partial_fit and earlier releases keep none"
+            )
+        rows = self.rows(X)
+        predicted = self.targets.values(self.mean_logits(rows, threads))
+        return self.intervals.bounds(rows, predicted, float(coverage), threads)
+
+    def explain(
+        self, X: object, output: Any = None, background: object = None, threads: int | None = None
+    ) -> Explanation:
+        rows, explainer, against = self.rows(X), self._explainer(threads), self.background
+        if background is not None:
+            against = explainer.background(self.rows(background))
+        one_class = self.task in ("classes", "soft")
+        known = self.classes.tolist() if one_class else list(range(self.n_outputs))
+        chosen = None
+        if output is not None:
+            one_of(output, "output", known)
+            chosen = np.full(rows.used, known.index(output))
+        elif one_class:
+            likeliest = self.mean_logits(rows, threads).argmax(axis=1)
+            chosen = np.ones_like(likeliest) if len(known) == 2 else likeliest
+        found = explainer.explain(rows, against, chosen)
+        return replace(found, classes=self.classes[chosen]) if one_class else found
+
+    def background_from(self, rows: Rows, threads: int | None) -> Rows | None:
+        return self._explainer(threads).background(rows)
+
+    def _explainer(self, threads: int | None) -> Explainer:
+        shape = self.members[0].network.input_shape
+        return Explainer(
+            self.encoder,
+            lambda rows: self.targets.values(self.mean_logits(rows, threads)),
+            shape if len(shape) > 1 else None,
+        )
+
     def save(self, path: str | os.PathLike[str]) -> None:
         write_tree(path, {"kind": "model", "model": self.to_tree()})
 
@@ -97,6 +151,8 @@ class Model:
             "validation_curve": np.array(self.validation_curve),
             "running": self.running.to_tree(),
             "parameters": self.parameters,
+            "background": self.background and rows_to_tree(self.background),
+            "intervals": self.intervals and self.intervals.to_tree(),
         }
 
     @classmethod
@@ -112,6 +168,8 @@ class Model:
             validation_curve=tree["validation_curve"].tolist(),
             running=RunningStatistics.from_tree(tree["running"]),
             parameters=tree["parameters"],
+            background=tree["background"] and rows_from_tree(tree["background"]),
+            intervals=tree["intervals"] and Intervals.from_tree(tree["intervals"]),
         )
         model._require_parts_to_fit()
         return model
@@ -122,5 +180,6 @@ class Model:
         row = Rows(np.broadcast_to(0.0, (1, self.encoder.number_width)), sparse)
         for member in self.members:
             member.network.rows(row, "its encoder")
+            member.network.rows(self.background or row, "its background")
         if {member.network.n_outputs for member in self.members} != {self.n_outputs}:
             raise ValueError("its networks do not fit its targets")

@@ -4,13 +4,12 @@ import functools
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
+from downslope._checks import Array
 from downslope.data.encoding import Encoder
 from downslope.estimators.defaults.recipe import Defaults, Plan, Recipe
 from downslope.estimators.ensemble import inputs
 from downslope.estimators.ensemble.combining import best_recipe, calibrated
-from downslope.estimators.ensemble.folds import Folds, Split, Splitter
+from downslope.estimators.ensemble.folds import Split, Splitter, validation_splits
 from downslope.estimators.ensemble.members import MemberJob, new_member, with_recipe
 from downslope.estimators.ensemble.pool import MemberPool
 from downslope.estimators.ensemble.scoring import needs_given_rows, scorer_for, take_rows
@@ -81,22 +80,15 @@ class EnsembleBuilder:
         defaults = self._defaults.plan(rows or self.dataset.rows.used, self._settings.choices)
         return self._settings.applied_to_plan(defaults)
 
-    def folds(self, fraction: float) -> Splitter:
+    def folds(self, fraction: float, groups: object = None, time: object = None) -> Splitter:
         """Each fold holds out another `fraction` of the rows."""
-        dataset, rows = self.dataset, self.dataset.rows.used
-        usable = np.ones(rows, bool) if dataset.weights is None else dataset.weights > 0
-        labels = dataset.y if self.model.task == "classes" else None
-        folds = Folds(usable, labels, fraction, self.model.split_seed)
 
-        def split(fold: int) -> Split:
-            kept, held = folds.indices(fold)
-            training = dataset if len(kept) == rows else dataset.subset(kept)
-            if not len(held):
-                return Split(training)
-            X = take_rows(self._X, held) if self.keeps_given_rows else None
-            return Split(training, dataset.subset(held), X, self._y[held])
+        def given(held: Array) -> tuple[object, Array]:
+            return take_rows(self._X, held) if self.keeps_given_rows else None, self._y[held]
 
-        return split
+        return validation_splits(
+            self.dataset, self.model, fraction, groups=groups, time=time, given=given
+        )
 
     def own_validation(self, X: object, labels: Labels, sample_weight: object) -> Splitter:
         """Every network trains on all the rows, and is judged on these."""

@@ -1,16 +1,21 @@
 """Which rows each network holds out."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from downslope._checks import Array
+from downslope.estimators.model import Model
+from downslope.evaluation.encoded import original_columns
+from downslope.evaluation.splitting.dependence import Dependence, may_be_time
+from downslope.evaluation.splitting.folds import Folds, Ties
+from downslope.evaluation.splitting.repeats import copies
+from downslope.evaluation.splitting.ties import given_ties
 from downslope.network.training.datasets import Dataset, Shards
 
 FEWEST_VALIDATION_ROWS = 5  # fewer would choose an epoch by chance
 _FEWEST_OF_A_CLASS = 3  # a rarer class keeps all its rows for training
-_STRATIFIED_UP_TO = 1_000_000  # rows; past this, chance shares the classes out well enough
 
 
 class Split(NamedTuple):
@@ -20,37 +25,51 @@ class Split(NamedTuple):
     validation: Dataset | None = None
     given_X: object = None  # only for a scorer that needs it
     given_y: Array | None = None
+    ties: Ties = Ties()  # numbered like the validation's `y`
 
 
 Splitter: TypeAlias = Callable[[int], Split]  # from a member's fold
 
 
-class Folds:
-    """Fold k is the k-th stretch of one shuffled order, so each row trains the other networks."""
+def validation_splits(
+    dataset: Dataset,
+    model: Model,
+    fraction: float,
+    *,
+    groups: Any,
+    time: Any,
+    given: Callable[[Array], tuple[object, Array]],
+) -> Splitter:
+    """Each fold holds out another `fraction` of the rows, so each row trains the other networks.
 
-    def __init__(self, usable: Array, labels: Array | None, fraction: float, seed: int) -> None:
-        rng = np.random.default_rng(seed)
-        self._usable = eligible = usable
-        size = round(fraction * np.count_nonzero(usable))
-        if labels is not None:
-            counts = np.bincount(labels[usable], minlength=labels.max() + 1)
-            eligible = usable & (counts >= _FEWEST_OF_A_CLASS)[labels]
-        order = rng.permutation(np.flatnonzero(eligible)) if size else np.empty(0, np.int64)
-        if labels is not None and len(order) <= _STRATIFIED_UP_TO:
-            # Spread each class evenly along the order, so that every stretch has its share.
-            order = order[np.argsort(labels[order], kind="stable")]
-            counts = np.bincount(labels[order])
-            ranks = np.arange(len(order)) - (counts.cumsum() - counts).repeat(counts)
-            places = (ranks + rng.random(len(counts)).repeat(counts)) / counts.repeat(counts)
-            order = order[np.argsort(places)]
-        self._order, self._size = order, min(size, len(order) - 1)
+    `given` returns some rows as the user gave them.
+    """
+    rows, ties = dataset.rows.used, given_ties(groups, time, dataset.rows.used)
+    usable = np.ones(rows, bool) if dataset.weights is None else dataset.weights > 0
+    size = round(fraction * np.count_nonzero(usable))
+    everything = Split(dataset if usable.all() else dataset.subset(np.flatnonzero(usable)))
+    if size < FEWEST_VALIDATION_ROWS:
+        return lambda fold: everything
+    if groups is None and time is None:
+        ties = _found_ties(dataset, model)
+    labels = dataset.y if model.task == "classes" else None
+    folds = Folds(usable, labels, ties, model.split_seed, _FEWEST_OF_A_CLASS)
 
-    def indices(self, fold: int) -> tuple[Array, Array]:
-        """The training rows, and the validation rows, of which there may be none."""
-        held = np.empty(0, np.int64)
-        if self._size >= FEWEST_VALIDATION_ROWS:
-            stretch = np.arange(fold * self._size, (fold + 1) * self._size)
-            held = np.sort(self._order.take(stretch, mode="wrap"))
-        kept = self._usable.copy()
-        kept[held] = False
-        return np.flatnonzero(kept), held
+    def split(fold: int) -> Split:
+        kept, held = folds.stretch(fold, size)
+        if not len(held):
+            return everything
+        return Split(dataset.subset(kept), dataset.subset(held), *given(held), ties)
+
+    return split
+
+
+def _found_ties(dataset: Dataset, model: Model) -> Ties:
+    """Rows that come in the order of a date are a record over time. Shuffled ones are a sample."""
+    kinds = model.encoder.schema.kinds
+    if any(may_be_time(name, kind) for name, kind in kinds.items()):
+        columns = original_columns(dataset.rows, model.encoder)
+        dependence = Dependence(columns, kinds, dataset.y, model.task == "classes")
+        if name := dependence.time(only_in_order=True):
+            return Ties(time=np.asarray(columns[name], np.float64))
+    return Ties(copies=copies(dataset.rows, dataset.y))

@@ -43,7 +43,7 @@ def continued_model(earlier: Model, labels: Labels, loss: AnyLoss) -> Model:
             f"the loss cannot change to {getattr(loss, '__name__', loss)} while training on, since"
             " it gives the networks' outputs another meaning; fit afresh, with warm_start=False"
         )
-    return replace(earlier)
+    return replace(earlier, intervals=None)  # They were for the errors that it made before.
 
 
 def require_same_task(model: Model, labels: Labels) -> None:

@@ -1,8 +1,8 @@
 """Shuffle more rows than fit in memory, by dealing them at random into files."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,10 +11,16 @@ from downslope.estimators.ensemble.fit import EnsembleBuilder
 from downslope.estimators.ensemble.folds import FEWEST_VALIDATION_ROWS, Split
 from downslope.estimators.ensemble.scoring import join_rows, take_rows
 from downslope.estimators.labels import Labels
+from downslope.evaluation.encoded import taken
+from downslope.evaluation.splitting.folds import StreamFold, Ties
+from downslope.evaluation.splitting.repeats import copies
+from downslope.evaluation.splitting.ties import given_ties
 from downslope.network.rows import Rows
 from downslope.network.training.datasets import Dataset, Shards
 
 SHARD_BYTES = 64 << 20
+
+OfRows: TypeAlias = Callable[[Any], Any]  # from a batch's X to a value for each of its rows
 
 
 def split_stream(
@@ -23,20 +29,33 @@ def split_stream(
     rows: int,
     fraction: float,
     folder: Path,
+    *,
+    sample_X: object,
+    groups: OfRows | None,
+    time: OfRows | None,
 ) -> Split:
     """Read about `rows` rows once, into shards in `folder`, and hold out about `fraction`."""
+
+    def ties_of(X: object, count: int) -> Ties:
+        return given_ties(groups(X) if groups else None, time(X) if time else None, count)
+
+    if not all(function is None or callable(function) for function in (groups, time)):
+        raise TypeError("in fit_stream, groups and time are functions of a batch's X")
     sample, rng = builder.dataset, np.random.default_rng(builder.seed)
     row_bytes = sample.rows.numbers[0].nbytes + 8 * sample.rows.entries_in_a_row
     shards = 1 + int(rows * (row_bytes + sample.y[:1].nbytes + 16) / SHARD_BYTES)
     fraction = min(fraction, 0.5 / shards)  # The held-out rows stay in memory.
     fraction = fraction if fraction * rows >= FEWEST_VALIDATION_ROWS else 0
     training, validation = _ShardFiles(folder / "training", shards), _ShardFiles(folder / "held", 1)
-    given_X, given_y = [], []
+    ties = ties_of(sample_X, sample.rows.used)._replace(copies=copies(sample.rows, sample.y))
+    fold, given_X, given_y, read = StreamFold(ties, fraction, builder.seed), [], [], 0
     for X, labels, sample_weight in batches:
         batch = builder.encode(X, labels, sample_weight)
         order = rng.permutation(batch.rows.used)
         order = order if batch.weights is None else order[batch.weights[order] > 0]
-        held, kept = np.split(order, [rng.binomial(len(order), fraction)])
+        numbers, read = read + np.arange(batch.rows.used), read + batch.rows.used
+        is_held = fold.holds(batch.rows, numbers, ties_of(X, len(numbers)))[order]
+        held, kept = order[is_held], order[~is_held]
         training.deal(batch, kept)
         if len(held):
             validation.deal(batch, held)
@@ -57,19 +76,15 @@ def split_stream(
 def _fields(dataset: Dataset, chosen: Array) -> dict[str, Array]:
     """Some rows as plain arrays. Batches may differ in dtype, and some may have no weights."""
     rows, y, weights = dataset
-    numbers = rows.numbers.take(chosen, 0)
+    numbers, sparse, _ = taken(rows, chosen)
     fields = {
         "numbers": numbers.astype(np.result_type(numbers, np.float32), copy=False),
         "y": y.take(chosen, 0).astype(y.dtype if y.ndim == 1 else np.float64, copy=False),
         "weights": np.ones(len(chosen)) if weights is None else weights[chosen].astype(float),
     }
-    if rows.sparse is None:
+    if sparse is None:
         return fields
-    starts, columns, values, _ = rows.sparse
-    lengths = starts[chosen + 1] - starts[chosen]
-    entries = np.repeat(starts[chosen] - (lengths.cumsum() - lengths), lengths)
-    entries += np.arange(len(entries))
-    return fields | {"lengths": lengths, "columns": columns[entries], "values": values[entries]}
+    return fields | {"lengths": np.diff(sparse[0]), "columns": sparse[1], "values": sparse[2]}
 
 
 class _ShardFiles:

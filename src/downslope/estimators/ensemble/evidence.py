@@ -1,0 +1,90 @@
+"""What a model keeps of its rows after training: a background to explain by, and its errors."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.estimators.ensemble.folds import Split, Splitter
+from downslope.estimators.member import Member
+from downslope.estimators.model import Model
+from downslope.evaluation import intervals
+from downslope.evaluation.encoded import stacked, taken
+from downslope.evaluation.intervals import HeldOutErrors, Intervals
+from downslope.evaluation.splitting.folds import Ties
+from downslope.network.rows import Rows
+from downslope.network.training.datasets import Dataset
+
+_FEWEST_LATEST = 200  # rows; with fewer, earlier stretches help to set the coverage
+
+
+def keep_evidence(model: Model, dataset: Dataset, split: Splitter, threads: int | None) -> None:
+    if dataset.weights is not None:
+        dataset = dataset.subset(np.flatnonzero(dataset.weights))
+    model.background = model.background_from(dataset.rows, threads)
+    if model.task == "regression" and model.n_outputs <= intervals.MOST_OUTPUTS:
+        model.intervals = _intervals(model, split, threads)
+
+
+def _intervals(model: Model, split: Splitter, threads: int | None) -> Intervals | None:
+    holders: dict[int, tuple[Split, list[Member]]] = {}
+    splits = {fold: split(fold) for fold in sorted({member.fold for member in model.members})}
+    for member in model.members:  # With the user's own validation rows, all hold out the same.
+        holders.setdefault(id(splits[member.fold]), (splits[member.fold], []))[1].append(member)
+    parts, chosen, seen = [], [], np.empty(0, np.int64)
+    for held, members in holders.values():
+        if held.validation is None or held.given_y is None:
+            continue
+        indices = held.validation.rows.indices()
+        # Many folds go round the rows more than once.
+        new = np.flatnonzero(~np.isin(indices, seen))
+        new = new[:: 1 + len(new) * len(holders) // intervals.MOST_ROWS]
+        if len(new):
+            seen = np.r_[seen, indices]
+            chosen.append(indices[new])
+            parts.append(_errors(model, members, held, new, threads))
+    if not parts:
+        return None
+    rows, *columns = zip(*parts, strict=True)
+    errors = HeldOutErrors(stacked(rows), *map(np.concatenate, columns))
+    if not np.isfinite(errors.predicted).all():
+        return None
+    ties = held.ties.of_rows(np.concatenate(chosen))
+    if ties.time is not None and ties.groups is None:
+        errors = errors._replace(calibrating=_latest(ties, len(chosen[0])))
+    return Intervals.learn(errors, ties, model.split_seed)
+
+
+def _latest(ties: Ties, in_a_fold: int) -> Array:
+    """Only the latest rows were predicted from their past alone, as the rows to come will be."""
+    assert ties.time is not None
+    latest: Array = ties.time >= np.sort(ties.time)[-max(in_a_fold, _FEWEST_LATEST) :][0]
+    return latest
+
+
+def _errors(
+    model: Model, holders: list[Member], split: Split, chosen: Array, threads: int | None
+) -> HeldOutErrors:
+    assert split.validation is not None
+    assert split.given_y is not None
+    rows = taken(split.validation.rows, split.validation.rows.indices()[chosen])
+    predicted, weights = _predicted(model, holders, rows, threads), split.validation.used_weights
+    disagreement = np.zeros_like(predicted)
+    if others := [member for member in model.members if member not in holders]:
+        compared = others if len(others) > 1 else model.members
+        unit = model.targets.scale  # Squares must not overflow.
+        spread = np.std([_predicted(model, [m], rows, threads) / unit for m in compared], 0, ddof=1)
+        disagreement = unit * spread * (1 / len(holders) - 1 / len(model.members)) ** 0.5
+    return HeldOutErrors(
+        rows,
+        predicted,
+        split.given_y[chosen].reshape(predicted.shape).astype(np.float64),
+        np.ones(len(chosen)) if weights is None else weights[chosen].astype(np.float64),
+        disagreement,
+        np.ones(len(chosen), bool),
+    )
+
+
+def _predicted(model: Model, members: list[Member], rows: Rows, threads: int | None) -> Array:
+    logits = replace(model, members=members).mean_logits(rows, threads)
+    return model.targets.values(logits).reshape(rows.used, -1)

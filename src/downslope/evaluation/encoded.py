@@ -1,0 +1,102 @@
+"""Take encoded rows apart by row and by original column, and put them together again."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.data.columns.cells import Coded
+from downslope.data.columns.typed import Values
+from downslope.data.encoding import Encoder
+from downslope.network.rows import Rows
+
+Sparse: TypeAlias = tuple[Array, Array, Array, int]
+
+
+class ColumnOwners(NamedTuple):
+    """The original column, of `count`, behind each dense input and each sparse slot."""
+
+    numbers: Array
+    slots: Array
+    count: int  # type: ignore[assignment]
+
+    @classmethod
+    def of_matrix(cls, rows: Rows) -> "ColumnOwners":
+        dense, sparse = rows.numbers.shape[1], rows.sparse_width
+        return cls(np.arange(dense), np.arange(sparse), dense + sparse)
+
+    @classmethod
+    def of_table(cls, encoder: Encoder) -> "ColumnOwners":
+        place = {name: index for index, name in enumerate(encoder.inputs)}
+        numbers, slots = (
+            np.array([place[f.name] for f in features], np.int64).repeat(
+                [f.width for f in features]
+            )
+            for features in (encoder.numbers, encoder.categories)
+        )
+        return cls(numbers, slots, len(place))
+
+
+def original_columns(rows: Rows, encoder: Encoder) -> dict[str, Values]:
+    """A table's columns from its encoded rows: numbers less their centres, categories as slots."""
+    owners, columns = ColumnOwners.of_table(encoder), dict[str, Values]()
+    for owner, first in zip(*np.unique(owners.numbers, return_index=True), strict=True):
+        columns[encoder.inputs[owner]] = rows.numbers[:, first]
+    if rows.sparse is not None:
+        starts, slots = rows.sparse[:2]
+        row_of, owner_of = np.arange(rows.used).repeat(np.diff(starts)), owners.slots[slots]
+        for owner in np.unique(owners.slots):
+            codes, own = np.full(rows.used, -1), np.flatnonzero(owner_of == owner)[::-1]
+            codes[row_of[own]] = slots[own]  # A text has several, and the first stands for it.
+            columns.setdefault(encoder.inputs[owner], Coded(codes, []))
+    return columns
+
+
+class Padded(NamedTuple):
+    """Sparse rows as two matrices. An entry whose value is 0 is no entry."""
+
+    slots: Array
+    values: Array
+
+    def take(self, rows: Array) -> "Padded":
+        return Padded(self.slots[rows], self.values[rows])
+
+
+def padded(rows: Rows) -> Padded:
+    if rows.sparse is None:
+        return Padded(np.empty((rows.used, 0), np.int32), np.empty((rows.used, 0), np.float32))
+    starts, columns, values, _ = rows.sparse
+    lengths = np.diff(starts)
+    present = np.arange(lengths.max()) < lengths[:, None]
+    found = Padded(np.zeros(present.shape, np.int32), np.zeros(present.shape, np.float32))
+    found.slots[present], found.values[present] = columns, values
+    return found
+
+
+def unpadded(slots: Array, values: Array, width: int) -> Sparse:
+    present = values != 0
+    return np.r_[0, present.sum(axis=1).cumsum()], slots[present], values[present], width
+
+
+def taken(rows: Rows, chosen: Array) -> Rows:
+    """A copy of some rows, numbered as in the whole."""
+    if rows.sparse is None:
+        return Rows(rows.numbers.take(chosen, 0))
+    starts, columns, values, width = rows.sparse
+    lengths = starts[chosen + 1] - starts[chosen]
+    ends = lengths.cumsum()
+    entries = np.repeat(starts[chosen] - (ends - lengths), lengths) + np.arange(lengths.sum())
+    sparse = np.r_[0, ends], columns[entries], values[entries], width
+    return Rows(rows.numbers.take(chosen, 0), sparse)
+
+
+def stacked(parts: Sequence[Rows]) -> Rows:
+    numbers = np.concatenate([part.numbers for part in parts])
+    if not (sparse := [part.sparse for part in parts if part.sparse]):
+        return Rows(numbers)
+    starts, columns, values, widths = zip(*sparse, strict=True)
+    ends = np.concatenate([np.diff(part) for part in starts]).cumsum()
+    return Rows(
+        numbers, (np.r_[0, ends], np.concatenate(columns), np.concatenate(values), widths[0])
+    )

@@ -1,0 +1,123 @@
+"""A few made-up rows that stand for the training rows, against which a row is explained.
+
+They are saved with the model, so none is copied from a row: each takes every column from another of
+some rows that are alike. That keeps the columns' values, and roughly how they go together.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.evaluation.encoded import ColumnOwners, padded, stacked, taken, unpadded
+from downslope.network.rows import Rows
+
+_ROWS, _ROWS_IF_WIDE, _WIDE = 32, 16, 40
+_SAMPLED_ROWS, _SAMPLED_CELLS = 2000, 500_000
+_CANDIDATES = 256
+_NEIGHBOURS = 6
+_ENTRIES_OF_TEXT = 6  # in a cell, on average; a code with its prefixes has fewer
+_COMMON_SLOTS = 200
+_OUTPUTS = 10
+_OUTPUT_WEIGHT = 4  # of each output against each input, so that the baseline is the mean prediction
+
+
+def sampled(rows: Rows) -> Rows:
+    """Enough of the rows in use to choose a background from."""
+    width = rows.numbers.shape[1] + rows.entries_in_a_row
+    count = min(rows.used, _SAMPLED_ROWS, max(_CANDIDATES, int(_SAMPLED_CELLS / (1 + width))))
+    chosen = np.random.default_rng(0).choice(rows.used, count, replace=False)
+    return taken(rows, rows.indices()[np.sort(chosen)])
+
+
+def mean_picture(sample: Rows) -> Rows:
+    mean = sample.numbers.mean(axis=0, keepdims=True, dtype=np.float64)
+    whole = sample.numbers.dtype.kind in "biu"
+    return Rows((mean.round() if whole else mean).astype(sample.numbers.dtype))
+
+
+def typical_rows(sample: Rows, owners: ColumnOwners, predict: Callable[[Rows], Array]) -> Rows:
+    """Blends whose inputs and predictions have nearly the means of the sample's."""
+    rng, count = np.random.default_rng(0), sample.used
+    traits = _traits(sample, sample)
+    anchors = np.resize(rng.permutation(count), _CANDIDATES)
+    distances = (traits**2).sum(axis=1) - 2 * traits[anchors] @ traits.T
+    alike = np.argpartition(distances, min(_NEIGHBOURS, count) - 1, axis=1)[:, :_NEIGHBOURS]
+    # Dealt in turn, so that no one row gives more than its share of the columns.
+    turns = rng.permuted(np.tile(np.arange(owners.count), (_CANDIDATES, 1)), axis=1)
+    blends = _blended(sample, owners, alike, turns % alike.shape[1])
+    outputs = predict(stacked([sample, blends])).reshape(count + _CANDIDATES, -1)[:, :_OUTPUTS]
+    outputs = (outputs - outputs[:count].mean(axis=0)) / abs(outputs).max(axis=0).clip(1e-300)
+    outputs *= _OUTPUT_WEIGHT / outputs[:count].std(axis=0).clip(1e-12)
+    offsets = np.column_stack((_traits(blends, sample) - traits.mean(axis=0), outputs[count:]))
+    return taken(blends, _balanced(offsets, _ROWS_IF_WIDE if owners.count > _WIDE else _ROWS))
+
+
+def _traits(rows: Rows, sample: Rows) -> Array:
+    """Each number and its size, and each common slot, on the scale of the sample."""
+    known = np.nan_to_num(sample.numbers.astype(float))
+    reach = abs(known).max(axis=0, initial=1e-300)
+    known /= reach
+    numbers = (np.nan_to_num(rows.numbers) / reach - known.mean(axis=0)) / known.std(axis=0).clip(
+        1e-12
+    )
+    numbers = numbers.clip(-4, 4)
+    traits = [numbers, abs(numbers)]
+    if rows.sparse and sample.sparse:
+        counts = np.bincount(sample.sparse[1], minlength=sample.sparse_width)
+        common = np.argsort(-counts, kind="stable")[:_COMMON_SLOTS]
+        places = np.full(len(counts), len(common))
+        places[common] = np.arange(len(common))
+        present = np.zeros((rows.used, len(common) + 1))
+        present[np.arange(rows.used).repeat(np.diff(rows.sparse[0])), places[rows.sparse[1]]] = 2
+        traits.append(present[:, :-1])
+    return np.column_stack(traits).astype(np.float32)
+
+
+def _blended(sample: Rows, owners: ColumnOwners, alike: Array, turns: Array) -> Rows:
+    donors = np.take_along_axis(alike, turns[:, owners.numbers], axis=1)
+    numbers = np.take_along_axis(sample.numbers, donors, axis=0)
+    if sample.sparse is None:
+        return Rows(numbers)
+    slots, values = padded(taken(sample, alike.ravel()))
+    slots, values = (
+        part.reshape(len(alike), alike.shape[1] * slots.shape[1]) for part in (slots, values)
+    )
+    giver = np.arange(alike.shape[1]).repeat(slots.shape[1] // alike.shape[1])
+    # One cell of text could be read back from its n-grams, so those are dealt out one by one.
+    entries = np.bincount(owners.slots[sample.sparse[1]], minlength=owners.count) / sample.used
+    owner = owners.slots[slots]
+    turn = np.take_along_axis(turns, owner, axis=1) + slots * (entries > _ENTRIES_OF_TEXT)[owner]
+    gives = turn % alike.shape[1] == giver
+    return Rows(numbers, unpadded(slots, values * gives, sample.sparse_width))
+
+
+def _balanced(offsets: Array, count: int) -> Array:
+    """`count` of the rows whose sum is small: chosen greedily, and then each once more."""
+    products = offsets @ offsets.T
+    chosen: list[int] = []
+    for turn in range(2 * count):
+        chosen = chosen[turn >= count :]
+        costs = products.diagonal() + 2 * products[chosen].sum(axis=0)
+        costs[chosen] = np.inf
+        chosen.append(int(costs.argmin()))
+    return np.array(chosen)
+
+
+def rows_to_tree(rows: Rows) -> dict[str, Any]:
+    sparse = rows.sparse and dict(
+        zip(("starts", "slots", "values", "width"), rows.sparse, strict=True)
+    )
+    return {"numbers": rows.numbers, "sparse": sparse}
+
+
+def rows_from_tree(tree: Mapping[str, Any]) -> Rows:
+    if not (sparse := tree["sparse"]):
+        return Rows(tree["numbers"])
+    starts, slots, values = sparse["starts"], sparse["slots"], sparse["values"]
+    whole = len(starts) == len(tree["numbers"]) + 1 and len(slots) == len(values) == starts[-1]
+    inside = starts[0] == 0 and (np.diff(starts) >= 0).all()
+    if not (whole and inside and ((slots >= 0) & (slots < sparse["width"])).all()):
+        raise ValueError("the parts of its background rows do not fit together")
+    return Rows(tree["numbers"], (starts, slots, values, sparse["width"]))

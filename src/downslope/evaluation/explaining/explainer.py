@@ -1,0 +1,75 @@
+"""Explain a model's outputs in terms of the columns that the user gave."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.data.encoding import Encoder
+from downslope.evaluation.encoded import ColumnOwners
+from downslope.evaluation.explaining import background, shapley
+from downslope.evaluation.explaining.explanation import Explanation
+from downslope.network.rows import Rows
+
+_MOST_STEPS = 4096  # Past this many dense columns, a walk's cost grows with their square.
+
+
+@dataclass(frozen=True, eq=False)
+class Explainer:
+    encoder: Encoder
+    predict: Callable[[Rows], Array]  # probabilities, or numbers
+    image_shape: tuple[int, ...] | None
+
+    def background(self, rows: Rows) -> Rows | None:
+        """A sparse matrix needs none: its rows are explained against zeros."""
+        if self.encoder.layout == "sparse" or self._is_too_wide(rows):
+            return None
+        sample = background.sampled(rows)
+        if self.image_shape:
+            return background.mean_picture(sample)
+        return background.typical_rows(sample, self._owners(rows), self.predict)
+
+    def explain(self, rows: Rows, against: Rows | None, chosen: Array | None) -> Explanation:
+        """`chosen` is the output to explain in each row. Without it, all are."""
+
+        def outputs(mixed: Rows, sources: Array) -> Array:
+            values = self.predict(mixed).reshape(mixed.used, -1)
+            return values if chosen is None else values[np.arange(len(values)), chosen[sources]]
+
+        owners = self._owners(rows)
+        names = list(self.encoder.inputs) or [f"x{index}" for index in range(owners.count)]
+        if self.encoder.layout == "sparse":
+            return _sparse_explanation(shapley.of_entries(outputs, rows), rows, names)
+        if self._is_too_wide(rows):
+            raise ValueError(f"explain takes at most {_MOST_STEPS:,} columns, unless X is sparse")
+        if against is None:
+            raise ValueError(
+                "this model keeps no background rows, since it comes from partial_fit or from an"
+                " earlier release; fit it again, or give explain some typical rows as background="
+            )
+        if self.image_shape:
+            baseline, values = shapley.of_pixels(outputs, rows, against, self.image_shape)
+        else:
+            baseline, values = shapley.of_columns(outputs, rows, against, owners)
+        if values.shape[2] == 1:
+            baseline, values = baseline[:, 0], values[:, :, 0]
+        return Explanation(values, baseline, names, image_shape=self.image_shape)
+
+    def _is_too_wide(self, rows: Rows) -> bool:
+        return not self.image_shape and rows.numbers.shape[1] > _MOST_STEPS
+
+    def _owners(self, rows: Rows) -> ColumnOwners:
+        is_table = self.encoder.layout == "table" and not self.image_shape
+        return ColumnOwners.of_table(self.encoder) if is_table else ColumnOwners.of_matrix(rows)
+
+
+def _sparse_explanation(found: shapley.Contributions, rows: Rows, names: list[str]) -> Explanation:
+    from scipy.sparse import csr_array
+
+    assert rows.sparse is not None
+    if found.values.shape[2] > 1:
+        raise ValueError("with a sparse X, explain one output at a time; name it with output=")
+    starts, columns, _, width = rows.sparse
+    entries = found.values[0, :, 0], columns.copy(), starts.copy()
+    return Explanation(csr_array(entries, shape=(rows.used, width)), found.baseline[:, 0], names)

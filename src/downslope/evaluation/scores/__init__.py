@@ -1,0 +1,1 @@
+"""Metrics, thresholds, and what they amount to in words."""

@@ -1,0 +1,64 @@
+"""All that is said of one set of predictions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from downslope._checks import Array
+from downslope.evaluation.scores.metrics import Scorecard
+from downslope.evaluation.scores.verdict import Verdict, verdict
+from downslope.evaluation.scores.wording import described, described_classes, described_interval
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    card: Scorecard
+    trivial: Array  # the prediction of the baseline
+    kind_of_rows: str = ""  # such as "held-out" or "later"
+    intervals: list[dict[str, float]] = field(default_factory=list)  # from `interval_metrics`
+    hard_labels: bool = False  # whether the predictions are labels, and so have no probabilities
+    more_metrics: dict[str, float] = field(default_factory=dict)
+
+    @cached_property
+    def baseline(self) -> Scorecard:
+        return self.card.guessing(self.trivial)
+
+    @cached_property
+    def metrics(self) -> dict[str, float]:
+        hidden = ("cross_entropy", "roc_auc", "average_precision") if self.hard_labels else ()
+        return {k: v for k, v in self.card.metrics.items() if k not in hidden} | self.more_metrics
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return verdict(self.card, self.baseline, self.kind_of_rows)
+
+    def lines(self) -> Iterator[tuple[str, str]]:
+        """Headings and sentences."""
+        card = self.card
+        if card.positive is not None and card.threshold is not None:
+            label = card.labels[card.positive]
+            yield "Threshold", f"{label!r} is predicted from a probability of {card.threshold:g}"
+        for heading, text in described(self.metrics, self.baseline.metrics):
+            about_one = heading == "Avg precision" and card.positive is not None
+            yield (
+                heading,
+                text + (f", for {card.labels[card.positive or 0]!r}" if about_one else ""),
+            )
+        yield from described_classes(card)
+        yield from (("Interval", described_interval(found)) for found in self.intervals)
+        if not self.hard_labels:
+            yield "Verdict", self.verdict.text
+
+    def figures(self) -> dict[str, Any]:
+        """The same, as JSON data."""
+        card = self.card
+        figures: dict[str, Any] = {"metrics": self.metrics, "baseline": self.baseline.metrics}
+        if card.labels:
+            figures["by_class"] = dict(zip(card.labels, card.by_class, strict=True))
+            figures["positive"] = None if card.positive is None else card.labels[card.positive]
+        if self.intervals:
+            figures["intervals"] = self.intervals
+        if not self.hard_labels:
+            figures |= {"verdict": self.verdict.text, "against_baseline": self.verdict.standing}
+        return figures

@@ -1,0 +1,1 @@
+"""Which rows are held out: the one splitter, and the checks that tell it what belongs together."""

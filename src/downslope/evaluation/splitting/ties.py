@@ -1,0 +1,153 @@
+"""Read the user's groups and times, or choose them from a table; and say what was chosen."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.data.columns.cells import Coded, Measured, from_array
+from downslope.data.columns.typed import TypedColumns, Values, filled
+from downslope.data.columns.values import as_object
+from downslope.data.names import resolve_column
+from downslope.data.tables import read_table
+from downslope.evaluation.splitting.dependence import Dependence
+from downslope.evaluation.splitting.folds import Fold, Folds, Ties
+from downslope.evaluation.splitting.repeats import copies
+
+
+def given_ties(groups: Any, time: Any, rows: int) -> Ties:
+    """`fit`'s arguments: any labels for the groups; numbers, dates or their text for the time."""
+    for name, given in (("groups", groups), ("time", time)):
+        if given is not None and np.shape(given) not in ((rows,), (rows, 1)):
+            raise ValueError(
+                f"{name} must have one value for each of the {rows} rows, as in"
+                f" {name}=X[column], but has shape {np.shape(given)}"
+            )
+    ties = Ties()
+    if groups is not None:
+        cells = from_array(np.ravel(groups))
+        ties = ties._replace(groups=cells.coded)
+    if time is not None:
+        cells = from_array(np.ravel(time))
+        if isinstance(cells, Measured):
+            return ties._replace(time=_moments("time", cells.values))
+        column = read_table({"time": np.ravel(time)}, every_row=True).columns.values["time"]
+        ties = ties._replace(time=_moments("time", column))
+    return ties
+
+
+def _moments(name: str, column: Values) -> Array:
+    if isinstance(column, Coded):
+        example = column.sample(1)[:1] or column.distinct[:1]
+        raise ValueError(f"{name} must hold dates or numbers, not text such as {example[0]!r:.40}")
+    return column.astype(np.float64, copy=False)
+
+
+@dataclass(frozen=True)
+class SplitRule:
+    """The columns by which a table is split. With neither, the split is random."""
+
+    time: str | None = None
+    group: str | None = None
+    detected: bool = False  # whether the time came from the data, and not from the user
+    also_unseen: str | None = None  # groups whose score stands beside the headline's
+
+    @classmethod
+    def asked(cls, X: Any, group: str | None, time: str | None) -> "SplitRule":
+        """With both, later rows give the headline, since a panel's groups all span the time."""
+        if group is None and time is None:
+            return cls()
+        if not isinstance(X, TypedColumns):
+            raise ValueError("`group` and `time` name columns of a table, but these are arrays")
+        group, time = (name and resolve_column(name, list(X.values)) for name in (group, time))
+        if X.schema.target in {group, time} - {None}:
+            raise ValueError(f"{X.schema.target!r} is the target, so it cannot split the rows too")
+        if time:
+            _moments(f"`time` names {time!r}, which", X.values[time])
+        return cls(time, also_unseen=group) if time else cls(group=group)
+
+    def completed(self, X: Any, y: Array, by_class: bool) -> "SplitRule":
+        """With what the data decide, where the user has not."""
+        if self.group or not isinstance(X, TypedColumns):
+            return self
+        dependence = Dependence(X.features().values, X.schema.kinds, y, by_class)
+        rule = replace(self, also_unseen=self.also_unseen or dependence.groups())
+        if not self.time and (time := dependence.time()):
+            return replace(rule, time=time, detected=True)
+        return rule
+
+    def inputs(self, X: TypedColumns) -> TypedColumns:
+        """The features, and the rule's columns. A group's name is no input: new ones differ."""
+        schema = X.schema
+        if self.group and len(schema.features) > 1 and self.group not in schema.identifiers:
+            schema = replace(schema, identifiers=(*schema.identifiers, self.group))
+        names = [*(field.name for field in schema.features), *self.columns]
+        return replace(X, schema=schema, values={name: X.values[name] for name in names})
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in (self.time, self.group, self.also_unseen) if name]
+
+    def ties(self, X: Any, y: Array | None = None) -> Ties:
+        """Given the targets, a random split looks for copies."""
+        if self.time:
+            return Ties(time=_moments(self.time, X.values[self.time]))
+        if self.group:
+            return Ties(groups=X.values[self.group])
+        return Ties(copies=None if y is None else copies(X, y))
+
+    def fit_arguments(self, X: Any) -> dict[str, Array]:
+        """The same split for an estimator's own validation."""
+        groups, time, _ = self.ties(X)
+        if isinstance(groups, Coded):
+            groups = groups.spread(groups.distinct, None, object)
+        return {k: v for k, v in (("groups", groups), ("time", time)) if v is not None}
+
+    def described(self, held: Any, ties: Ties) -> "SplitSummary":
+        """`held` is the X of the held-out rows, and `ties` those of the table or its sample."""
+        if self.time:
+            start = as_object(
+                held.schema.kinds[self.time], np.nanmin(held.values[self.time]).item()
+            )
+            start = f"{start:.10g}" if isinstance(start, float) else str(start)
+            why = "neighbours in time give the target away" if self.detected else "as asked"
+            text = f"the latest rows by {self.time!r}, from {start.removesuffix(' 00:00:00')}"
+            return SplitSummary("time", self.time, f"{text}: {why}")
+        if self.group:
+            column = held.values[self.group]
+            codes = column.codes if isinstance(column, Coded) else column
+            count = len(np.unique(codes[filled(column)]))
+            text = f"whole groups by {self.group!r}, {count:,} of them: as asked"
+            return SplitSummary("group", self.group, text)
+        why = "no column ties rows together in time or in groups"
+        if ties.copies is not None:
+            repeats = np.count_nonzero(ties.copies != np.arange(len(ties.copies)))
+            why = f"{repeats:,} rows repeat another, and stay on its side"
+        if self.also_unseen:
+            why = f"this scores more rows of a known {self.also_unseen!r}; see Unseen for new ones"
+        return SplitSummary("random", None, f"random rows: {why}")
+
+
+@dataclass(frozen=True)
+class SplitSummary:
+    kind: str  # "random", "time", "group", "given" (the user's own test rows) or "none"
+    column: str | None
+    text: str
+
+
+def folds_of(y: Array, by_class: bool, ties: Ties, seed: int) -> Folds:
+    return Folds(np.ones(len(y), bool), y if by_class else None, ties, seed)
+
+
+def held_out(y: Array, by_class: bool, ties: Ties, fraction: float, seed: int) -> Fold:
+    """Hold out about `fraction` of the rows to score on."""
+    folds = folds_of(y, by_class, ties, seed)
+    fold = folds.stretch(0, int(fraction * len(y) + 1e-9))
+    if not len(fold.held):
+        units = "groups" if ties.groups is not None else "rows" if ties.time is None else "moments"
+        raise ValueError(
+            f"{len(y) if units == 'rows' else folds.n_units} {units} are too few to hold any out;"
+            " give `test` FILE, or `test_fraction` 0 to score on the training rows"
+        )
+    return fold
