@@ -9,7 +9,6 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 import downslope as ds
-from downslope.estimators import ImageClassifier
 
 DIGITS = load_digits(n_class=3)
 IMAGES, LABELS = (DIGITS.images[:240] * 15).astype(np.uint8), DIGITS.target[:240]
@@ -40,7 +39,7 @@ def test_folder_is_trained_on_scored_and_predicted(run):
     assert record["metrics"]["accuracy"] > 0.9
     assert "train/None/Thumbs.db" in record["notes"][0]
     assert 'alt="set/test/train/really a zero.png"' in Path("r.html").read_text("utf-8")
-    assert isinstance(ds.load("m"), ImageClassifier)
+    assert isinstance(ds.load("m"), ds.ImageClassifier)
     assert run("evaluate m set --json").json["metrics"] == pytest.approx(record["metrics"])
 
     output = run("predict m set/test/train set/train/None/000.PNG").out

@@ -37,10 +37,11 @@ class ImageEncoder(Encoder):
             images = columns.transform(X).numbers
         else:
             images = _array(X)
-            flat = (
-                images.reshape(len(images), -1)[:1] if images.ndim > 2 and len(images) else images
-            )
-            columns = replace(Encoder.fit(flat[:1] if flat.ndim else flat), ranges=Ranges())
+            if images.ndim < 2 or not images.size:
+                raise ValueError(
+                    f"X is empty, or its rows are no images: its shape is {images.shape}"
+                )
+            columns = replace(Encoder.fit(images[:1].reshape(1, -1)), ranges=Ranges())
         return cls._around(columns, PixelFormat.of(images, shape))
 
     @classmethod

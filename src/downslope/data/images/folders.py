@@ -52,16 +52,12 @@ def find_pictures(path: PathLike) -> tuple[list[Path], list[str]]:
     """Return the pictures at any depth in a folder, by name, and a note of all else in it."""
     if not (top := Path(path)).is_dir():
         return [top], []
-    pictures, others = list[Path](), list[Path]()
+    pictures, others, visited = list[Path](), list[Path](), set[Path]()
     with about(path):
         for folder, inner, names in os.walk(top, onerror=_raise, followlinks=True):
             here = Path(folder)
-            # A link to a folder above this one would never end.
-            hidden = [
-                name
-                for name in inner
-                if _is_hidden(name) or here.resolve().is_relative_to((here / name).resolve())
-            ]
+            visited.add(here.resolve())  # Links could lead round in a circle.
+            hidden = [n for n in inner if _is_hidden(n) or (here / n).resolve() in visited]
             inner[:] = sorted(set(inner) - set(hidden))
             others += [here / name for name in hidden]
             for name in sorted(names):
@@ -72,7 +68,7 @@ def find_pictures(path: PathLike) -> tuple[list[Path], list[str]]:
                 "the folder has no PNG, JPEG, WebP, BMP, TIFF or GIF pictures, and no MNIST-format"
                 " images, such as train-images-idx3-ubyte(.gz); for a table, give the file itself"
             )
-    return pictures, _left_out(others, top, "hidden or not in a picture format that is read")
+    return pictures, _left_out(others, top, "hidden, or no picture of a kind that is read")
 
 
 def find_labelled(path: PathLike) -> PictureFolder:

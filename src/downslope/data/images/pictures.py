@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -117,13 +117,11 @@ def _pixels_or_fault(picture: Picture, shape: tuple[int, ...]) -> Array | str:
 def _upright(picture: Picture, side: int) -> Image.Image:
     """The decoded picture, turned as its EXIF says. A large JPEG is decoded only near `side`."""
     try:
-        opened: AbstractContextManager[Image.Image]
         if isinstance(picture, Image.Image):
-            opened = nullcontext(picture)
-        else:
-            opened = file = Image.open(picture, formats=_FORMATS)
-            file.draft(None, (2 * side, 2 * side))
-        with opened as image:
+            return ImageOps.exif_transpose(picture)
+        # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles a turned one.
+        with Path(picture).open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+            image.draft(None, (2 * side, 2 * side))
             return ImageOps.exif_transpose(image)
     except Image.DecompressionBombError:
         fault = f"it has more than the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels"

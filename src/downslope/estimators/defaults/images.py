@@ -26,6 +26,9 @@ _VECTOR = 16  # floats; the engine rounds each layer's filters up to a multiple 
 _EPOCHS_AT_60000, _EPOCH_EXPONENT, _FEWEST_EPOCHS, _MOST_EPOCHS = 5, 0.75, 4, 60
 _EPOCHS_FOR_AUGMENTATION = 8  # A shorter run has no time to learn its images by heart.
 _PIXELS_FOR_A_SHIFT = 12  # of a side
+_FEWEST_ROWS_FOR_A_NORM = (
+    16  # A dense unit has one value for each row, so fewer give no statistics.
+)
 _FAR = 1e6  # in spreads; pixels are not clipped
 _MOST_VALIDATION_ROWS = 1000  # enough to fit a temperature
 
@@ -125,8 +128,9 @@ class ImageDefaults:
                 window = [2 if _halvings(side) > 1 else 1 for side in sides]
                 layers += [*_pooling(window), BatchNorm(), activation]
             sides = sides[0] // window[0], sides[1] // window[1]
+        is_batched = min(recipe.batch_size, len(self._images)) >= _FEWEST_ROWS_FOR_A_NORM
         for units in recipe.hidden_layer_sizes:
-            layers += [Dense(units), LayerNorm(), activation]
+            layers += [Dense(units), BatchNorm() if is_batched else LayerNorm(), activation]
         return layers
 
 
