@@ -25,6 +25,10 @@ def bowl(x):
     return x[0] ** 2 + x[1] ** 2
 
 
+def saturating(p, t):
+    return p["top"] * t / (p["half"] + t)
+
+
 def valley(x):
     return x[0] ** 2 / 4 + x[1] ** 2
 
@@ -40,6 +44,13 @@ save(ds.plot.gradient_field(bowl, ax=figure.add_subplot(1, 2, 2)), "gradient")
 left, right = panels(2)
 ds.plot.descent_path(valley, [-3, 4], learning_rates=[1e-4, 0.1, 0.8], steps=400, ax=left)
 save(ds.plot.descent_path(valley, [-3, 4], learning_rates=[1, 1.1], ax=right), "descent")
+
+left, right = panels(2)
+t = np.linspace(0.3, 4, 14)
+y = saturating({"top": 2, "half": 1.5}, t) + np.random.default_rng(3).normal(0, 0.1, t.size)
+fit = ds.least_squares(lambda p: y - saturating(p, t), {"top": 1, "half": 1}, sigma=0.1)
+ds.plot.fit(fit, saturating, t, y, sigma=0.1, ax=left)
+save(ds.plot.profile(fit, "half", ax=right), "fit")
 
 pixels, labels = load_digits(return_X_y=True)
 X, loss = pixels / 16, ds.softmax_cross_entropy

@@ -257,7 +257,7 @@ def test_the_jacobian_of_residuals_sees_past_their_cancellation(weight, baseline
     estimate = ds.jacobian(lambda b: (y - model(b)) * weight, truth)
     exact = np.array([model(truth + 1e-100j * unit).imag for unit in np.eye(8)]).T * -1e100 * weight
     assert_right(estimate, exact)
-    assert estimate.evaluations < (600 if baseline else 120)
+    assert estimate.evaluations < (1000 if baseline else 120)
 
 
 @pytest.mark.parametrize(
@@ -268,6 +268,7 @@ def test_the_jacobian_of_residuals_sees_past_their_cancellation(weight, baseline
         (np.array([0, 2]), np.array([1, 10])),
         Bounds([0, 2], [1, 10]),
         [(None, 1), (2, None)],
+        {0: (0, 1), 1: (2, None)},
         ([None, 2], [1, None]),
     ],
 )

@@ -112,7 +112,7 @@ def test_scipy_callbacks(through_scipy):
 
 @pytest.mark.parametrize(
     "bounds",
-    [((-2, 0.5), (0.6, 2)), [[-2, 0.5], [0.6, None]], scipy.optimize.Bounds([-2, 0.6], [0.5, 2])],
+    [((-2, 0.5), (0.6, 2)), [[-1, 0.5], [0.6, None]], scipy.optimize.Bounds([-2, 0.6], [0.5, 2])],
 )
 def test_scipy_bounds(through_scipy, bounds):
     found = through_scipy(lambda x: (x[0] - 1) ** 2 + x[1] ** 2, bounds=bounds)

@@ -5,7 +5,7 @@ import scipy.stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import downslope.fitting as ds
+import downslope as ds
 
 T = np.linspace(0, 4, 40)
 Y = 3 * np.exp(-1.3 * T) + 0.5 + np.random.default_rng(0).normal(0, 0.05, 40)
@@ -148,6 +148,18 @@ def test_undetermined_parameters_are_named_and_the_others_keep_their_errors(heig
     errors = fit.propagate(lambda p: [height(p), p[3]]).standard_error
     np.testing.assert_allclose(errors, [ERRORS[0], np.inf], rtol=1e-6)
     assert fit.interval(3)[1] > 20
+
+
+@pytest.mark.parametrize("x0", [[0, 1, 0, 9], [1, 1, 0, 1], [9, 1, 0, 0]])
+def test_a_level_valley_that_ends_on_a_bound_is_still_undetermined(x0):
+    fit = ds.least_squares(lambda p: decay([p[0] + p[3], p[1], p[2]]), x0, (0, None))
+    assert (fit.undetermined, fit.at_bound) == ([0, 3], [])
+
+
+def test_no_optimum_is_claimed_against_what_may_be_a_bug():
+    fit = ds.least_squares(lambda p: p * T if p > 0.5 else int("oops"), 1.0)
+    assert fit.status == "stuck"
+    assert "invalid literal" in fit.message
 
 
 def test_an_asymptote_is_no_optimum():

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit
 
-import downslope.fitting as ds
+import downslope as ds
 
 RANDOM = np.random.default_rng(0)
 Y = RANDOM.normal(3, 2, 50)
@@ -112,6 +112,11 @@ def test_an_optimum_on_a_bound_or_an_edge(bounded):
     assert (fit.converged, fit.at_bound, fit.undetermined) == (True, [0], [])
     np.testing.assert_allclose(fit.x, [4, deviation], rtol=1e-6)
     np.testing.assert_allclose(fit.standard_errors, [np.nan, deviation / 10], rtol=1e-4)
+
+
+def test_a_level_valley_that_ends_on_a_bound_is_still_undetermined():
+    fit = ds.maximum_likelihood(lambda p: normal(p[0] + p[2], p[1]), [0, 1, 20], (0, None))
+    assert (fit.undetermined, fit.at_bound) == ([0, 2], [])
 
 
 def test_no_successes_give_a_one_sided_interval():

@@ -11,7 +11,6 @@ from matplotlib.quiver import Quiver
 from scipy.special import log_softmax
 
 import downslope as ds
-from downslope.fitting import least_squares
 
 matplotlib.use("agg")
 
@@ -193,7 +192,7 @@ def test_descent_path_draws_plain_arrays_of_points():
 def test_a_fit_is_drawn_with_the_textbook_band_and_its_residuals():
     x = np.arange(10.0)
     y = 1 + 2 * x + np.random.default_rng(0).normal(size=10)
-    result = least_squares(lambda p: y - p["$a"] - p["b"] * x, {"$a": 0, "b": 0})
+    result = ds.least_squares(lambda p: y - p["$a"] - p["b"] * x, {"$a": 0, "b": 0})
     ax = ds.plot.fit(result, lambda p, x: p["$a"] + p["b"] * x, x, y)
     np.testing.assert_allclose(ax.child_axes[0].lines[1].get_ydata(), result.residuals)
     band = ax.collections[-1].get_paths()[0].vertices

@@ -56,7 +56,7 @@ def run_for_scipy(
     minimize: Callable[..., Result], f: Function, x0: Any, args: Any, given: dict[str, Any]
 ) -> "OptimizeResult[Any]":
     """Translate SciPy's arguments, run, and translate the result."""
-    from scipy.optimize import OptimizeResult, OptimizeWarning
+    from scipy.optimize import Bounds, OptimizeResult, OptimizeWarning
 
     given = {name: value for name, value in given.items() if value is not None}
     if given.pop("constraints", ()):
@@ -66,9 +66,12 @@ def run_for_scipy(
         if np.isfinite(count := given.pop(name)):
             options[_COUNTS[name]] = int(count)
     if (bounds := given.pop("bounds", None)) is not None:
-        # For SciPy, a sequence is always a pair for each variable.
-        pairs = bounds if hasattr(bounds, "lb") else [tuple(pair) for pair in bounds]
-        options["bounds"] = pairs[0] if isinstance(pairs, list) and len(pairs) == 1 else pairs
+        # For SciPy, a sequence is always a pair for each variable, and a start outside is moved in.
+        lower, upper = (
+            (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else np.array(bounds, float).T
+        )
+        lower, upper = np.fmax(lower, -np.inf), np.fmin(upper, np.inf)  # None has become NaN
+        options["bounds"], x0 = Bounds(lower, upper), np.clip(x0, lower, upper)
     if "callback" in given:
         options["callback"] = _from_scipy_callback(given.pop("callback"))
     grad, shows, keeps_all = (given.pop(name, None) for name in ("jac", "disp", "return_all"))

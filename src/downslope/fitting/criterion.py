@@ -51,6 +51,7 @@ class Criterion(ABC):
         box: The caller's bounds, and any edges of the function's domain that were met.
         best: The lowest point seen, for when the budget runs out.
         noise_floor: Noise that shows only over long steps, in the units of the function's result.
+        obstacle: What the function raised at an edge that stopped the search. It may be a bug.
     """
 
     def __init__(self, function: CountedFunction) -> None:
@@ -58,6 +59,7 @@ class Criterion(ABC):
         self.box = self.parameters.box
         self.best = Optimum(self.parameters.start, math.inf)
         self.noise_floor = 0.0
+        self.obstacle: ValueError | None = None
 
     @abstractmethod
     def value(self, x: Array) -> float:

@@ -17,15 +17,16 @@ from downslope.descent.minimization import descend
 from downslope.descent.problem.function import BudgetSpentError, CountedFunction
 from downslope.descent.problem.objective import Objective, largest
 from downslope.descent.problem.parameters import Parameters
+from downslope.descent.verification.inspection import NEAREST_PROBE
 from downslope.fitting.criterion import Criterion, Information, Optimum
+from downslope.fitting.noise import past_hidden_noise, unless_drowned
 
 FitStatus = Literal["converged", "diverged", "flat", "stuck", "max_evaluations"]
 
 _MOST_RESTARTS = 6
-# Noise is sought if the rise over a standard error is off by this factor. That is tried only within
-# this share of the variables' sizes.
-_SURPRISE, _LOCAL = 1.5, 0.3
-_DROWNED = 1.0  # the resolution over that rise; the noise itself is then about a tenth of it
+# A step off a bound, as a share of the variable's size. Doubling it doubles the rise if that
+# variable presses on the bound, and multiplies it by 4 if not.
+_OFF_BOUND, _UNPRESSED = 1e-2, 3.5
 _NUDGE = 0.1  # along the level directions, as a share of the variables' sizes: it breaks a symmetry
 # A variable on a plateau is tried at these multiples of its value; this many variables at most.
 _SCAN, _MOST_SCANNED = (0.3, 0.1, 0.03, 1e-2, 1e-3, 1e-4, 1e-6, 3, 10), 8
@@ -47,9 +48,9 @@ def find_optimum(
         information = Information(nothing, nothing, none, none)
         return Optimum(start, criterion.value(start), information), "converged"
     try:
-        best = _past_hidden_noise(criterion, criterion.optimize(start, np.ones(len(start), bool)))
+        best = past_hidden_noise(criterion, criterion.optimize(start, np.ones(len(start), bool)))
         for _ in range(_MOST_RESTARTS):
-            best = _unless_drowned(criterion, best)
+            best = unless_drowned(criterion, best)
             # A search that never moved from a guess may have started on a maximum.
             is_still = is_guess and np.array_equal(best.x, start) and not criterion.noise_floor
             if best.information and not (best.information.undetermined.any() or is_still):
@@ -62,55 +63,28 @@ def find_optimum(
             if better is None:
                 break
             best = better
-        best = _unless_drowned(criterion, best)
+        best = unless_drowned(criterion, _off_slack_bounds(criterion, best))
         return best, _status(criterion, best)
     except BudgetSpentError:
         return criterion.best, "max_evaluations"
 
 
-def _past_hidden_noise(criterion: Criterion, found: Optimum) -> Optimum:
-    """Search again with wide steps, if what was found may be only a feature of the noise.
-
-    A tread of hidden rounding looks level, and a dip between two jumps of an adaptive solver shows
-    far too much curvature.
-    """
-    information = found.information
-    if not information or not (
-        information.undetermined.any() or _surprises(criterion, found, information.axes)
-    ):
+def _off_slack_bounds(criterion: Criterion, found: Optimum) -> Optimum:
+    """Where a level valley merely ends on a bound, the variables along it are undetermined."""
+    information, x = found.information, found.x
+    if not information:
         return found
-    criterion.noise_floor = criterion.coarse_noise(found.x)
-    if criterion.noise_floor:
-        again = criterion.optimize(found.x, np.ones(len(found.x), bool))
-        if not information.undetermined.any() or (
-            again.information and len(again.information.axes) > len(information.axes)
-        ):
+    inward, slack = criterion.box.inward(x, _OFF_BOUND * criterion.sizes(x)), np.zeros(len(x), bool)
+    for index in np.flatnonzero(information.at_bound).tolist():
+        move = inward * (np.arange(len(x)) == index)
+        near, far = (criterion.value(x + share * move) - found.value for share in (0.5, 1))
+        slack[index] = far > _UNPRESSED * near > 0
+    if slack.any():
+        again = criterion.optimize(x + slack * inward, np.ones(len(x), bool))
+        is_level = again.value <= found.value + criterion.resolution(found)
+        if is_level and again.information and again.information.undetermined[slack].any():
             return again
-    criterion.noise_floor = 0.0
     return found
-
-
-def _surprises(criterion: Criterion, found: Optimum, axes: Array) -> bool:
-    """Is the rise over the longest standard error far from what the curvature predicts?"""
-    (multiple, expected), sizes = criterion.spread(found), criterion.sizes(found.x)
-    move = multiple * max(axes, key=lambda axis: largest(axis / sizes), default=0 * sizes)
-    if not (0 < largest(move / sizes) < _LOCAL and expected > criterion.resolution(found)):
-        return False
-    rise = (criterion.value(found.x + move) + criterion.value(found.x - move)) / 2 - found.value
-    return not expected / _SURPRISE < rise < expected * _SURPRISE
-
-
-def _unless_drowned(criterion: Criterion, found: Optimum) -> Optimum:
-    """Noise as large as the rise over a standard error leaves an optimum, but no errors."""
-    information, count = found.information, len(found.x)
-    if not (information and criterion.noise_floor):
-        return found
-    if criterion.resolution(found) < _DROWNED * criterion.spread(found)[1]:
-        return found
-    unknown = np.full((count - int(information.at_bound.sum()), count), math.nan)
-    return found._replace(
-        information=Information(unknown, unknown[:0], np.zeros(count, bool), information.at_bound)
-    )
 
 
 def _is_better(criterion: Criterion, found: Optimum, best: Optimum) -> bool:
@@ -186,9 +160,14 @@ def _by_descent(criterion: Criterion, x: Array) -> Optimum:
     )
     with suppress(UndefinedError):
         _, ending = descend(objective)
-        x = ending.x
-        if ending.status == "converged" and not isinstance(criterion.function.refusal, ValueError):
-            criterion.box = objective.box
+        x, box = ending.x, objective.box
+        if (on_edge := box.touches(x) & ~criterion.box.touches(x)).any():
+            beyond = x - on_edge * box.inward(x, NEAREST_PROBE * objective.lengths(x))
+            criterion.function(beyond)
+            if isinstance(criterion.function.refusal, ValueError):
+                criterion.obstacle = criterion.function.refusal
+            elif ending.status == "converged":
+                criterion.box = box
     return criterion.optimize(x, np.ones(len(x), bool))
 
 

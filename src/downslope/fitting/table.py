@@ -71,8 +71,10 @@ def explain(fit: Tabulated, criterion: Criterion, optimum: Optimum) -> str:
         )
     if at_bound.any():
         sentences.append(f"On a bound, where only an interval is meaningful: {listed(at_bound)}.")
-    if fit.status == "stuck" and criterion.function.refusal:
-        sentences.append(f"Nearby, the function raised {criterion.function.refusal!r}.")
+    if fit.status == "stuck" and criterion.obstacle:
+        sentences.append(
+            f"Just beyond, it raises {criterion.obstacle!r}; if that is no bug, add bounds."
+        )
     if fit.status == "converged" and criterion.is_beaten(optimum):
         sentences.append("This optimum is local: elsewhere the function falls without an end.")
     is_drowned = optimum.information is not None and np.isnan(optimum.information.axes).any()

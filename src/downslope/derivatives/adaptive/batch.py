@@ -66,6 +66,7 @@ class BatchFits:
         settled = self._is_accurate(best, slice(None)) | (best.steepness == 0)
         if not settled.all():
             settled |= self._is_negligible(best, best)
+        if not settled.all():
             self._widen(best, clean & ~settled, settled, share)
             self._narrow(best, ~clean & ~settled, settled, share)
         return best, ~settled
@@ -114,7 +115,7 @@ class BatchFits:
         """
         variation = np.where(residual < _PROMISING * variation, variation, 0.0)
         terms = (moved * variation).sum(axis=0)
-        grid = common_grid(values.reshape(-1, values.shape[2]))
+        grid = common_grid(values[:, variation.argmax(axis=0), np.arange(values.shape[2])])
         grid = np.where(grid < _FINE_GRID * variation.max(axis=0), grid, 0.0)
         expected = ROUNDING * np.maximum(terms, 2 * grid)
         seen = np.max(residual, axis=0, where=residual <= EXPLAINED * expected, initial=0.0)

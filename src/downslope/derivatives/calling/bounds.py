@@ -16,7 +16,7 @@ def read_bounds(
     """The lower and upper bound of each entry, which must hold the point between them.
 
     `bounds` is (lower, upper), a `scipy.optimize.Bounds`, a pair for each entry, or a dict of
-    pairs by key. None is no bound.
+    pairs by key or index. None is no bound.
     """
     if bounds is None:
         return np.full(layout.size, -math.inf), np.full(layout.size, math.inf)
@@ -39,7 +39,7 @@ def _sides(bounds: Any, layout: PointLayout) -> tuple[Array, Array]:
         return _flat_sides(bounds.lb, bounds.ub, layout)
     if isinstance(bounds, Mapping):
         if not layout.is_dict:
-            raise ValueError("bounds by name need a point that is a dict of named values")
+            return _by_index(bounds, layout)
         pairs = {key: _pair(pair, f"bounds[{key!r}]") for key, pair in bounds.items()}
         lower, upper = ({key: pair[side] for key, pair in pairs.items()} for side in (0, 1))
         return _spread(lower, upper, layout)
@@ -50,6 +50,15 @@ def _sides(bounds: Any, layout: PointLayout) -> tuple[Array, Array]:
     if layout.size != 2:
         return by_entry
     return _either_reading(bounds, by_entry, _flat_sides(bounds[0], bounds[1], layout), layout)
+
+
+def _by_index(bounds: Mapping[Any, Any], layout: PointLayout) -> tuple[Array, Array]:
+    sides = np.full((2, layout.size), None)
+    for index, pair in bounds.items():
+        if isinstance(index, str):
+            raise ValueError("bounds by name need a point that is a dict of named values")
+        sides[:, layout.entry_at(index)] = _pair(pair, f"bounds[{index!r}]")
+    return _flat_sides(sides[0], sides[1], layout)
 
 
 def _either_reading(

@@ -95,7 +95,8 @@ class Objective:
 
     def gradient(self, x: Array) -> Array:
         """The caller's gradient, or else the cheapest differences that are good enough."""
-        if not self.box.holds(x):
+        bounded = self.box.is_bounded
+        if bounded and not self.box.holds(x):
             return np.full(x.size, math.nan)
         if self._grad is None:
             if not self.precise:
@@ -108,8 +109,8 @@ class Objective:
             if not np.array_equal(x, self._remembered[0]):
                 self.value(x)
             return self._mended(x, self._remembered[1])
-        given = call_at_trial_point(self._grad, self.parameters.argument(x))[0]
-        return self._mended(x, self._flatten(given))
+        slopes = self._flatten(call_at_trial_point(self._grad, self.parameters.argument(x))[0])
+        return self._mended(x, slopes) if bounded else slopes
 
     def point(self, x: Array, value: float | None = None) -> Point:
         return Point(x, self.value(x) if value is None else value, self.gradient(x))
@@ -208,12 +209,9 @@ class Objective:
     def _flatten(self, given: Any) -> Array:
         """The free entries of a gradient in the form of x0, as an array of its own."""
         layout, free = self.parameters.layout, self.parameters.free
-        if (
-            isinstance(given, np.ndarray)
-            and self.parameters.is_vector
-            and given.shape == free.shape
-        ):
-            return real_array(given, "the result of grad").astype(np.float64)
+        is_plain = self.parameters.is_vector and type(given) is np.ndarray
+        if is_plain and given.shape == free.shape and given.dtype.kind == "f":
+            return np.array(given, np.float64)
         if isinstance(given, float) and math.isnan(given):
             return np.full(len(free), math.nan)
         keys = [block.key for block in layout.blocks]
