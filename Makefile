@@ -16,10 +16,15 @@ lint: $(VENV)/.installed-test $(VENV)/.installed-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The kernels again, on narrow vectors with no processor extensions, and with every index checked.
+KERNEL_TESTS = $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile \
+	tests/compiled tests/losses tests/network tests/layers
+HAS_AVX2 = $(BIN)/python -c \
+	"import llvmlite.binding as b; raise SystemExit('+avx2' not in b.get_host_cpu_features().flatten())"
+
+# The kernels again: on narrow vectors with every index checked, and on AVX2 if this host has it.
 test-kernels: $(VENV)/.installed-test
-	NUMBA_CPU_NAME=generic NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n auto --maxprocesses 4 \
-		--dist loadfile tests/compiled tests/losses tests/network tests/layers
+	NUMBA_CPU_NAME=generic NUMBA_BOUNDSCHECK=1 $(KERNEL_TESTS)
+	if $(HAS_AVX2); then NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma $(KERNEL_TESTS); fi
 
 # Install a wheel, and then the committed tree from its git URL, away from the checkout.
 wheel-check: $(VENV)/.installed-lint

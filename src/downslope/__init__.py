@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from downslope.descent import *  # noqa: F403
     from downslope.descent.rules import *  # noqa: F403
     from downslope.estimators import *  # noqa: F403
+    from downslope.evaluation.explaining.explanation import Explanation as Explanation
     from downslope.fitting import *  # noqa: F403
     from downslope.losses import *  # noqa: F403
     from downslope.network import *  # noqa: F403
@@ -26,6 +27,7 @@ _NAMES = {
     "derivatives": "derivative partial_derivative gradient jacobian hessian check_gradient"
     " assert_gradient Estimate GradientCheck",
     "descent": "CosineDecay ExponentialDecay OneCycle StepDecay minimize find_minima scipy_method",
+    "evaluation.explaining.explanation": "Explanation",
     "fitting": "least_squares maximum_likelihood FitResult",
     "network": "Network train History OwnLoss find_learning_rate learning_rate_search",
     "data.notes": "DataWarning",

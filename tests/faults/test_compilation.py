@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import downslope
+from downslope._compiled import native
 
 COUNT_COMPILATIONS = """
 import numba.core.event, downslope as ds
@@ -60,11 +61,58 @@ def test_nowhere_to_write_a_cache(install):
         assert int(compilations) > 0
 
 
-def test_a_damaged_cache_is_compiled_afresh(install):
+@pytest.mark.parametrize(
+    "damage", [lambda code: code[:100], lambda code: code[:4096] + bytes(4096) + code[8192:]]
+)
+def test_a_damaged_cache_is_compiled_afresh_once(install, damage):
     python(install, SQUARE)
-    (index,) = install.rglob("*.nbi")
-    index.write_bytes(b"")
-    assert python(install, SQUARE)[0] == "9.0"
+    (path,) = install.rglob("*.kernel")
+    path.write_bytes(damage(path.read_bytes()))
+    value, compilations = python(install, SQUARE)
+    assert (value, int(compilations) > 0) == ("9.0", True)
+    assert python(install, SQUARE) == ["9.0", "0"]
+
+
+def test_the_users_cache_serves_if_the_package_is_read_only(install, tmp_path):
+    (install / "__pycache__").touch()
+    home = {name: str(tmp_path / "home") for name in ("HOME", "XDG_CACHE_HOME")}
+    python(install, SQUARE, **home)
+    assert python(install, SQUARE, **home) == ["9.0", "0"]
+
+
+def test_switching_the_compiler_off_is_named(install):
+    with pytest.raises(AssertionError, match="RuntimeError: NUMBA_DISABLE_JIT is set"):
+        python(install, SQUARE, NUMBA_DISABLE_JIT="1")
+
+
+@pytest.mark.parametrize(
+    ("triple", "features", "expected"),
+    [
+        ("arm64-apple-darwin24.0.0", "", (16, 32)),
+        ("aarch64-unknown-linux-gnu", "+neon", (16, 32)),
+        ("x86_64-pc-windows-msvc", "+avx,+avx2,-avx512f", (32, 16)),
+        ("x86_64-unknown-linux-gnu", "", (16, 16)),
+    ],
+)
+def test_the_registers_follow_the_target(triple, features, expected):
+    assert native.registers(triple, features) == expected
+
+
+def test_a_few_rows_need_no_numba(install):
+    code = """
+import sys, numpy as np, scipy.sparse, downslope as ds
+from downslope.network.rows import Features
+shaping = np.array([0.1, 2, -1, 1, 0.3, 0.5]).repeat(5).reshape(6, 5)
+features, X = Features(np.ones(3), np.array([0, 2]), shaping), [[1.5, np.nan, 9], [0, 1, 1.2]]
+shaped, plain = (ds.Network([5, 4, 2], "silu", features=f) for f in (features, None))
+shaped, plain = (ds.Network.from_tree(network.to_tree()) for network in (shaped, plain))
+results = lambda: np.r_[shaped(X), plain(scipy.sparse.eye_array(5))]
+first = results()
+print("numba" in sys.modules)
+plain.activations(np.ones(5))
+print("numba" in sys.modules, np.allclose(first, results(), atol=1e-6))
+"""
+    assert python(install, code) == ["False", "True", "True"]
 
 
 def test_a_parallel_search_on_a_cold_cache_leaves_nothing_to_compile(install):

@@ -57,6 +57,9 @@ def assert_like_numpy(network, X, y, tolerance):
     for found, true in zip(network.activations(X), expected, strict=True):
         assert_same(found, true, tolerance)
     assert_same(network(X), expected[-1], tolerance)
+    in_numpy = network.predict_inputs(X.astype(network.dtype))
+    assert in_numpy.dtype == network.dtype
+    assert_same(in_numpy, expected[-1], tolerance)
     assert_same(network(np.tile(X.T, 1 + 200 // len(X)).T)[-len(X) :], expected[-1], tolerance)
 
     value, gradient = network.value_and_grad(X, y, **SQUARED)

@@ -4,25 +4,8 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from numba import types
-from numba.core import cgutils
-from numba.extending import models, register_model
-
+from downslope._compiled.deferred import cgutils, native, types
 from downslope._compiled.policy import instruction
-
-
-class CalleeType(types.Type):  # type: ignore[misc]
-    """Numba's type for the address of a kernel. It carries the signature, so calls are checked."""
-
-    def __init__(self, signature: Any) -> None:
-        self.signature = signature
-        super().__init__(f"Callee{signature}")
-
-
-@register_model(CalleeType)
-class _CalleeModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: CalleeType) -> None:
-        super().__init__(manager, kind, cgutils.intp_t)
 
 
 @dataclass(frozen=True)
@@ -30,7 +13,7 @@ class Callee:
     """A compiled kernel, as an argument for another."""
 
     address: int
-    kind: CalleeType
+    kind: Any  # for Numba
 
 
 @functools.cache
@@ -38,7 +21,7 @@ def callee(compiled: Any) -> Callee:
     """This cache keeps the machine code alive."""
     (result,) = compiled.overloads.values()
     address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
-    return Callee(int(address), CalleeType(result.signature))
+    return Callee(int(address), native.CalleeType(result.signature))
 
 
 def emit_call(context: Any, builder: Any, address: Any, signature: Any, values: list[Any]) -> Any:

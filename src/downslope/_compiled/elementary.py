@@ -3,7 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from downslope._compiled.lanes import Lanes, copysign, maximum, minimum, where
+import numpy as np
+
+from downslope._compiled.lanes import Lanes, copysign, maximum, minimum, on_arrays, where
 
 # ln 2 in two parts. The first is short, so its product with any exponent is exact.
 _LN2_HIGH = 355 / 512
@@ -46,11 +48,13 @@ def _exp_parts(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     return rest + rest * rest * polynomial(rest, terms), _power_of_two(half, x), last
 
 
+@on_arrays(np.exp)
 def exp(x: Lanes) -> Lanes:
     excess, first, second = _exp_parts(x)
     return (first * excess + first) * second
 
 
+@on_arrays(np.expm1)
 def expm1(x: Lanes) -> Lanes:
     """exp(x) − 1, for x below 80."""
     excess, first, second = _exp_parts(x)

@@ -5,16 +5,18 @@ vector instruction, which LLVM maps to AVX-512, AVX2, SSE or NEON. Formulas choo
 never with `if`.
 """
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
+
+from downslope._compiled.deferred import cgutils, ir
 
 _FUSABLE = ("contract",)  # a·b + c may become one instruction; nothing is reordered
 
 
+_Formula = TypeVar("_Formula", bound=Callable[..., Any])
 Operator = Callable[["Lanes", Any], "Lanes"]
 
 
@@ -138,6 +140,25 @@ def call_llvm(builder: Any, name: str, result: Any, values: list[Any]) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
 
+def on_arrays(twin: Callable[..., Any]) -> Callable[[_Formula], _Formula]:
+    """Hand anything but `Lanes` to NumPy's `twin`, so that formulas run on arrays too."""
+
+    def decorate(function: _Formula) -> _Formula:
+        @functools.wraps(function)
+        def either(first: Any, *rest: Any) -> Any:
+            return (function if isinstance(first, Lanes) else twin)(first, *rest)
+
+        return cast(_Formula, either)
+
+    return decorate
+
+
+@on_arrays(np.full_like)
+def constant(like: Lanes, value: float) -> Lanes:
+    return like.like(value)
+
+
+@on_arrays(np.where)
 def where(condition: Lanes, chosen: Any, otherwise: Any) -> Lanes:
     """Choose lane by lane. One of the two choices may be a constant."""
     model = chosen if isinstance(chosen, Lanes) else otherwise
@@ -145,15 +166,18 @@ def where(condition: Lanes, chosen: Any, otherwise: Any) -> Lanes:
     return condition.new(condition.builder.select(condition.value, *choices))
 
 
+@on_arrays(np.maximum)
 def maximum(x: Lanes, floor: Any) -> Lanes:
     """The larger of the two; a NaN in `x` stays."""
     return where(x < floor, floor, x)
 
 
+@on_arrays(np.minimum)
 def minimum(x: Lanes, ceiling: Any) -> Lanes:
     """The smaller of the two; a NaN in `x` stays."""
     return where(x > ceiling, ceiling, x)
 
 
+@on_arrays(np.copysign)
 def copysign(magnitude: Lanes, sign: Lanes) -> Lanes:
     return magnitude.builtin("copysign", sign)

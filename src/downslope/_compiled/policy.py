@@ -1,81 +1,79 @@
-"""How kernels are compiled and cached."""
+"""How kernels, and the functions and instructions within them, are declared and compiled."""
 
 import functools
-import hashlib
-import pickle
+import threading
 from collections.abc import Callable
-from pathlib import Path
 from types import FunctionType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
-import numba
 import numpy as np
-from numba import types
-from numba.extending import intrinsic, register_jitable
+
+from downslope._compiled.deferred import native, numba, types
 
 Function = Callable[..., Any]
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
-_KERNEL_SOURCES = (
-    "_compiled/*.py",
-    "losses/*.py",
-    "engine/**/*.py",
-    "layers/**/*.py",
-    "descent/rules/*.py",
-)
-
 # No fastmath: it deletes NaN checks. No runtime (`_nrt`): kernels then cannot allocate, and threads
 # do not fight over the reference counts of the arrays that they share.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 
-
-@functools.cache
-def _source_digest() -> str:
-    package = Path(__file__).parents[1]
-    digest = hashlib.sha256()
-    for pattern in _KERNEL_SOURCES:
-        for path in sorted(package.glob(pattern)):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()[:12]
+_new_parts: list[Function] = []  # that Numba has not been told of
+_telling = threading.Lock()
 
 
 def kernel(function: Function, signature: Any, variant: str, *, for_python: bool = True) -> Any:
     """Compile `function` for one signature, or load it from the disk cache.
 
-    `variant` must name everything else that the code depends on, such as the dtype and the
-    formula. Numba's cache sees only the kernel's own file, so the name also carries a digest of
-    all kernel sources. Each variant has its own cache file, which keeps processes that compile at
-    the same time from mixing up their entries. `function` may close over strings and numbers
-    only, or it misses the cache: pick formulas by name, with `lanewise_from`. A kernel that is not
-    `for_python` compiles sooner, and only other kernels may call it.
+    `variant` must name everything else that the code depends on, such as the dtype and all that the
+    function closes over. A kernel that is not `for_python` compiles sooner, and only other kernels
+    may call it.
     """
+    from numba.extending import register_jitable
+
+    from downslope._compiled.cache import KernelCache
+
+    with _telling:
+        while _new_parts:
+            register_jitable(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(
+                _new_parts.pop()
+            )
+    name = f"{function.__module__}.{function.__qualname__} {variant} {native.VECTOR_BYTES}"
+    # Symbols are named after the function, and those of two variants must not clash.
     own = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-    checks = "_checked" if numba.config.BOUNDSCHECK else ""
-    own.__qualname__ = f"{function.__name__}_{variant}{checks}_{_source_digest()}"
-    options = {
-        "nogil": True,
-        "no_cfunc_wrapper": True,
-        "no_cpython_wrapper": not for_python,
-        **_OPTIONS,
-    }
-    try:
-        return numba.njit(signature, cache=True, **options)(own)
-    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
-        # No cache folder can be written, the disk is full, or a crash cut a cache file short.
-        return numba.njit(signature, **options)(own)
+    own.__qualname__ = f"{function.__name__}_{variant}"
+    wrappers = {"no_cfunc_wrapper": True, "no_cpython_wrapper": not for_python}
+    dispatcher = numba.njit(nogil=True, **wrappers, **_OPTIONS)(own)
+    dispatcher._cache = KernelCache(name)
+    dispatcher.compile(signature)
+    dispatcher.disable_compile()
+    return dispatcher
 
 
 def part(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Mark a plain function as callable from kernels; it is compiled into each caller."""
-    register_jitable(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    _new_parts.append(function)
     return function
+
+
+class _Instruction:
+    def __init__(self, definition: Function) -> None:
+        self._definition = definition
+
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        """Numba asks for this when it meets the instruction in a kernel."""
+        from numba.core.registry import cpu_target
+        from numba.extending import intrinsic
+
+        self._intrinsic = intrinsic(prefer_literal=True)(self._definition)
+        cpu_target.typing_context.refresh()
+        return cpu_target.typing_context.resolve_value_type(self._intrinsic)
 
 
 def instruction(definition: Function) -> Function:
     """Define an operation that emits LLVM instructions in place (a Numba intrinsic)."""
-    operation: Function = intrinsic(prefer_literal=True)(definition)
-    return operation
+    return cast(Function, _Instruction(definition))
 
 
 def array_type(dtype: Any, dimensions: int = 1, *, writable: bool = True) -> Any:

@@ -2,10 +2,7 @@
 
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-
+from downslope._compiled.deferred import cgutils, ir, types
 from downslope._compiled.lanes import call_llvm
 from downslope._compiled.policy import instruction
 

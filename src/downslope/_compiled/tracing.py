@@ -3,13 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-
+from downslope._compiled.deferred import cgutils, ir, native, types
 from downslope._compiled.lanes import Lanes
 from downslope._compiled.policy import Function, instruction
-from downslope._compiled.vectors import Vector
 
 
 def _leaves(kind: Any) -> list[Any]:
@@ -20,7 +16,7 @@ def _leaves(kind: Any) -> list[Any]:
 
 def _traced(formula: Function, arguments: Any) -> tuple[Any, Function]:
     """The result type of `formula` for a tuple of arguments, and what emits its instructions."""
-    vector = next(kind for kind in _leaves(arguments) if isinstance(kind, Vector))
+    vector = next(kind for kind in _leaves(arguments) if isinstance(kind, native.Vector))
 
     def convert(kind: Any, leaf: Function, value: Any = None, builder: Any = None) -> Any:
         if not isinstance(kind, types.BaseTuple):
@@ -37,7 +33,7 @@ def _traced(formula: Function, arguments: Any) -> tuple[Any, Function]:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def as_lanes(kind: Any, value: Any) -> Lanes:
-            if isinstance(kind, Vector):
+            if isinstance(kind, native.Vector):
                 return Lanes(builder, value)
             scalar = context.cast(builder, value, kind, vector.dtype)
             return Lanes.repeat(builder, scalar, vector.count)

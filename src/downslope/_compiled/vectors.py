@@ -4,44 +4,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numba
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
-from numba.extending import models, register_model
-
+from downslope._compiled.deferred import cgutils, ir, native, types
 from downslope._compiled.lanes import Lanes, call_llvm, maximum
 from downslope._compiled.policy import Function, instruction
-
-
-def _registers() -> tuple[int, int]:
-    """The size in bytes, and the number, of the vector registers that Numba compiles for."""
-    chosen = numba.config.CPU_FEATURES
-    features = (get_host_cpu_features() if chosen is None else chosen).split(",")
-    if "+avx512f" in features:
-        return 64, 32
-    if "+avx" in features:
-        return 32, 16
-    return 16, 32 if "+neon" in features else 16
-
-
-VECTOR_BYTES, VECTOR_REGISTERS = _registers()
-
-
-class Vector(types.Type):  # type: ignore[misc]
-    """Numba's type for one register full of floats."""
-
-    def __init__(self, dtype: Any) -> None:
-        self.dtype, self.count = dtype, VECTOR_BYTES * 8 // dtype.bitwidth
-        super().__init__(f"Vector({dtype})")
-
-
-@register_model(Vector)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: Vector) -> None:
-        element = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(element, kind.count))
 
 
 class Memory:
@@ -120,13 +85,13 @@ def _place(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Mem
 @instruction
 def lanes_of(typing: Any, array: Any) -> Any:
     """How many of the array's elements fill a vector."""
-    return types.intp(array), lambda *_: cgutils.intp_t(Vector(array.dtype).count)
+    return types.intp(array), lambda *_: cgutils.intp_t(native.Vector(array.dtype).count)
 
 
 @instruction
 def filled(typing: Any, array: Any, value: Any) -> Any:
     """A vector of the array's dtype with `value` in every lane."""
-    kind = Vector(array.dtype)
+    kind = native.Vector(array.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return Lanes.repeat(builder, values[1], kind.count).value
@@ -137,7 +102,7 @@ def filled(typing: Any, array: Any, value: Any) -> Any:
 @instruction
 def load(typing: Any, array: Any, index: Any) -> Any:
     """A whole vector from `index` on: a position, or (row, column)."""
-    kind = Vector(array.dtype)
+    kind = native.Vector(array.dtype)
 
     def emit(*arguments: Any) -> Any:
         memory, start = _place(*arguments)
@@ -152,13 +117,13 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
         memory, start = _place(context, builder, signature, values)
         memory.store(start, Lanes(builder, values[2]))
 
-    return types.void(array, _index_type(array), Vector(array.dtype)), emit
+    return types.void(array, _index_type(array), native.Vector(array.dtype)), emit
 
 
 @instruction
 def load_first(typing: Any, array: Any, index: Any, count: Any, fill: Any) -> Any:
     """Up to `count` (at least 1) elements from `index` on; any other lanes hold `fill`."""
-    kind = Vector(array.dtype)
+    kind = native.Vector(array.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         memory, start = _place(context, builder, signature, values)
@@ -189,7 +154,7 @@ def store_first(typing: Any, array: Any, index: Any, vector: Any, count: Any) ->
             with partial:
                 memory.store_first(start, Lanes(builder, values[2]), values[3])
 
-    return types.void(array, _index_type(array), Vector(array.dtype), types.intp), emit
+    return types.void(array, _index_type(array), native.Vector(array.dtype), types.intp), emit
 
 
 def _reduction(combine: Callable[[Lanes, Lanes], Lanes]) -> Function:
@@ -213,7 +178,7 @@ max_lanes = _reduction(maximum)
 @instruction
 def lane_numbers(typing: Any, array: Any) -> Any:
     """The vector 0, 1, 2, … in the array's dtype."""
-    kind = Vector(array.dtype)
+    kind = native.Vector(array.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return ir.Constant(context.get_value_type(kind), [float(i) for i in range(kind.count)])
@@ -283,7 +248,7 @@ def transpose_square(
     typing: Any, source: Any, start: Any, stride: Any, result: Any, at: Any, result_stride: Any
 ) -> Any:
     """Transpose a square whose side is one vector."""
-    lanes = Vector(source.dtype).count
+    lanes = native.Vector(source.dtype).count
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         def row(first: Any, step: Any, i: int) -> list[Any]:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from downslope._checks import Array
+from downslope._compiled.deferred import native
 from downslope._compiled.prefetch import CACHE_LINE
-from downslope._compiled.vectors import VECTOR_BYTES
 
 Shape = tuple[int, ...]
 
@@ -146,7 +146,7 @@ def rounded_up(count: int, unit: int) -> int:
 
 
 def lanes_in(dtype: np.dtype[Any]) -> int:
-    return VECTOR_BYTES // dtype.itemsize
+    return native.VECTOR_BYTES // dtype.itemsize
 
 
 def spread_stride(width: int, dtype: np.dtype[Any]) -> int:

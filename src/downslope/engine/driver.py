@@ -3,10 +3,8 @@
 import functools
 from typing import Any, NamedTuple
 
-import numba
-from numba import types
-
 from downslope._checks import Array
+from downslope._compiled.deferred import numba, types
 from downslope._compiled.policy import Function, kernel, part, unchecked
 from downslope._compiled.prefetch import start_of
 from downslope.engine import teamwork

@@ -72,6 +72,13 @@ class Layer(ABC):
         """Whether running after the `following` layer gives the same result with less work."""
         return False
 
+    def predict(self, x: Array, arrays: Mapping[str, Array], inner: Array) -> Array:
+        """The output for some rows in plain NumPy; `inner` is that of the `inner` layers.
+
+        A few rows are predicted with this, which needs no compiler, and export traces it.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no predict method")
+
     @abstractmethod
     def forward(self, graph: Graph, node: "Node", x: Tensor) -> tuple[Tensor, Backward]:
         """Add the forward pass to `graph`. Return the output, and what adds the backward pass."""
@@ -110,6 +117,14 @@ def walk(nodes: Sequence[Node]) -> Iterator[Node]:
     for node in nodes:
         yield node
         yield from walk(node.inner)
+
+
+def predict_layers(nodes: Sequence[Node], values: Array, x: Array) -> Array:
+    """Each layer's `predict` in turn."""
+    for node in nodes:
+        arrays = {name: slot.view(values) for name, slot in node.slots}
+        x = node.layer.predict(x, arrays, predict_layers(node.inner, values, x))
+    return x
 
 
 class _Step(NamedTuple):

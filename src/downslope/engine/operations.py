@@ -10,14 +10,10 @@ import inspect
 import struct
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from types import FunctionType
 from typing import Any, NamedTuple
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-
-from downslope._compiled.calls import Callee, CalleeType, callee, emit_call
+from downslope._compiled.calls import Callee, callee, emit_call
+from downslope._compiled.deferred import cgutils, ir, native, types
 from downslope._compiled.policy import Function, array_type, instruction, kernel, part
 from downslope.engine.buffers import ArrayHeader, Buffer, Given, Space
 
@@ -37,8 +33,10 @@ class Span(NamedTuple):
     key: int  # seeds whatever is random in this step
 
 
-_SPAN = types.NamedUniTuple(types.int64, len(Span._fields), Span)
-_SIGNATURE = types.int64(types.int64, types.int64, _SPAN)
+def _entry_signature() -> Any:
+    """All operations take the addresses of their words and of the session's table, and the span."""
+    span = types.NamedUniTuple(types.int64, len(Span._fields), Span)
+    return types.int64(types.int64, types.int64, span)
 
 
 @part
@@ -143,7 +141,7 @@ class _Reader:
     def read(self, layout: Any) -> Any:
         form, kind = layout
         if form == "word":
-            is_float = not isinstance(kind, CalleeType | types.Integer)
+            is_float = not isinstance(kind, native.CalleeType | types.Integer)
             return self.builder.bitcast(self._next(), ir.DoubleType()) if is_float else self._next()
         if form in ("buffer", "given"):
             return self._array(kind, *(self._buffer if form == "buffer" else self._given)(kind))
@@ -182,17 +180,13 @@ class _Reader:
         return array._getvalue()
 
 
-_invoke: Function  # Each entry gets its own, in `_compiled`.
-
-
-def _entry(words: int, table: int, span: Span) -> Any:
-    return _invoke(words, table, span)  # noqa: F821
-
-
 @functools.cache
 def _compiled(operation: Operation, layouts: tuple[Any, ...]) -> Callee:
-    kinds = [_SPAN] * operation.takes_span + [_type_of(layout) for layout in layouts]
+    kinds = [_entry_signature().args[2]] * operation.takes_span + [
+        _type_of(layout) for layout in layouts
+    ]
 
+    @instruction
     def invoke(typing: Any, words: Any, table: Any, span: Any) -> Any:
         function = typing.resolve_value_type(operation.function)
         found = function.get_call_type(typing, tuple(kinds), {})
@@ -203,12 +197,14 @@ def _compiled(operation: Operation, layouts: tuple[Any, ...]) -> Callee:
             result = context.get_function(function, found)(builder, arguments)
             return cgutils.intp_t(0) if found.return_type == types.none else result
 
-        return _SIGNATURE, emit
+        return _entry_signature(), emit
+
+    def entry(words: int, table: int, span: Span) -> Any:
+        return invoke(words, table, span)
 
     name = f"{source_key(operation.function)}_{operation.variant}"
     variant = f"{name}_{hashlib.sha256(repr(layouts).encode()).hexdigest()[:8]}"
-    entry = FunctionType(_entry.__code__, {"_invoke": instruction(invoke), "__name__": __name__})
-    return callee(kernel(entry, _SIGNATURE, variant, for_python=False))
+    return callee(kernel(entry, _entry_signature(), variant, for_python=False))
 
 
 def address_for(operation: Operation, arguments: tuple[Any, ...]) -> int:
@@ -221,6 +217,6 @@ def call_operation(typing: Any, address: Any, words: Any, table: Any, span: Any)
     """Call an operation with the addresses of its words and of the session's table."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return emit_call(context, builder, values[0], _SIGNATURE, values[1:])
+        return emit_call(context, builder, values[0], _entry_signature(), values[1:])
 
-    return types.int64(types.int64, *_SIGNATURE.args), emit
+    return types.int64(types.int64, *_entry_signature().args), emit

@@ -5,12 +5,11 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
-from numba import types
 
 from downslope._checks import Array
 from downslope._compiled.calls import call
+from downslope._compiled.deferred import numba, types
 from downslope._compiled.policy import array_type, kernel, part
 from downslope.engine.buffers import Allocation, Buffer, Shape, Space, spread_stride
 from downslope.engine.graph import Graph

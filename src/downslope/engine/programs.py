@@ -76,6 +76,10 @@ class Architecture:
         takes_them = first and self.sparse_width and first.layer.takes_sparse(self.sparse_width)
         return first.output_shape[-1] if first and takes_them else 0
 
+    @functools.cached_property
+    def row_work(self) -> int:
+        return self.weights_and_work(0)[1]
+
     def weights_and_work(self, entries_in_a_row: float) -> tuple[int, int]:
         """The weights that a row uses, and the work of its forward pass."""
         weights = sum(node.parameter_count for node in walk(self.nodes))

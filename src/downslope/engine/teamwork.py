@@ -6,15 +6,12 @@ thread, finishes even if no helper ever comes. All of it lives in one array of c
 own pair of cache lines.
 """
 
-import platform
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
 from downslope._checks import Array
+from downslope._compiled.deferred import cgutils, ir, native, types
 from downslope._compiled.lanes import call_llvm
 from downslope._compiled.policy import instruction, part
 from downslope._compiled.vectors import Memory
@@ -61,10 +58,9 @@ def pause(typing: Any) -> Any:
     """Tell the processor that this is a waiting loop."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        machine = platform.machine().lower()
-        if machine in ("x86_64", "amd64"):
+        if native.TRIPLE.startswith("x86_64"):
             call_llvm(builder, "llvm.x86.sse2.pause", ir.VoidType(), [])
-        elif machine in ("aarch64", "arm64"):
+        elif native.is_arm(native.TRIPLE):
             call_llvm(builder, "llvm.aarch64.isb", ir.VoidType(), [cgutils.int32_t(15)])
 
     return types.void(), emit

@@ -2,11 +2,13 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import cast
 
 from downslope._checks import Array, one_of
 from downslope._compiled.elementary import exp, expm1
-from downslope._compiled.lanes import Lanes, copysign, maximum, minimum, where
+from downslope._compiled.lanes import Lanes, constant, copysign, maximum, minimum, where
 from downslope._compiled.tracing import lanewise
 from downslope._compiled.vectors import lanes_of, load, store
 from downslope.engine.buffers import Tensor
@@ -25,11 +27,11 @@ _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 def identity(z: Lanes) -> Pair:
-    return z, z.like(1)
+    return z, constant(z, 1)
 
 
 def relu(z: Lanes) -> Pair:
-    return maximum(z, 0.0), where(z > 0, z.like(1), 0.0)
+    return maximum(z, 0.0), where(z > 0, constant(z, 1), 0.0)
 
 
 def sigmoid(z: Lanes) -> Pair:
@@ -117,6 +119,9 @@ class Activation(Layer):
 
     def commutes_with(self, following: Layer) -> bool:
         return self.name in _NEVER_FALLING and isinstance(following, MaxPool)
+
+    def predict(self, x: Array, arrays: Mapping[str, Array], inner: Array) -> Array:
+        return cast(Array, ACTIVATIONS[self.name](cast(Lanes, x))[0])
 
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
         y = replace(graph.in_place_of(x), slope=graph.like(x).data if x.needs_gradient else None)

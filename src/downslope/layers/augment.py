@@ -1,5 +1,6 @@
 """Random shifts and flips of images."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from downslope._checks import Array
@@ -67,6 +68,9 @@ class Augment(Layer):
         if any(s >= axis.length for s, axis in zip(pair(self.shift), window, strict=True)):
             raise ValueError("it could shift the whole image out of view")
         return shape
+
+    def predict(self, x: Array, arrays: Mapping[str, Array], inner: Array) -> Array:
+        return x
 
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
         if not (graph.is_random and self.is_random):

@@ -1,5 +1,6 @@
 """Average pooling."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from downslope._checks import Array
@@ -10,6 +11,7 @@ from downslope.engine.kernels.elementwise import accumulate, plus, set_to_zero, 
 from downslope.engine.layer import Backward, Node
 from downslope.engine.operations import Operation
 from downslope.layers.parts.pooling import Pooling, Taps
+from downslope.layers.parts.window import average
 
 
 @Operation
@@ -40,6 +42,12 @@ class AveragePool(Pooling):
 
     `stride` is the window's size by default. Padding does not count in a mean.
     """
+
+    def predict(self, x: Array, arrays: Mapping[str, Array], inner: Array) -> Array:
+        y: Array = average(x, self.window(x.shape[1:])).reshape(
+            -1, *self.output_shape(x.shape[1:], ())
+        )
+        return y
 
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
         y, coverage = self.slide(graph, x)

@@ -170,6 +170,11 @@ class BatchNorm(Layer):
     ) -> None:
         arrays["scales"][:] = arrays["variances"][:] = 1
 
+    def predict(self, x: Array, arrays: Mapping[str, Array], inner: Array) -> Array:
+        factors = arrays["scales"] / np.sqrt(arrays["variances"] + self.epsilon)
+        y: Array = (x - arrays["means"]) * factors + arrays["shifts"]
+        return y
+
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
         scales, shifts = (parameter(graph, node.slot(name)) for name in ("scales", "shifts"))
         used = _Statistics(*(parameter(graph, node.slot(n)).values for n in _Statistics._fields))

@@ -21,7 +21,7 @@ from downslope.engine.parameters import Panels, corner, parameter, side_by_side
 from downslope.layers.parts import winograd
 from downslope.layers.parts.frames import Frame, offsets
 from downslope.layers.parts.initialization import Init, checked_init, draw_weights
-from downslope.layers.parts.window import Sides, axes, checked_sides, pair
+from downslope.layers.parts.window import Sides, axes, checked_sides, correlate, pair
 
 _DEPTH_BYTES = 24 << 10  # of dy in one product, so that it stays in the first-level cache
 
@@ -114,6 +114,11 @@ class Conv(Layer):
         self, arrays: Mapping[str, Array], rng: np.random.Generator, gain: float
     ) -> None:
         draw_weights(arrays["weights"], self.init, rng, gain)
+
+    def predict(self, x: Array, arrays: Mapping[str, Array], inner: Array) -> Array:
+        window = axes(x.shape[1:], self.kernel_size, self.stride, self.padding)
+        y: Array = correlate(x, arrays["weights"], window) + arrays["biases"]
+        return y
 
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
         down, across = window = axes(x.shape, self.kernel_size, self.stride, self.padding)

@@ -45,6 +45,10 @@ class Dense(Layer):
     def takes_sparse(self, width: int) -> bool:
         return True
 
+    def predict(self, x: Array, arrays: Mapping[str, Array], inner: Array) -> Array:
+        y: Array = x.reshape(-1, len(arrays["weights"])) @ arrays["weights"] + arrays["biases"]
+        return y
+
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
         slot, y = node.slot("weights"), graph.tensor((self.units,))
         weights = parameter(graph, slot.rows(x.sparse_width, x.size), for_product=True)

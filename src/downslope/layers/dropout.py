@@ -1,6 +1,7 @@
 """Dropout (Srivastava and others, 2014)."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -50,6 +51,9 @@ class Dropout(Layer):
     @property
     def is_random(self) -> bool:
         return self.rate > 0
+
+    def predict(self, x: Array, arrays: Mapping[str, Array], inner: Array) -> Array:
+        return x
 
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
         if not (graph.is_random and self.rate):

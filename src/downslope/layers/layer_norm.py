@@ -105,6 +105,12 @@ class LayerNorm(Layer):
     ) -> None:
         arrays["scales"][:] = 1
 
+    def predict(self, x: Array, arrays: Mapping[str, Array], inner: Array) -> Array:
+        centred = x - x.mean(axis=-1, keepdims=True)
+        variance = (centred * centred).mean(axis=-1, keepdims=True)
+        y: Array = centred / np.sqrt(variance + self.epsilon) * arrays["scales"] + arrays["shifts"]
+        return y
+
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
         scales, shifts = (parameter(graph, node.slot(name)) for name in ("scales", "shifts"))
         means, inverse_spreads = graph.per_row((x.positions,)), graph.per_row((x.positions,))

@@ -1,6 +1,7 @@
 """Max pooling."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from downslope.engine.kernels.elementwise import accumulate, clear
 from downslope.engine.layer import Backward, Node
 from downslope.engine.operations import Operation, operation_for
 from downslope.layers.parts.pooling import Pooling, Taps
+from downslope.layers.parts.window import largest
 
 
 @lanewise
@@ -74,6 +76,12 @@ class MaxPool(Pooling):
 
     `stride` is the window's size by default. Padding is never chosen.
     """
+
+    def predict(self, x: Array, arrays: Mapping[str, Array], inner: Array) -> Array:
+        y: Array = largest(x, self.window(x.shape[1:])).reshape(
+            -1, *self.output_shape(x.shape[1:], ())
+        )
+        return y
 
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
         y, coverage = self.slide(graph, x)

@@ -150,6 +150,14 @@ class PeriodicEmbedding(Layer):
     def takes_sparse(self, width: int) -> bool:
         return self.columns is not None and self.columns[0] >= width
 
+    def predict(self, x: Array, arrays: Mapping[str, Array], inner: Array) -> Array:
+        chosen, x = self._range(x.shape[1:]), x.reshape(-1, math.prod(x.shape[1:]))
+        numbers = x[:, chosen.start : chosen.stop].reshape(-1, 1, len(chosen))
+        waves = np.cos(math.tau * (numbers * arrays["frequencies"] + arrays["phases"]))
+        mixed = np.einsum("rkc,wkc->rwc", waves, arrays["mixing"])
+        y: Array = np.concatenate([x, mixed.reshape(-1, self.width * len(chosen))], axis=1)
+        return y
+
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
         learned = [parameter(graph, node.slot(name)) for name in _Arrays._fields]
         arrays, chosen = _Arrays(*(array.values for array in learned)), self._range(x.shape)

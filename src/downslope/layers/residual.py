@@ -1,8 +1,9 @@
 """The residual connection (He and others, 2016)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from downslope._checks import Array
 from downslope.engine.buffers import Shape, Tensor
 from downslope.engine.graph import Graph
 from downslope.engine.kernels.elementwise import added
@@ -28,6 +29,10 @@ class Residual(Layer):
                 f"its layers give the shape {inner_shape}, which cannot be added to it"
             )
         return shape
+
+    def predict(self, x: Array, arrays: Mapping[str, Array], inner: Array) -> Array:
+        y: Array = x + inner
+        return y
 
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
         # x has two users here, so neither may apply its slope or overwrite it.

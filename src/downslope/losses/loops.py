@@ -21,9 +21,9 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import types
 
 from downslope._checks import Array
+from downslope._compiled.deferred import types
 from downslope._compiled.lanes import Lanes, where
 from downslope._compiled.policy import Function, array_type, part
 from downslope._compiled.tracing import lanewise, lanewise_from

@@ -7,15 +7,26 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from downslope._checks import Array, one_of, real_array
+from downslope._compiled.deferred import is_numba_loaded
 from downslope.engine.buffers import Shape, aligned_zeros
 from downslope.engine.inference import predictor_of
-from downslope.engine.layer import Layer
+from downslope.engine.layer import Layer, predict_layers
 from downslope.engine.programs import Architecture
 from downslope.network.objective import LINKS, Objective, Targets
-from downslope.network.rows import ALL_ROWS, Features, Rows, as_rows, given_arrays, refuse_values
+from downslope.network.rows import (
+    ALL_ROWS,
+    Features,
+    Rows,
+    as_rows,
+    dense_inputs,
+    given_arrays,
+    refuse_values,
+)
 from downslope.network.structure import Structure, architecture_of
 
 _BLOCK_OUTPUTS = 1 << 22  # held at once while a loss is averaged
+# Up to these sizes NumPy takes some hundredths of a second, and loading the engine some tenths.
+_NUMPY_UNITS, _NUMPY_WORK = 4e6, 1e9
 _DTYPES = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -28,6 +39,9 @@ def _assign(target: Array, values: ArrayLike, name: str) -> None:
 
 class ForwardNetwork:
     """Its values start as zeros."""
+
+    # Such a network may only ever predict, so it does not load the engine for a few rows.
+    _is_from_a_file = False
 
     def __init__(
         self, structure: Structure, output: str | None, dtype: DTypeLike, features: Features | None
@@ -114,8 +128,21 @@ class ForwardNetwork:
             refuse_values(rows, self.features, dtype, name)
         return outputs
 
+    def _is_quick_in_numpy(self, rows: Rows) -> bool:
+        dense = architecture_of(self.structure, self.dtype, self.dtype, False, 0)
+        few = rows.used * dense.units <= _NUMPY_UNITS and rows.used * dense.row_work <= _NUMPY_WORK
+        return few and self.structure.can_predict
+
+    def predict_inputs(self, inputs: Array) -> Array:
+        """The logits in plain NumPy, for a matrix of inputs that has been through `features`."""
+        x = inputs.reshape(-1, *self.input_shape)
+        return predict_layers(self.structure.nodes, self._values, x).reshape(-1, self.n_outputs)
+
     def logits(self, rows: Rows, threads: int | None = None, name: str = "X") -> Array:
         """The last layer's outputs, before any softmax or sigmoid, for checked `rows`."""
+        if self._is_from_a_file and not is_numba_loaded() and self._is_quick_in_numpy(rows):
+            with np.errstate(all="ignore"):
+                return self.predict_inputs(dense_inputs(rows, self.features, self.dtype, name))
         return self._outputs(rows, threads, name, False)[0]
 
     def activations(self, X: object) -> list[Array]:

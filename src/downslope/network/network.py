@@ -243,7 +243,11 @@ class Network(ForwardNetwork):
     def from_tree(cls, tree: Mapping[str, Any]) -> Self:
         layers = [structure.layer_from_tree(layer) for layer in tree["layers"]]
         features = tree["features"] and Features.from_tree(tree["features"])
-        return cls._rebuilt(tree["input_shape"], layers, tree["output"], tree["values"], features)
+        network = cls._rebuilt(
+            tree["input_shape"], layers, tree["output"], tree["values"], features
+        )
+        network._is_from_a_file = True
+        return network
 
     @classmethod
     def _rebuilt(

@@ -11,6 +11,7 @@ import numpy as np
 from downslope._checks import Array, real_array, require_finite, sparse_parts
 from downslope._compiled.prefetch import CACHE_LINE
 from downslope.engine.buffers import Shape
+from downslope.engine.kernels.reading import SOFTNESS, clipped, softened
 
 ALL_ROWS = np.empty(0, np.int64)
 
@@ -76,6 +77,14 @@ class Features:
                 "shaping": padded.astype(dtype, order="C"),
             }
         return self._by_dtype[dtype]
+
+    def apply(self, numbers: Array, dtype: np.dtype[Any]) -> Array:
+        """The inputs for some rows of dense columns, in plain NumPy."""
+        x = (numbers - self.centres).astype(dtype)
+        x = np.concatenate([x, x[:, self.picks]], axis=1) if len(self.picks) else x
+        shaping = self.for_engine(dtype)["shaping"][:, : x.shape[1]]
+        inputs: Array = softened(clipped(x, shaping), shaping[SOFTNESS])
+        return inputs
 
     def to_tree(self) -> dict[str, Array]:
         return {"centres": self.centres, "picks": self.picks, "shaping": self.shaping}
@@ -161,6 +170,24 @@ def given_arrays(rows: Rows, features: Features | None, dtype: np.dtype[Any]) ->
         given["columns"] = np.ascontiguousarray(columns, np.int32)
         given["values"] = np.ascontiguousarray(values, dtype)
     return given
+
+
+def dense_inputs(rows: Rows, features: Features | None, dtype: np.dtype[Any], name: str) -> Array:
+    """All the inputs of the rows in use, as one matrix. Values that are not finite are refused."""
+    chosen = rows.indices()
+    numbers = rows.numbers[chosen]
+    as_read = (numbers - features.centres if features else numbers).astype(dtype)
+    if np.isinf(as_read).any() or (not features and np.isnan(as_read).any()):
+        refuse_values(rows, features, dtype, name)
+    dense = features.apply(numbers, dtype) if features else as_read
+    if rows.sparse is None:
+        return dense
+    starts, columns, values, width = rows.sparse
+    inputs = np.zeros((len(chosen), width + dense.shape[1]), dtype)
+    inputs[:, width:] = dense
+    for line, row in zip(inputs, chosen.tolist(), strict=True):
+        line[columns[starts[row] : starts[row + 1]]] = values[starts[row] : starts[row + 1]]
+    return inputs
 
 
 def refuse_values(

@@ -98,6 +98,11 @@ class Structure:
         """A layer through which rows affect one another in training, if there is one."""
         return next((node.layer for node in walk(self.nodes) if node.layer.mixes_rows), None)
 
+    @functools.cached_property
+    def can_predict(self) -> bool:
+        """Whether all layers have the optional method of that name."""
+        return all(type(node.layer).predict is not Layer.predict for node in walk(self.nodes))
+
     def initialize(self, values: Array, rng: np.random.Generator) -> None:
         nodes, gains = list(walk(self.nodes)), [1.0]
         for node in reversed(nodes[1:]):  # Each looks ahead as far as the next weights.

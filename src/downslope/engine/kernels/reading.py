@@ -6,23 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
 
 from downslope._checks import Array
-from downslope._compiled.lanes import Lanes, maximum, minimum, where
+from downslope._compiled.deferred import cgutils, native, types
+from downslope._compiled.lanes import maximum, minimum, where
 from downslope._compiled.policy import instruction
 from downslope._compiled.prefetch import prefetch, start_of
 from downslope._compiled.tracing import lanewise
-from downslope._compiled.vectors import (
-    Memory,
-    Vector,
-    filled,
-    lanes_of,
-    load,
-    store,
-    sum_lanes,
-)
+from downslope._compiled.vectors import Memory, filled, lanes_of, load, store, sum_lanes
 from downslope.engine.buffers import Given, Shape, Space, Tensor
 from downslope.engine.driver import BAD_INPUT
 from downslope.engine.graph import Graph
@@ -37,7 +28,7 @@ _MOST_UPCOMING = 256  # rows; the rest of a larger batch would leave the cache a
 @instruction
 def _load_converted(typing: Any, numbers: Any, index: Any, centres: Any, like: Any) -> Any:
     """A vector of `like`'s dtype from a row of `numbers`, less the `centres` if given."""
-    kind = Vector(like.dtype)
+    kind = native.Vector(like.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         at = cgutils.unpack_tuple(builder, values[1])
@@ -51,14 +42,17 @@ def _load_converted(typing: Any, numbers: Any, index: Any, centres: Any, like: A
     return kind(numbers, types.UniTuple(types.intp, 2), centres, like), emit
 
 
-@lanewise
-def _shaped(x: Lanes, shaping: tuple[Lanes, ...]) -> Lanes:
+def clipped(x: Any, shaping: Any) -> Any:
     offset, scale, low, high, _, fill = shaping
     u = minimum(maximum((x - offset) * scale, low), high)
     return where(x != x, fill, u)
 
 
-_softened = lanewise(lambda u, softness: u / (1 + (u * softness) * (u * softness)) ** 0.5)
+def softened(u: Any, softness: Any) -> Any:
+    return u / (1 + (u * softness) * (u * softness)) ** 0.5
+
+
+_shaped, _softened = lanewise(clipped), lanewise(softened)
 _spoiled_by_infinity = lanewise(lambda flag, x: where(abs(x) == np.inf, np.nan, flag))
 _spoiled = lanewise(lambda flag, x: flag + x * 0)
 

@@ -4,10 +4,10 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 
 from downslope._checks import Array
 from downslope._compiled.calls import call, callee
+from downslope._compiled.deferred import types
 from downslope._compiled.lanes import where
 from downslope._compiled.policy import array_type, kernel, part
 from downslope._compiled.prefetch import prefetch, start_of

@@ -2,14 +2,10 @@
 
 from typing import Any
 
-from numba import types
-from numba.core import cgutils
-
+from downslope._compiled.deferred import cgutils, native, types
 from downslope._compiled.lanes import Lanes
 from downslope._compiled.policy import instruction
-from downslope._compiled.vectors import Memory, Vector
-
-_INDEX = types.UniTuple(types.intp, 2)
+from downslope._compiled.vectors import Memory
 
 
 def _places(memory: Memory, index: Any, levels: int) -> list[list[Any]]:
@@ -24,14 +20,14 @@ def load_stack(typing: Any, stack: Any, index: Any, levels: Any) -> Any:
     """A vector from each of a constant number of `levels`, at (row, column) in each."""
     if not isinstance(levels, types.IntegerLiteral):
         return None
-    vector, count = Vector(stack.dtype), levels.literal_value
+    vector, count = native.Vector(stack.dtype), levels.literal_value
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         memory = Memory(context, builder, stack, values[0])
         items = [memory.load(at, vector.count).value for at in _places(memory, values[1], count)]
         return context.make_tuple(builder, signature.return_type, items)
 
-    return types.UniTuple(vector, count)(stack, _INDEX, levels), emit
+    return types.UniTuple(vector, count)(stack, types.UniTuple(types.intp, 2), levels), emit
 
 
 @instruction
@@ -42,7 +38,7 @@ def store_stack(typing: Any, stack: Any, index: Any, vectors: Any) -> Any:
         for at, value in zip(_places(memory, values[1], len(items)), items, strict=True):
             memory.store(at, Lanes(builder, value))
 
-    return types.void(stack, _INDEX, vectors), emit
+    return types.void(stack, types.UniTuple(types.intp, 2), vectors), emit
 
 
 @instruction

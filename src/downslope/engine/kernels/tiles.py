@@ -10,23 +10,16 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
 from downslope._compiled.calls import Callee, callee
+from downslope._compiled.deferred import cgutils, ir, native, types
 from downslope._compiled.lanes import Lanes
 from downslope._compiled.policy import array_type, instruction, kernel
 from downslope._compiled.prefetch import emit_prefetch
-from downslope._compiled.vectors import VECTOR_BYTES, VECTOR_REGISTERS, Memory, Vector
+from downslope._compiled.vectors import Memory
 
 OVERWRITE, ADD, MULTIPLY = range(3)  # what a product does with its `other` operand
 
-# For each width in vectors, the tallest tile: its sums, a row of the panel and one broadcast number
-# fill the vector registers, or else its rows' addresses fill the others.
-_TALLEST = {1: 8, 2: 8, 3: 8, 4: 6} if VECTOR_REGISTERS == 32 else {1: 8, 2: 6, 3: 4}
-# Widths are rounded up to this share of a vector; half of a 512-bit one is still worth saving.
-_PIECES = 2 if VECTOR_BYTES == 64 else 1
 _PLANNED_ROWS = 32  # The heights for the last rows are chosen together.
 _BUSY_SUMS = 8  # Two units with a latency of four are idle with fewer.
 
@@ -46,11 +39,25 @@ class Scattered(NamedTuple):
     rows: Any
 
 
+def _tallest() -> dict[int, int]:
+    """For each width in vectors, the height of the tallest tile.
+
+    Its sums, a row of the panel and one broadcast number fill the vector registers, or else its
+    rows' addresses fill the others.
+    """
+    return {1: 8, 2: 8, 3: 8, 4: 6} if native.VECTOR_REGISTERS == 32 else {1: 8, 2: 6, 3: 4}
+
+
+def _pieces() -> int:
+    """Widths are rounded up to such pieces of a vector; half of a 512-bit one is worth saving."""
+    return 2 if native.VECTOR_BYTES == 64 else 1
+
+
 def panel_width(columns: int, dtype: np.dtype[Any]) -> int:
     """The width that cuts `columns` into the fewest panels, and those as evenly as it can."""
-    lanes = VECTOR_BYTES // dtype.itemsize
+    lanes = native.VECTOR_BYTES // dtype.itemsize
     vectors = max(1, -(-columns // lanes))
-    return lanes * -(-vectors // -(-vectors // max(_TALLEST)))
+    return lanes * -(-vectors // -(-vectors // max(_tallest())))
 
 
 @functools.cache
@@ -121,7 +128,7 @@ class _Product:
         self.width, self.mode, self.pace = values[3], values[4], values[7]
         self.ahead = Memory(context, builder, signature.args[6], values[6])
         self.is_plain = self.left.is_strided and self.result.is_strided
-        self.lanes = Vector(signature.args[1].dtype).count
+        self.lanes = native.Vector(signature.args[1].dtype).count
         self.row, self.tiles = (cgutils.alloca_once_value(builder, _int(0)) for _ in range(2))
 
     def _switch(self, value: Any, cases: Mapping[int, int], emit: Callable[[int], None]) -> None:
@@ -138,22 +145,22 @@ class _Product:
         builder.position_at_end(end)
 
     def emit(self) -> Any:
-        builder, piece = self.builder, self.lanes // _PIECES
+        builder, piece = self.builder, self.lanes // _pieces()
         pieces = builder.udiv(builder.add(self.width, _int(piece - 1)), _int(piece))
-        self._switch(pieces, {n: n for n in range(1, max(_TALLEST) * _PIECES + 1)}, self._loop)
+        self._switch(pieces, {n: n for n in range(1, max(_tallest()) * _pieces() + 1)}, self._loop)
         return builder.load(self.tiles)
 
     def _loop(self, pieces: int) -> None:
         builder, lanes = self.builder, self.lanes
-        widths = [lanes] * (pieces // _PIECES) + [lanes // _PIECES] * (pieces % _PIECES)
-        heights = {_TALLEST[len(widths)], 4, 2, 1}
-        if not self.left.is_strided and 10 * len(widths) < VECTOR_REGISTERS:
+        widths = [lanes] * (pieces // _pieces()) + [lanes // _pieces()] * (pieces % _pieces())
+        heights = {_tallest()[len(widths)], 4, 2, 1}
+        if not self.left.is_strided and 10 * len(widths) < native.VECTOR_REGISTERS:
             heights.add(9)  # the taps of a 3 × 3 filter
         choices = {
             rows: _best_heights(rows, len(widths), tuple(heights))[1]
             for rows in range(1, _PLANNED_ROWS)
         }
-        choices[_PLANNED_ROWS] = _TALLEST[len(widths)]
+        choices[_PLANNED_ROWS] = _tallest()[len(widths)]
         test, body, end = (builder.append_basic_block() for _ in range(3))
         builder.branch(test)
         builder.position_at_end(test)

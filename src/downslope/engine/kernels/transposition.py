@@ -2,18 +2,16 @@
 
 from typing import Any
 
-from numba import types
-from numba.core import cgutils
-
 from downslope._checks import Array
+from downslope._compiled.deferred import cgutils, native, types
 from downslope._compiled.policy import instruction, part
-from downslope._compiled.vectors import Memory, Vector, lanes_of, transposed
+from downslope._compiled.vectors import Memory, lanes_of, transposed
 from downslope.engine.parameters import Panels, corner
 
 
 @instruction
 def _transpose_square(typing: Any, source: Any, start: Any, result: Any, at: Any) -> Any:
-    lanes, index = Vector(source.dtype).count, types.UniTuple(types.intp, 2)
+    lanes, index = native.Vector(source.dtype).count, types.UniTuple(types.intp, 2)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         def lines(first: Any) -> list[list[Any]]:

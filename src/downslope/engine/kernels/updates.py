@@ -7,13 +7,13 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 
 from downslope._checks import Array
 from downslope._compiled.calls import Callee, call, callee
+from downslope._compiled.deferred import types
 from downslope._compiled.lanes import Lanes
-from downslope._compiled.policy import Function, array_type, kernel
-from downslope._compiled.tracing import lanewise_from
+from downslope._compiled.policy import array_type, kernel
+from downslope._compiled.tracing import lanewise
 from downslope._compiled.vectors import lanes_of, load
 from downslope.descent.rules.optimizer import Formula
 from downslope.engine.buffers import Buffer, Space
@@ -41,21 +41,16 @@ class Target(NamedTuple):
     coefficients: Any  # one row for each step
 
 
-def _stepped(formula: Formula, before: list[Lanes], gradient: Lanes, factors: list[Lanes]) -> Any:
-    x, *state = formula.step(before[0], gradient, *before[1:], *factors)
-    return x, *map(unless_faint, state)
-
-
-_STEPS: dict[str, Function] = {}  # filled as formulas are met
-_step = lanewise_from(_STEPS)
-
-
 @functools.cache
 def applier(formula: Formula, dtype: np.dtype[Any]) -> Callee:
     """Steps a block of a stack. Its gradient is the sum of some parts, a distance in rows apart."""
     name = f"{formula.name}_{source_key(formula.step)}"
-    _STEPS[name] = functools.partial(_stepped, formula)
     levels, factor_count = 1 + len(formula.state_names), len(formula.coefficient_names)
+
+    @lanewise
+    def step(before: list[Lanes], gradient: Lanes, factors: list[Lanes]) -> Any:
+        x, *state = formula.step(before[0], gradient, *before[1:], *factors)
+        return x, *map(unless_faint, state)
 
     def apply(
         stack: Array,
@@ -72,7 +67,7 @@ def applier(formula: Formula, dtype: np.dtype[Any]) -> Callee:
                 for index in range(1, count):
                     total = plus(total, load(gradient, (row + index * distance, column)))
                 at = start[0] + row, start[1] + column
-                store_stack(stack, at, _step(name, load_stack(stack, at, levels), total, factors))
+                store_stack(stack, at, step(load_stack(stack, at, levels), total, factors))
 
     matrix, pair = array_type(dtype, 2), types.UniTuple(types.int64, 2)
     signature = types.void(matrix, pair, pair, matrix, pair, types.Array(types.float64, 1, "A"))

@@ -1,9 +1,13 @@
 """A window that slides over an image, as in convolution and pooling."""
 
+import functools
 from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
-from downslope._checks import whole_number
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from downslope._checks import Array, whole_number
 from downslope.engine.buffers import Shape
 
 Sides: TypeAlias = int | tuple[int, int]  # the same both ways, or (height, width)
@@ -54,3 +58,29 @@ def axes(shape: Shape, size: Sides, stride: Sides, padding: Sides | str) -> tupl
             raise ValueError(f"its window of {pair(size)} is larger than the image")
         found.append(Axis(length, side, step, *margins, (length + sum(margins) - side) // step + 1))
     return found[0], found[1]
+
+
+def _patches(x: Array, window: tuple[Axis, Axis], fill: float) -> Array:
+    """Shaped rows × height × width × channels × the window's height and width."""
+    down, across = window
+    margins = (0, 0), (down.before, down.after), (across.before, across.after), (0, 0)
+    framed = np.pad(x, margins, constant_values=fill) if down.after or across.after else x
+    patches = sliding_window_view(framed, (down.size, across.size), axis=(1, 2))
+    return patches[:, :: down.stride, :: across.stride]
+
+
+# NumPy has no names for these three. Export registers its own operators under ours.
+@functools.singledispatch
+def correlate(x: Any, weights: Array, window: tuple[Axis, Axis]) -> Any:
+    return np.tensordot(_patches(x, window, 0), weights, ([4, 5, 3], [0, 1, 2]))
+
+
+@functools.singledispatch
+def largest(x: Any, window: tuple[Axis, Axis]) -> Any:
+    return _patches(x, window, -np.inf).max(axis=(4, 5))
+
+
+@functools.singledispatch
+def average(x: Any, window: tuple[Axis, Axis]) -> Any:
+    counts = _patches(np.ones((1, *x.shape[1:3], 1), x.dtype), window, 0).sum(axis=(4, 5))
+    return _patches(x, window, 0).sum(axis=(4, 5)) / counts

@@ -8,13 +8,13 @@ backward pass is the same chain transposed.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 
 from downslope._checks import Array
 from downslope._compiled.calls import call
+from downslope._compiled.deferred import native, types
 from downslope._compiled.lanes import Lanes
 from downslope._compiled.policy import Function, instruction, part
-from downslope._compiled.vectors import Memory, Vector, lanes_of
+from downslope._compiled.vectors import Memory, lanes_of
 from downslope.engine.buffers import Buffer, Space, Tensor
 from downslope.engine.graph import Graph
 from downslope.engine.kernels.elementwise import add_column_sums
@@ -71,7 +71,7 @@ def _transformer(matrix: Array, *, adds: bool = False) -> Function:
 
             reading = Memory(context, builder, source, values[0])
             writing = Memory(context, builder, target, values[2])
-            lanes, side = Vector(source.dtype).count, range(matrix.shape[1])
+            lanes, side = native.Vector(source.dtype).count, range(matrix.shape[1])
             lines = [[reading.load(index(values[1], i, j), lanes) for j in side] for i in side]
             columns = [[_combination(weights, line) for line in lines] for weights in matrix]
             for i, weights in enumerate(matrix):
