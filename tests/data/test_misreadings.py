@@ -2,6 +2,7 @@
 
 import datetime as dt
 import io
+import os
 
 import numpy as np
 import pandas as pd
@@ -48,8 +49,12 @@ def test_utf_8_is_always_utf_8(read, text, others):
     [
         *(("cp1252", text) for text in ("São Paulo", "SÃO PAULO", "it’s", "25°C", "Conceição")),
         *(("cp1252", text) for text in ("µg/m³", "Größe", "École", "½", "España", "a – b")),
-        *(("cp932", text) for text in ("佐藤 田中", "男 女", "さっぽろ", "A型", "ﾄｳｷｮｳ")),
-        *(("cp949", text) for text in ("남", "예 아니오", "김철수", "A형", "기온(℃)")),
+        *(("cp1252", text) for text in ("°C µm", "±SD °F", "à", "Età", "MÜNCHEN", "Peña Muñoz")),
+        ("cp1250", "Łódź Kraków Gdańsk Wrocław"),
+        ("cp1251", "Москва Казань"),
+        ("gb18030", "北京 上海 城市 温度"),
+        *(("cp932", text) for text in ("佐藤 田中", "男 女", "さっぽろ", "A型", "1200円 男性")),
+        *(("cp949", text) for text in ("남", "예 아니오", "김철수", "기온(℃)")),
     ],
 )
 def test_code_pages(read, encoding, text, others, repeats):
@@ -63,12 +68,17 @@ def test_prices_in_windows_1252(read, sign):
     assert table.frame["c"].to_list() == list(range(100, 2100))
 
 
-def test_readings_that_tie_are_shown(read):
-    with pytest.raises(ValueError, match=r"`encoding` cp932 gives '男'.*cp1252 gives '’j'"):
-        read(column(["男"]).encode("cp932"))
-    for foreign in ("Москва Казань".encode("cp1251"), "北京 上海 城市 温度".encode("gbk")):
-        with pytest.raises(ValueError, match="encoding is unclear"):
-            read(b"c,n\n" + foreign + b",1\n")
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [("cp932", "男"), ("cp932", "ﾄｳｷｮｳ"), ("cp949", "A형"), ("euc_jis_2004", "佐藤 田中")],
+)
+def test_readings_that_tie_are_shown(read, encoding, text):
+    content = column([text]).encode(encoding)
+    with pytest.raises(ValueError, match=f"`encoding` {encoding} gives '{text}'") as stop:
+        read(content)
+    assert "`encoding` cp1252 gives" in str(stop.value)
+    trained = read(content, encoding=encoding).schema
+    assert read(content, schema=trained).raw["c"][0] == text
 
 
 def test_typed_cells_are_not_parsed_again(read):
@@ -331,6 +341,14 @@ def test_a_rare_spelling_is_a_slip(read):
 def test_postcodes_among_remarks_are_categories():
     codes = [*map(str, range(10_000, 10_500, 2)), *map(str, range(10_000, 10_500, 2)), "No home"]
     assert read_table({"ZIP code": codes}).schema.kinds == {"ZIP code": "category"}
+
+
+def test_parquet_leaves_the_environment_as_it_was(read, monkeypatch):
+    monkeypatch.delenv("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", raising=False)
+    before = dict(os.environ)
+    frame = pd.DataFrame({"at": pd.date_range("2020-01-01 05:30", periods=3, tz="+05:30")})
+    assert read(frame.to_parquet()).frame["at"][0] == dt.datetime(2020, 1, 1)
+    assert dict(os.environ) == before
 
 
 def test_utf_8_with_a_stray_byte_stops(read):

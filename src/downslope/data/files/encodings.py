@@ -1,77 +1,90 @@
-"""Choose among the readings that charset-normalizer finds, or stop and show them."""
+"""Take the reading that chardet clearly prefers, or stop and show those that tie."""
 
 import codecs
 import re
-from itertools import islice
 
-_UNICODE = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-# Offered more code pages, short Western files tie with Central European and Urdu.
-_PAGES = ["cp949", "cp932", "cp1252"]
-# The symbols and Hangul of KS X 1001; the symbols, kana and first-level kanji of JIS X 0208.
-_EVERYDAY = {
-    "cp949": re.compile(rb"[\xa1-\xc8][\xa1-\xfe]"),
-    "cp932": re.compile(rb"[\x81-\x98].", re.DOTALL),
-}
-_WORD = re.compile(r"([A-Za-z]?)([^\x00-\x7f]+)(?=([@-~]?))")
-_BROKEN = re.compile("\ufffd|[ÂÃâ].")  # A byte of no character, or UTF-8 in a file that is not.
-# Half-width kana are in use, but any Western byte reads as one, and any Korean or Chinese
-# character as two. These are their weights in words of even and of odd length.
-_HALF_WIDTH_KANA = (0.4, 0.7)
-_CLEAR_LEAD = 0.2
-_JUDGED_LINES = 300
+_WESTERN = "cp1252"
+_LATIN = (_WESTERN, "cp1250", "cp1254")
+# Of code pages that give the same text, the first names it.
+_PAGES = (*_LATIN, "cp932", "cp949", "cp1251", "cp1253", "euc_jis_2004", "gb18030", "big5hkscs")
+_WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_NOISE = 0.01  # Signs such as £ and °, which belong to no language, score up to this in any page.
+_CLEAR_LEAD = 2.5  # A few Chinese or Japanese words can score twice as well when read as Korean.
+_TWO_CHARACTERS = 6  # In bytes, with spaces. chardet scores no two-byte page on a single one.
+_SAMPLED_LINES = 1000
 
 
 def likely_encoding(start: bytes, expected: str | None) -> str:
-    """Return the encoding of a file's first bytes. Valid UTF-8 is always UTF-8."""
-    import charset_normalizer
-
-    matches = charset_normalizer.from_bytes(
-        start, threshold=float("inf"), cp_isolation=[*_UNICODE, *_PAGES], preemptive_behaviour=False
-    )
-    found = [name for match in matches for name in match.could_be_from_charset]
-    wide = found and found[0].startswith(("utf_16", "utf_32"))
-    if wide and (matches[0].bom or 10 * start[:1000].count(0) > len(start[:1000])):
-        return codecs.lookup(found[0]).name
-    if {"ascii", "utf_8"}.intersection(found):
+    """Return the encoding of a file's first bytes. `expected` settles a tie."""
+    has_zeros = b"\0" in start
+    if has_zeros and (wide := _scores(start, _WIDE)):
+        return next(iter(wide))
+    if start.isascii() or _decodes(start, "utf-8"):
         return "utf-8"
-    if b"\0" in start or not found:
+    if has_zeros:
         raise ValueError("not a table in CSV, Parquet or xlsx; if it is text, set `encoding`")
-    # The library does not list Windows-1252 once an Asian page fits, as one does for "São Paulo".
-    pages = [page for page in _PAGES if page in found or page == "cp1252"]
-    if expected in found and expected in pages:
+    words = _words_outside_ascii(start)
+    # UTF-8 with a stray byte is still UTF-8, and the read stops at that byte.
+    if 2 * sum(_decodes(word, "utf-8") for word in words) >= len(words):
+        return "utf-8"
+    return _code_page(words, expected)
+
+
+def _code_page(words: list[bytes], expected: str | None) -> str:
+    sample = b" ".join([b"", *words, b""])
+    # chardet takes °C for Korean and à for Russian, whose words have two such bytes or more.
+    accents = sum(byte > 127 for byte in sample) / len(words)
+    sample *= 2 if len(sample) < _TWO_CHARACTERS else 1
+    readings = _readings(sample, _PAGES if accents >= 2 else (*_LATIN, "cp932"))
+    likeliest = next(iter(readings), "")
+    best, second, *_ = [*readings.values(), 0, 0]
+    if best > _CLEAR_LEAD * second + _NOISE:
+        return likeliest
+    if expected in _PAGES and expected != _WESTERN and _decodes(sample, expected):
         return expected
-    lines = (line for line in start.split(b"\n") if not line.isascii())
-    sample = b"\n".join(line[:1000] for line in islice(lines, _JUDGED_LINES))
-    readings = {page: sample.decode(page, "replace") for page in pages}
-    shares = {page: _everyday_share(text, page) for page, text in readings.items()}
-    best, second, *_ = [*sorted(shares.values(), reverse=True), 0]
-    if best > 0.5 and best - second >= _CLEAR_LEAD:
-        return max(shares, key=shares.__getitem__)
-    shown = "; ".join(
-        f"`encoding` {page} gives {_excerpt(text)!r}" for page, text in readings.items()
+    # A sign or an accent fits all the Latin pages, of which this is by far the commonest.
+    if accents <= 2 and likeliest in _LATIN and readings.get(_WESTERN, -1) >= best - _NOISE:
+        return _WESTERN
+    example = b" ".join(words[:3])
+    shown = "".join(f"; `encoding` {page} gives {example.decode(page)[:20]!r}" for page in readings)
+    raise ValueError(f"its encoding is unclear, so set `encoding`{shown}")
+
+
+def _scores(sample: bytes, encodings: tuple[str, ...]) -> dict[str, float]:
+    import chardet
+
+    found = chardet.detect_all(
+        sample,
+        ignore_threshold=True,
+        include_encodings=encodings,
+        no_match_encoding=None,
+        compat_names=False,
     )
-    raise ValueError(
-        f"its encoding is unclear, so set `encoding`, to one of these or another: {shown}"
-    )
+    return {codecs.lookup(r["encoding"]).name: r["confidence"] for r in found if r["encoding"]}
 
 
-def _everyday_share(text: str, page: str) -> float:
-    """The share of the characters outside ASCII that stand as they do in real words."""
-    everyday, words = 0.0, _WORD.findall(text)
-    for before, word, after in words:
-        in_latin_word = (
-            before.islower() or after.islower() or (before.isalpha() and after.isalpha())
-        )
-        if page == "cp1252":
-            whole = not _BROKEN.match(word) and after not in ("@", "\\", "^", "`", "{", "}", "~")
-            everyday += len(word) * (whole and len(word) <= (3 if in_latin_word else 1))
-        elif len(word) > 1 or not in_latin_word:
-            codes = (character.encode(page, "replace") for character in word)
-            everyday += sum(_EVERYDAY[page].fullmatch(code) is not None for code in codes)
-            everyday += _HALF_WIDTH_KANA[len(word) % 2] * len(re.findall("[ｦ-ﾟ]", word))
-    return everyday / max(1, sum(len(word) for _, word, _ in words))
+def _readings(sample: bytes, pages: tuple[str, ...]) -> dict[str, float]:
+    """One code page for each text that the sample could be, with its score, best first."""
+    scores = _scores(sample, pages)
+    alike: dict[str, list[str]] = {}
+    for page in pages:
+        if _decodes(sample, page):
+            alike.setdefault(sample.decode(page), []).append(page)
+    best = {same[0]: max(scores.get(page, 0) for page in same) for same in alike.values()}
+    return dict(sorted(best.items(), key=lambda reading: -reading[1]))
 
 
-def _excerpt(text: str) -> str:
-    match = re.search(r"[^,;\t\n]{0,12}[^\x00-\x7f][^,;\t\n]{0,12}", text)
-    return match[0] if match else ""
+def _words_outside_ascii(start: bytes) -> list[bytes]:
+    """Figures, and a category repeated in every row, would drown out the evidence."""
+    lines = [line for line in start.splitlines() if not line.isascii()]
+    text = b" ".join(lines[:: len(lines) // _SAMPLED_LINES + 1])
+    # No code page has a space, a digit or a separator of cells as the second byte of a letter.
+    return [word for word in dict.fromkeys(re.split(rb"[\0-?]+", text)) if not word.isascii()]
+
+
+def _decodes(text: bytes, encoding: str) -> bool:
+    try:
+        text.decode(encoding)
+    except UnicodeDecodeError:
+        return False
+    return True

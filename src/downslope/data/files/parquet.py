@@ -1,6 +1,7 @@
 """Parquet files to blocks of cells, a slice at a time."""
 
 import os
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,9 @@ from downslope.data.names import distinct_names
 from downslope.data.schema import Schema
 
 _BLOCK_CELLS = 1 << 22
+# Without this, Polars panics at a fixed offset, such as the +05:30 that pandas writes.
+_ANY_TIME_ZONE = "POLARS_IGNORE_TIMEZONE_PARSE_ERROR"
+_ENVIRONMENT = threading.Lock()
 
 
 class ParquetFile:
@@ -50,10 +54,14 @@ class ParquetFile:
 @contextmanager
 def _reading() -> Iterator[None]:
     require_polars_threads()
-    # Without this, Polars panics at a fixed offset, such as the +05:30 that pandas writes.
-    os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
-    try:
-        yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        reason = str(error).partition("\n")[0]
-        raise ValueError(f"the Parquet file is cut off or damaged ({reason})") from None
+    with _ENVIRONMENT:
+        borrowed = _ANY_TIME_ZONE not in os.environ
+        os.environ.setdefault(_ANY_TIME_ZONE, "1")
+        try:
+            yield
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+            reason = str(error).partition("\n")[0]
+            raise ValueError(f"the Parquet file is cut off or damaged ({reason})") from None
+        finally:
+            if borrowed:
+                del os.environ[_ANY_TIME_ZONE]
