@@ -66,6 +66,10 @@ def test_a_python_model_works_on_the_command_line(run, plants):
         {
             "accuracy": model.score(X, plants.kind),
             "cross_entropy": metrics.log_loss(plants.kind, chances),
+            "roc_auc": metrics.roc_auc_score(plants.kind, chances[:, 1]),
+            "average_precision": metrics.average_precision_score(
+                plants.kind, chances[:, 1], pos_label="tall"
+            ),
         }
     )
 

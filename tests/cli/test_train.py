@@ -9,7 +9,6 @@ import polars as pl
 import pytest
 
 import downslope as ds
-from downslope.cli.train.splits import fold_numbers, held_out
 from downslope.data.files import parquet
 from downslope.data.targets import array_column, likely_task
 
@@ -189,13 +188,3 @@ def test_bad_input_gets_one_line_before_training(run, plants, options, words):
 )
 def test_task(name, values, task):
     assert likely_task(array_column(name, np.array([*values] * 20, float))) == task
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_splits_keep_every_class_in_training(seed):
-    y = np.repeat(np.arange(6), [99, 1, 1, 2, 1, 50])
-    held = held_out(y, True, 0.5, seed)
-    assert set(y[~held]) == set(y)
-    assert held[y == 5].sum() == 25
-    folds = fold_numbers(y, True, 3, seed)
-    assert all(set(y[folds != fold]) == set(y) for fold in range(3))

@@ -114,6 +114,12 @@ class Train(Reading):
     test_fraction: Annotated[
         float, _option("The share of rows held out: 0.2 unless set.", min=0, max=0.9, metavar="X")
     ] = 0.2
+    group: Annotated[
+        str | None, _option("Hold out whole groups, such as people.", metavar="COLUMN")
+    ] = None
+    time: Annotated[
+        str | None, _option("Hold out the rows that are latest by this.", metavar="COLUMN")
+    ] = None
     cv: Annotated[int | None, _option("Also cross-validate in K folds.", min=2, metavar="K")] = None
     jobs: Annotated[int, _option("Folds to train at once.", min=1, metavar="N")] = 1
     refit: Annotated[bool, _option("After scoring, train on all rows.", "--refit")] = False
@@ -167,7 +173,20 @@ class Train(Reading):
 
 
 @dataclass(kw_only=True)
-class Evaluate(Reading):
+class Deciding(Reading):
+    threshold: Annotated[
+        float | None, _option("Predict the positive class from this probability.", metavar="P")
+    ] = None
+    positive: Annotated[
+        str | None, _option("That class; by default, the yes or the rare one.", metavar="NAME")
+    ] = None
+    interval: Annotated[
+        float | None, _option("Bounds that hold this share, such as 0.9.", metavar="X")
+    ] = None
+
+
+@dataclass(kw_only=True)
+class Evaluate(Deciding):
     """Score a model on labelled rows, or score predictions made elsewhere."""
 
     model: Annotated[str, _argument("A model, or a table of predictions.", "MODEL")]
@@ -185,7 +204,7 @@ class Evaluate(Reading):
 
 
 @dataclass(kw_only=True)
-class Predict(Reading):
+class Predict(Deciding):
     """Predict every row of a file, in its order, or every picture."""
 
     model: Annotated[str, _argument("A model saved by train, or from Python.", "MODEL")]
@@ -198,6 +217,12 @@ class Predict(Reading):
         _option(".csv, .tsv or .parquet; else standard output.", "--output", "-o", metavar="FILE"),
     ] = None
     keep_columns: Annotated[bool, _option("Copy the input's columns.", "--keep-columns")] = False
+    explain: Annotated[
+        int | None, _option("Name the N columns that weigh most in each row.", min=1, metavar="N")
+    ] = None
+    pictures: Annotated[
+        Path | None, _option("With --explain, draw each image's reasons here.", metavar="FOLDER")
+    ] = None
     threads: Threads = None
 
 
@@ -228,6 +253,7 @@ _EXAMPLES: dict[type[Command], list[str]] = {
     ],
     Predict: [
         "predict penguins.downslope new.csv --keep-columns -o result.csv",
+        "predict prices.downslope new.csv --interval 0.9 --explain 3",
         "predict pictures.downslope new/ holiday.jpg",
     ],
 }

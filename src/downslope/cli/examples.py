@@ -18,7 +18,10 @@ class LabelledRows(NamedTuple):
 
     def take(self, chosen: Array) -> "LabelledRows":
         """The rows where `chosen` is true."""
-        return self if chosen.all() else LabelledRows(*(part[chosen] for part in self))
+        return self if chosen.all() else self.at(chosen)
+
+    def at(self, positions: Array) -> "LabelledRows":
+        return LabelledRows(*(part[positions] for part in self))
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> "LabelledRows":

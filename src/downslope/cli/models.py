@@ -1,22 +1,18 @@
 """A saved model, and the files that it is given."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from downslope.data.tables import ReadOptions, Table, read_batches, read_table
 from downslope.data.targets import Target
+from downslope.estimators.bare import model_around
 from downslope.estimators.files import open_model
 from downslope.estimators.model import Model
 
 
-def saved_model(path: str) -> Model:
-    """A model from `train` or from Python."""
-    model = open_model(path)
-    if not isinstance(model, Model):
-        raise ValueError(
-            f"{path} is a bare Network, with no record of its columns; use downslope.load in"
-            " Python, or save an MLPClassifier or MLPRegressor"
-        )
-    return model
+def saved_model(path: str, targets: Callable[[], str] = lambda: "several") -> Model:
+    """A model from `train` or from Python. `targets` is asked for a bare network's sake."""
+    opened = open_model(path)
+    return opened if isinstance(opened, Model) else model_around(opened, targets())
 
 
 def tables_for(

@@ -28,9 +28,10 @@ class Scored(NamedTuple):
 
     values: Array
     y: Array
-    classes: int
+    labels: list[str]
     form: Literal["values", "logits", "labels"] = "values"
     baseline: Array | None = None
+    interval: dict[str, float] | None = None
 
 
 def read_predictions(command: Evaluate, loss: Loss | None, transcript: Transcript) -> Scored:
@@ -61,9 +62,7 @@ def read_predictions(command: Evaluate, loss: Loss | None, transcript: Transcrip
     if target.labels and form == "values":
         PROBABILITIES.require(values, "the predictions")
     values = values if len(predicted) > 1 else values[:, 0]
-    return Scored(
-        values, target.encode(truth), len(target.labels), form if target.labels else "values"
-    )
+    return Scored(values, target.encode(truth), target.labels, form if target.labels else "values")
 
 
 def _tables(command: Evaluate) -> tuple[Table, Table]:
@@ -155,4 +154,4 @@ def _by_label(truth: Column, predicted: Column, labelled: Array) -> Scored:
     target = Target(truth.name, labels + new)
     chosen = written.spread(target.indices(guesses), -1, np.int64)[labelled]
     values = (chosen[:, None] == np.arange(len(target.labels))).astype(np.float32)
-    return Scored(values, target.encode(truth), len(target.labels), "labels")
+    return Scored(values, target.encode(truth), target.labels, "labels")

@@ -4,23 +4,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
+from downslope.cli.answers import Answers
 from downslope.cli.arguments import Predict
 from downslope.cli.destinations import require_writable
 from downslope.cli.models import saved_model, tables_for
 from downslope.cli.pictures import picture_parts, shaped_for
 from downslope.cli.terminal import in_option_names, warn
-from downslope.cli.writers import PREDICTION, PROBABILITY, require_known_format, write_table
+from downslope.cli.writers import require_known_format, write_table
 from downslope.data.arrays import holds_arrays, read_arrays
 from downslope.data.images.folders import as_text, find_pictures, holds_pictures
 from downslope.data.names import distinct_names
 from downslope.data.notes import Notes
-from downslope.data.targets import Target
 from downslope.estimators.model import Model
-
-_OUTPUT_CELLS = 1 << 22
 
 
 def predict(command: Predict) -> None:
@@ -35,10 +32,11 @@ def predict(command: Predict) -> None:
 
 
 def _predictions(model: Model, command: Predict, notes: Notes) -> Iterator[pl.DataFrame]:
-    step = max(1, _OUTPUT_CELLS // model.n_outputs)
+    answers = Answers(model, command)
+    step = answers.rows_at_once
     for X, raw in _inputs(model, command, notes):
         for start in range(0, len(X), step):
-            columns = _columns(model, X[start : start + step], command.threads)
+            columns = answers.columns(X[start : start + step])
             if raw is not None:
                 columns = [*raw[start : start + step], *columns]
             names = distinct_names([column.name for column in columns])
@@ -77,20 +75,3 @@ def _pictures(model: Model, paths: list[str], notes: Notes) -> Iterator[tuple[An
             notes.add(f"{as_text(path)}: {sentence}")
     for part, images in picture_parts(model, files):
         yield images, pl.DataFrame({"file": [as_text(file) for file in files[part]]})
-
-
-def _columns(model: Model, X: Any, threads: int | None) -> list[pl.Series]:
-    values = model.predict_proba(X, threads)
-    by_output = values.reshape(len(values), -1).T
-    labels = Target.of_model(model.encoder.schema, model.classes).labels
-    if not labels:
-        suffixes = [f"_{n + 1}" for n in range(len(by_output))] if len(by_output) > 1 else [""]
-        return [pl.Series(PREDICTION + s, v) for s, v in zip(suffixes, by_output, strict=True)]
-    probabilities = [
-        pl.Series(PROBABILITY + label, column.astype(np.float32))
-        for label, column in zip(labels, by_output, strict=True)
-    ]
-    if model.task == "multilabel":
-        chosen = (by_output > 0.5).astype(np.int8)
-        return [*map(pl.Series, (f"{PREDICTION}_{n}" for n in labels), chosen), *probabilities]
-    return [pl.Series(PREDICTION, labels).gather(values.argmax(axis=1)), *probabilities]

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
 
-from downslope.cli.arguments import ESTIMATOR_NAMES, Train
+from downslope.cli.arguments import ESTIMATOR_NAMES, Deciding, Train
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_SETTINGS = {field.name for field in fields(Train)}
+_SETTINGS = {field.name for field in (*fields(Train), *fields(Deciding))}
 
 
 def use_utf8() -> None:
@@ -56,6 +56,7 @@ def in_option_names(message: str) -> str:
     )
     name, _, rest = message.partition(" ")
     options = {parameter: option for option, parameter in ESTIMATOR_NAMES.items()}
+    options["coverage"] = "interval"
     if name in options and rest.startswith("must"):
         return f"--{options[name].replace('_', '-')} {rest}"
     return message
@@ -81,6 +82,7 @@ class Transcript:
             self.say("Note", sentence)
 
     def warning(self, sentence: str) -> None:
+        sentence = in_option_names(sentence)
         self.record["warnings"].append(sentence)
         self.say("Warning", sentence)
 
@@ -93,6 +95,8 @@ def _finite(value: Any) -> Any:
     """JSON has no NaN or infinity."""
     if isinstance(value, Mapping):
         return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
     return None if isinstance(value, float) and value - value != 0 else value
 
 

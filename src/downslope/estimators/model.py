@@ -54,6 +54,12 @@ class Model:
     def n_outputs(self) -> int:
         return self.targets.n_outputs
 
+    @property
+    def image_shape(self) -> tuple[int, ...] | None:
+        if isinstance(self.encoder, ImageEncoder):
+            return self.encoder.pixels.shape
+        return None
+
     def rows(self, X: object) -> Rows:
         return self.scaled(self.encoder.transform(X))
 
@@ -130,11 +136,10 @@ class Model:
         return self._explainer(threads).background(rows)
 
     def _explainer(self, threads: int | None) -> Explainer:
-        shape = self.members[0].network.input_shape
         return Explainer(
             self.encoder,
             lambda rows: self.targets.values(self.mean_logits(rows, threads)),
-            shape if len(shape) > 1 else None,
+            self.image_shape,
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:

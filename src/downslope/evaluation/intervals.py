@@ -6,7 +6,6 @@ scores of rows that this network did not learn from then say where any coverage 
 """
 
 import math
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from downslope._checks import Array
+from downslope.data.notes import Notes
 from downslope.descent.rules import Adam
 from downslope.descent.schedules import OneCycle
 from downslope.evaluation.splitting.folds import Folds, Ties
@@ -96,11 +96,12 @@ class Intervals:
             outputs += network.logits(inputs, threads) / len(self.networks)
         quantiles, tail = _quantiles(outputs, self.typical), (1 - coverage) / 2
         if tail * (self.n_rows + 1) < 1 - 1e-9:
-            warnings.warn(
+            notes = Notes()
+            notes.add(
                 f"a coverage of {coverage:g} needs {math.ceil(1 / tail - 1):,} held-out rows, but"
-                f" the model had {self.n_rows:,}, so these bounds are extrapolated",
-                stacklevel=4,
+                f" the model had {self.n_rows:,}, so these bounds are extrapolated"
             )
+            notes.warn()
         lower = columns + _errors(-self._upper_score(-self.scores[:, ::-1], tail), quantiles)
         upper = columns + _errors(self._upper_score(self.scores, tail), quantiles)
         lower, upper = (bound.clip(*self.limits.T) for bound in (lower, upper))

@@ -1,1 +1,1 @@
-"""Scores of a trained model, and the HTML page that shows them."""
+"""The HTML page about a trained model."""

@@ -1,5 +1,6 @@
 """Permutation importance: how much worse the model gets when an input is shuffled."""
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -7,9 +8,9 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.data.columns.typed import TypedColumns
+from downslope.evaluation.scores.metrics import Scorecard
 from downslope.report.pictures import channels_last
 from downslope.report.run import Run
-from downslope.report.scores import metrics
 
 _ROWS = 2000
 _CELLS = 1_000_000
@@ -28,12 +29,12 @@ def importance(run: Run) -> Importance:
     rng, width = np.random.default_rng(0), len(run.columns) or run.X.shape[1]
     # Few rows are repeated, each time with other partners, which steadies the figures.
     count = min(_ROWS, max(100, _CELLS // width))
-    chosen = np.resize(rng.permutation(len(run.y)), count)
-    X, y, donors = run.X[chosen], run.y[chosen], run.X[rng.permutation(chosen)]
+    chosen = np.resize(rng.permutation(len(run.card.y)), count)
+    X, y, donors = run.X[chosen], run.card.y[chosen], run.X[rng.permutation(chosen)]
 
     def loss(rows: Any) -> float:
-        scores = metrics(run.predict(rows), y, bool(run.labels))
-        return scores["cross_entropy" if run.labels else "rmse"]
+        mean = float(Scorecard(run.predict(rows), y, run.card.labels).losses.mean())
+        return mean if run.card.labels else math.sqrt(mean)
 
     intact = loss(X)
     if run.image_shape:
@@ -52,7 +53,7 @@ def importance(run: Run) -> Importance:
 
 def _mixed(X: Any, donors: Any, columns: Array) -> Any:
     if isinstance(X, TypedColumns):
-        names = list(X.values)
+        names = [field.name for field in X.schema.features]
         return replace(X, values=X.values | {names[at]: donors.values[names[at]] for at in columns})
     mixed = X.copy()
     mixed[:, columns] = donors[:, columns]

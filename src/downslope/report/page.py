@@ -6,10 +6,10 @@ from pathlib import Path
 import jinja2
 
 from downslope import __version__
-from downslope.report import sections
-from downslope.report.charts import FRAME
+from downslope.evaluation.scores.wording import number
+from downslope.report import performance, sections
+from downslope.report.effects import effects
 from downslope.report.run import Run
-from downslope.report.scores import NAMES, formatted
 from downslope.storage import replacing
 
 
@@ -18,22 +18,24 @@ def write_report(path: Path, run: Run, log: list[tuple[str, str]], command: str)
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    folder, inputs = files("downslope.report"), sections.inputs(run)
+    folder, inputs, card = files("downslope.report"), sections.inputs(run), run.card
+    telling = [name for name, *_ in inputs.get("bars", [])]
     page = environment.from_string((folder / "page.html").read_text("utf-8")).render(
         style=(folder / "page.css").read_text("utf-8"),
         version=__version__,
-        frame=FRAME,
         run=run,
-        metrics=[
-            (NAMES[name], formatted(name, value), formatted(name, run.baseline[name]))
-            for name, value in run.metrics.items()
-        ],
-        cautions=[text for heading, text in log if heading == "Warning"] + run.history.findings,
-        training=sections.training_charts(run),
-        confusion=sections.confusion(run) if run.labels else None,
-        fit=[sections.calibration(run)] if run.labels else sections.fit_charts(run),
+        verdict=run.assessment.verdict,
+        metrics=sections.headline(run),
+        cautions=[text for heading, text in log if heading in ("Warning", "Unseen")],
+        charts=performance.charts(run),
+        thresholds=performance.thresholds(card),
+        confusion=performance.confusion(card) if card.labels else None,
+        classes=performance.classes(card),
+        number=number,
         inputs=inputs,
-        mistakes=sections.mistakes(run, [name for name, *_ in inputs.get("bars", [])]),
+        effects=effects(run, telling),
+        mistakes=sections.mistakes(run, telling),
+        training=sections.training_charts(run),
         log=log,
         command=command,
     )

@@ -12,6 +12,7 @@ from downslope.storage import replacing
 
 _GRID = (4, 6)
 _LARGEST_SIDE = 128
+_FOR, _AGAINST = (207, 92, 16), (33, 102, 192)  # the page's orange and blue
 
 
 def channels_last(item: Array) -> Array:
@@ -32,7 +33,38 @@ def data_url(run: Run, position: int) -> str:
     # Arrays hold digits as ink, high on a ground of zeros; a picture's high values are light.
     png, colours = io.BytesIO(), "gray" if run.files else "gray_r"
     imsave(png, _image(run, position), cmap=colours, vmin=0, vmax=1, metadata={"Software": ""})
-    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+    return _url(png.getvalue())
+
+
+def _url(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()
+
+
+def explained_png(image: Array, contributions: Array) -> bytes:
+    """The image in faint grey: orange where it raises the output, blue where it lowers it."""
+    from PIL import Image
+
+    grey = image.reshape(*contributions.shape, -1).mean(axis=2, dtype=np.float64)
+    grey = 150 + 100 * (grey - grey.min()) / (np.ptp(grey) or 1)
+    shares = (contributions / (np.quantile(abs(contributions), 0.99) or 1)).clip(-1, 1)[..., None]
+    tinted = (1 - abs(shares)) * grey[..., None] + abs(shares) * np.where(
+        shares > 0, _FOR, _AGAINST
+    )
+    png = io.BytesIO()
+    Image.fromarray(tinted.round().astype(np.uint8)).save(png, "PNG")
+    return png.getvalue()
+
+
+def explained_urls(run: Run, positions: Array) -> list[str | None]:
+    """For each of these images, what spoke for the class that was predicted."""
+    urls: list[str | None] = [None] * len(positions)
+    if run.explain and run.image_shape and run.card.labels:
+        for index, position in enumerate(positions):
+            image = run.X[position : position + 1]
+            why = run.explain(image, int(run.card.predicted[position]))
+            picture = why.values.reshape(*run.image_shape[:2], -1).sum(axis=2)
+            urls[index] = _url(explained_png(image, picture))
+    return urls
 
 
 def write_overview(path: Path, run: Run) -> None:
@@ -44,13 +76,14 @@ def write_overview(path: Path, run: Run) -> None:
     figure = Figure(figsize=(10, 4.2))
     left = figure.add_axes((0.08, 0.13, 0.4, 0.77))
     loss_curve(run.history, ax=left).set_title("Loss")
-    worst = run.worst(_GRID[1] // 2)
-    others = np.setdiff1d(np.arange(len(run.y)), worst)
+    card = run.card
+    worst = card.worst(_GRID[1] // 2)
+    others = np.setdiff1d(np.arange(len(card.y)), worst)
     shown = [*others[: _GRID[0] * _GRID[1] - len(worst)], *worst]
     grid = figure.add_gridspec(*_GRID, left=0.53, right=0.98, top=0.84, bottom=0.04, hspace=0.5)
     figure.text(0.755, 0.92, "Predictions on held-out images", ha="center", size="large")
     for cell, position in enumerate(shown):
-        guess, truth = run.labels[run.values[position].argmax()], run.labels[run.y[position]]
+        guess, truth = card.labels[card.predicted[position]], card.labels[card.y[position]]
         ax = figure.add_subplot(grid[cell], xticks=[], yticks=[])
         ax.imshow(_image(run, position), cmap="gray_r")
         title, colour = (guess, "black") if guess == truth else (f"{guess}, not {truth}", "C3")

@@ -1,75 +1,46 @@
 """A trained model's results on the rows that it was scored on."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
-
-import numpy as np
 
 from downslope._checks import Array
 from downslope.data.columns.typed import TypedColumns
+from downslope.evaluation.explaining.explanation import Explanation
+from downslope.evaluation.scores.assessment import Assessment
+from downslope.evaluation.scores.metrics import Scorecard
+from downslope.evaluation.splitting.ties import SplitSummary
 from downslope.network import History
-from downslope.report.scores import number, row_losses
-
-_FEW_ROWS = 30
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class Run:
     source: str
     target: str
-    labels: list[str]  # none for regression
     X: Any  # `TypedColumns` or a matrix
-    y: Array  # class indices, or numbers
     row_numbers: Array
-    values: Array  # class probabilities, or numbers
+    assessment: Assessment
+    split: SplitSummary
     predict: Callable[[Any], Array]
-    metrics: dict[str, float]
-    baseline: dict[str, float]
+    explain: Callable[[Any, int | None], Explanation] | None  # from rows, and a class or None
     history: History
-    held_out: bool = True
     item_shape: tuple[int, ...] = ()
     files: Sequence[str] = ()  # the picture behind each row number, from 1
 
     @property
+    def card(self) -> Scorecard:
+        return self.assessment.card
+
+    @property
     def columns(self) -> list[str]:
-        """The names of a table's columns. A matrix has none."""
-        return list(self.X.values) if isinstance(self.X, TypedColumns) else []
-
-    @cached_property
-    def losses(self) -> Array:
-        return row_losses(self.values, self.y, bool(self.labels))
+        """The names of a table's inputs. A matrix has none."""
+        return [f.name for f in self.X.schema.features] if isinstance(self.X, TypedColumns) else []
 
     @property
-    def beats_baseline(self) -> bool:
-        """Whether the gain in loss is more than twice its standard error."""
-        trivial = self.baseline["cross_entropy"] if self.labels else self.baseline["rmse"] ** 2
-        noise = 2 * float(self.losses.std()) / math.sqrt(len(self.y))
-        return bool(self.losses.mean() + min(noise, 0.1 * trivial) < 0.99 * trivial)
-
-    @property
-    def verdict(self) -> str:
-        rows = f"{len(self.y):,} {'held-out' if self.held_out else 'training'} rows"
-        if self.labels:
-            right = int(np.count_nonzero(self.values.argmax(axis=1) == self.y))
-            trivial = round(self.baseline["accuracy"] * len(self.y))
-            text = f"It gets {right:,} of {rows} right; the commonest class would get {trivial:,}."
-        else:
-            text = (
-                f"Its typical error on {rows} is {number(self.metrics['rmse'])}; always guessing"
-                f" the mean gives {number(self.baseline['rmse'])}."
-            )
-        if not self.beats_baseline:
-            text += " That is not clearly better than guessing."
-        return text + " So few rows make this a rough figure." * (len(self.y) < _FEW_ROWS)
-
-    def worst(self, count: int) -> Array:
-        """The positions of the largest mistakes."""
-        wrong = self.values.argmax(axis=1) != self.y if self.labels else self.losses > 0
-        positions = np.flatnonzero(wrong)
-        return positions[np.argsort(-self.losses[positions], kind="stable")[:count]]
+    def time_column(self) -> str | None:
+        """The column that split the rows in time, or else the first of dates."""
+        dated = (name for name in self.columns if self.X.schema.kinds[name] == "date")
+        return self.split.column if self.split.kind == "time" else next(dated, None)
 
     @property
     def image_shape(self) -> tuple[int, ...] | None:

@@ -1,18 +1,23 @@
-"""Score the same settings on every row in turn."""
+"""Score the same settings on other rows: on each in turn, or on groups that were not seen."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array
 from downslope.cli.arguments import Train
 from downslope.cli.examples import LabelledRows
 from downslope.cli.terminal import Transcript, is_refusal, shows_progress
 from downslope.cli.train.datasets import TrainingData
-from downslope.cli.train.splits import fold_numbers
 from downslope.data.notes import Notes
 from downslope.data.targets import Target
-from downslope.report.scores import NAMES, formatted, metrics
+from downslope.evaluation.scores.metrics import Scorecard
+from downslope.evaluation.scores.wording import NAMES, formatted, summarised
+from downslope.evaluation.splitting.folds import Fold
+from downslope.evaluation.splitting.ties import SplitRule, folds_of
+
+_UNSEEN_SHARE = 0.25  # Groups are fewer than rows, so it takes more of them for a steady score.
+_FOLD_KINDS = {"time": "each later than its training rows", "group": "each of whole groups"}
 
 
 def cross_validate(
@@ -23,40 +28,72 @@ def cross_validate(
     from rich.console import Console
     from rich.progress import track
 
-    folds, by_class = command.cv or 0, bool(dataset.target.labels)
-    # Rows from a separate test file play no part in any training.
-    rows = dataset.training if dataset.has_own_test else dataset.everything()
-    numbers = fold_numbers(rows.y, by_class, folds, command.seed)
-    calls = (
-        delayed(_fold)(estimator, rows, numbers == fold, dataset.target) for fold in range(folds)
-    )
+    count, rows, rule, target = command.cv or 0, _own_rows(dataset), dataset.rule, dataset.target
+    folds = folds_of(rows.y, bool(target.labels), rule.ties(rows.X, rows.y), command.seed)
+    calls = [
+        delayed(_scores)(estimator, rows, fold, rule, target, dataset.positive)
+        for fold in folds.partition(count)
+    ]
     results = Parallel(command.jobs, return_as="generator")(calls)
     if shows_progress():
-        results = track(results, "Cross-validating", folds, console=Console(stderr=True))
+        results = track(results, "Cross-validating", count, console=Console(stderr=True))
     scores = list(results)
     if refusals := [score for score in scores if isinstance(score, str)]:
         raise ValueError(f"in cross-validation: {refusals[0]}")
-    summary: dict[str, Any] = {"folds": folds}
-    parts = []
+    summary: dict[str, Any] = {"folds": count}
+    parts = [_FOLD_KINDS[rule.kind]] if rule.kind in _FOLD_KINDS else []
     for name in scores[0]:
-        values = np.array([score[name] for score in scores])
-        mean, spread = float(values.mean()), float(values.std(ddof=1))
+        values = [score[name] for score in scores if not math.isnan(score[name])]
+        mean = float(np.mean(values)) if values else math.nan
+        spread = float(np.std(values, ddof=1)) if len(values) > 1 else math.nan
         summary[name] = {"mean": mean, "std": spread}
         parts.append(f"{NAMES[name]} {formatted(name, mean)} ± {formatted(name, spread)}")
-    transcript.say(f"{folds} folds", "; ".join(parts), cross_validation=summary)
+    transcript.say(f"{count} folds", "; ".join(parts), cross_validation=summary)
 
 
-def _fold(template: Any, rows: LabelledRows, held: Array, target: Target) -> dict[str, float] | str:
+def score_unseen(estimator: Any, dataset: TrainingData, seed: int, transcript: Transcript) -> None:
+    """Train as before, but without some of the groups, and score on those."""
+    rows, name, target = _own_rows(dataset), dataset.rule.also_unseen, dataset.target
+    folds = folds_of(rows.y, bool(target.labels), SplitRule(group=name).ties(rows.X), seed)
+    fold = folds.stretch(0, round(_UNSEEN_SHARE * len(rows.y)))
+    scores = _scores(estimator, rows, fold, dataset.rule, target, dataset.positive)
+    if isinstance(scores, str):
+        transcript.note(f"there is no score for a new {name!r}: {scores}")
+        return
+    unseen = {"column": name, "rows": len(fold.held), "metrics": scores}
+    transcript.record["split"]["unseen_groups"] = unseen
+    transcript.say(
+        "Unseen",
+        f"for a {name!r} that it has never seen: {summarised(scores)} (--group trains for those)",
+    )
+
+
+def _own_rows(dataset: TrainingData) -> LabelledRows:
+    """Rows from a separate test file play no part in any training."""
+    return dataset.training if dataset.has_own_test else dataset.everything()
+
+
+def _scores(
+    template: Any,
+    rows: LabelledRows,
+    fold: Fold,
+    rule: SplitRule,
+    target: Target,
+    positive: int | None,
+) -> dict[str, float] | str:
     """The scores, or a refusal as text: from another process, it would look like a bug."""
     from sklearn.base import clone
 
-    training, test = rows.take(~held), rows.take(held)
+    if not len(fold.held):
+        return "every row of a fold is needed for training"
+    training, test = rows.at(fold.training), rows.at(fold.held)
     try:
         with Notes().gathering():
-            estimator = clone(template).fit(training.X, target.decode(training.y))
+            estimator = clone(template)
+            estimator.fit(training.X, target.decode(training.y), **rule.fit_arguments(training.X))
             values = estimator.model_.predict_proba(test.X, estimator.threads)
     except Exception as error:
         if is_refusal(error):
             return str(error)
         raise
-    return metrics(values, test.y, bool(target.labels))
+    return Scorecard(values, test.y, target.labels, positive).metrics

@@ -1,21 +1,25 @@
 """Read the data for `train`, say what was understood, and hold out the rows to score on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from downslope._checks import Array
 from downslope.cli.arguments import Train
 from downslope.cli.examples import LabelledRows, array_rows, labels_of, table_rows, unlabelled_note
 from downslope.cli.terminal import Transcript
-from downslope.cli.train.leaks import giveaways
-from downslope.cli.train.splits import held_out
 from downslope.data.arrays import Arrays, holds_arrays, read_arrays
 from downslope.data.images.encoding import ImageEncoder
-from downslope.data.names import listed
-from downslope.data.tables import Schema, Table, read_table
+from downslope.data.names import listed, name_key
+from downslope.data.tables import ReadOptions, Schema, Table, read_table
 from downslope.data.targets import Target, array_column
-from downslope.report.scores import trivial_prediction
+from downslope.evaluation.leaks import leak_warnings
+from downslope.evaluation.scores.metrics import trivial_prediction
+from downslope.evaluation.scores.thresholds import positive_class
+from downslope.evaluation.splitting.ties import SplitRule, SplitSummary, held_out
+
+OWN_TEST = SplitSummary("given", None, "the test rows that were given")
+NO_TEST = SplitSummary("none", None, "none: the scores are of the training rows")
 
 
 @dataclass
@@ -23,14 +27,23 @@ class TrainingData:
     target: Target
     training: LabelledRows
     test: LabelledRows | None
+    split: SplitSummary = NO_TEST
+    rule: SplitRule = field(default_factory=SplitRule)
     item_shape: tuple[int, ...] = ()
-    has_own_test: bool = False
     encoder: ImageEncoder | None = None  # which made the rows, if they are images
     files: Sequence[str] = ()  # the picture behind each row number of the scored rows
 
     def fit(self, estimator: Any, *, with_test: bool = False) -> None:
         rows = self.everything() if with_test else self.training
-        estimator.fit(rows.X, self.target.decode(rows.y))
+        estimator.fit(rows.X, self.target.decode(rows.y), **self.rule.fit_arguments(rows.X))
+
+    @property
+    def has_own_test(self) -> bool:
+        return self.split == OWN_TEST
+
+    @property
+    def positive(self) -> int | None:
+        return positive_class(self.target.labels, self.trivial_prediction())
 
     def everything(self) -> LabelledRows:
         return LabelledRows.joined([self.training, self.test]) if self.test else self.training
@@ -50,31 +63,42 @@ def read_dataset(command: Train, transcript: Transcript) -> TrainingData:
     if holds_arrays(command.data):
         return array_dataset(read_arrays(command.data, command.target), command, transcript)
     table = read_table(
-        command.data, command.read_options(), target=command.target, task=command.task
+        command.data, read_options(command), target=command.target, task=command.task
     )
-    describe(table, command, transcript)
+    rule = asked_rule(table, command, transcript)
     target = Target.learn(table.column(), command.task)
-    rows, unlabelled = labelled(table, target)
+    rows, unlabelled = labelled(table, target, rule)
     transcript.note(*unlabelled_note(unlabelled))
     transcript.record["rows_without_target"] = len(unlabelled)
-    warn_of_giveaways(rows, target, transcript)
-    test = read_test(command, table.schema, target, transcript)
-    return TrainingData(target, *_split(rows, test, target, command), has_own_test=bool(test))
+    rule = checked_rule(rows, target, rule, transcript)
+    return _split(
+        rows, read_test(command, rows.X.schema, target, rule, transcript), target, rule, command
+    )
 
 
-def labelled(table: Table, target: Target) -> tuple[LabelledRows, Array]:
-    return table_rows(table.columns.features(), table.column(), target)
+def read_options(command: Train) -> ReadOptions:
+    """A column that splits the rows is read, even if it is dropped from the inputs."""
+    options = command.read_options()
+    splitting = {name_key(name) for name in (command.group, command.time) if name}
+    return replace(options, drop=[name for name in options.drop if name_key(name) not in splitting])
 
 
-def describe(table: Table, command: Train, transcript: Transcript) -> None:
-    """Say what was understood of a table."""
+def labelled(table: Table, target: Target, rule: SplitRule) -> tuple[LabelledRows, Array]:
+    return table_rows(rule.inputs(table.columns), table.column(), target)
+
+
+def asked_rule(table: Table, command: Train, transcript: Transcript) -> SplitRule:
+    """Say what was understood of a table, and return how the options would split it."""
     schema = table.schema
     if schema.target is None:
         raise ValueError(f"say which column to predict with --target: {listed([*schema.kinds])}")
     if len(schema.fields) < 2:
         raise ValueError(f"there is no column besides {schema.target!r} to predict it from")
     transcript.say("Data", f"{command.data}: {_format(schema)}", encoding=schema.encoding)
-    kinds, identifiers = {f.name: f.kind for f in schema.features}, list(schema.identifiers)
+    spared = set(command.read_options().drop) - set(read_options(command).drop)
+    rule = SplitRule.asked(table.columns, command.group, command.time, sorted(spared))
+    kinds = {f.name: f.kind for f in rule.inputs(table.columns).schema.features}
+    identifiers = list(schema.identifiers)
     transcript.record |= {"columns": kinds, "identifiers": identifiers}
     for kind in dict.fromkeys(kinds.values()):
         transcript.say(kind.capitalize(), listed([name for name in kinds if kinds[name] == kind]))
@@ -83,6 +107,7 @@ def describe(table: Table, command: Train, transcript: Transcript) -> None:
             f"left out as identifiers: {listed(identifiers)} (--numeric or --categorical keeps one)"
         )
     transcript.note(*table.notes)
+    return rule
 
 
 def _format(schema: Schema) -> str:
@@ -95,23 +120,24 @@ def _format(schema: Schema) -> str:
     return ", ".join([schema.format, *(f"{name} {part}" for name, part in parts.items() if part)])
 
 
-def warn_of_giveaways(rows: LabelledRows, target: Target, transcript: Transcript) -> None:
-    for name in giveaways(rows.X, rows.y, len(target.labels)):
-        transcript.warning(
-            f"{name!r} alone gives the target away; if it will not be known when you predict,"
-            " leave it out with --drop"
-        )
+def checked_rule(
+    rows: LabelledRows, target: Target, rule: SplitRule, transcript: Transcript
+) -> SplitRule:
+    """Warn of leaks, and let the data complete the rule."""
+    for sentence in leak_warnings(rows.X, rows.y, len(target.labels)):
+        transcript.warning(sentence)
+    return rule.completed(rows.X, rows.y, bool(target.labels))
 
 
 def read_test(
-    command: Train, schema: Schema, target: Target, transcript: Transcript
+    command: Train, schema: Schema, target: Target, rule: SplitRule, transcript: Transcript
 ) -> LabelledRows | None:
     if command.test is None:
         return None
-    table = read_table(
-        command.test, command.read_options(), schema=schema.without(schema.identifiers)
-    )
-    rows, unlabelled = labelled(table, target)
+    rule = rule if command.refit else SplitRule()  # Only training needs the rule's columns.
+    schema = schema.without(set(schema.identifiers) - set(rule.columns))
+    table = read_table(command.test, read_options(command), schema=schema)
+    rows, unlabelled = labelled(table, target, rule)
     if not len(rows.y):
         raise ValueError(f"{command.test}: the target {target.name!r} is empty in every row")
     for note in table.notes + unlabelled_note(unlabelled):
@@ -140,19 +166,17 @@ def array_dataset(
         if test[0].shape[1] != arrays.X.shape[1]:
             raise ValueError(f"{source} has {test[0].shape[1]} values in each row, not {shape}")
         held = array_rows(test[0], labels_of(test[1], source), target)
-    parts = _split(array_rows(arrays.X, y, target), held, target, command)
-    return TrainingData(target, *parts, item_shape=arrays.item_shape, has_own_test=bool(held))
+    rule = SplitRule.asked(arrays.X, command.group, command.time)
+    dataset = _split(array_rows(arrays.X, y, target), held, target, rule, command)
+    return replace(dataset, item_shape=arrays.item_shape)
 
 
 def _split(
-    rows: LabelledRows, test: LabelledRows | None, target: Target, command: Train
-) -> tuple[LabelledRows, LabelledRows | None]:
+    rows: LabelledRows, test: LabelledRows | None, target: Target, rule: SplitRule, command: Train
+) -> TrainingData:
     if test or not command.test_fraction:
-        return rows, test
-    held = held_out(rows.y, bool(target.labels), command.test_fraction, command.seed)
-    if not held.any():
-        raise ValueError(
-            f"{len(held)} rows are too few to hold any out; give --test FILE, or --test-fraction 0"
-            " to score on the training rows"
-        )
-    return rows.take(~held), rows.take(held)
+        return TrainingData(target, rows, test, OWN_TEST if test else NO_TEST, rule)
+    ties = rule.ties(rows.X, rows.y)
+    fold = held_out(rows.y, bool(target.labels), ties, command.test_fraction, command.seed)
+    training, test = rows.at(fold.training), rows.at(fold.held)
+    return TrainingData(target, training, test, rule.described(test.X, ties), rule)

@@ -39,7 +39,9 @@ def read_examples(command: Train, transcript: Transcript) -> TrainingData:
 
 
 def _are_pixel_columns(X: TypedColumns) -> bool:
-    shape = square_shape(len(X.values))
+    shape = square_shape(len(X.schema.features))
+    if len(X.schema.features) < len(X.values):  # The split needs a column that pixels would lose.
+        return False
     if not shape or shape[0] < SMALLEST_SIDE:
         return False
     if any(X.schema.kinds[name] != "number" for name in X.values):

@@ -13,16 +13,19 @@ from downslope.cli.arguments import Train
 from downslope.cli.examples import LabelledRows, unlabelled_note
 from downslope.cli.terminal import Transcript
 from downslope.cli.train.datasets import (
+    OWN_TEST,
     TrainingData,
-    describe,
+    asked_rule,
+    checked_rule,
     labelled,
+    read_options,
     read_test,
-    warn_of_giveaways,
 )
 from downslope.data.files.parquet import ParquetFile
 from downslope.data.files.streams import about
 from downslope.data.tables import ParquetTable, Schema, is_parquet, read_batches
 from downslope.data.targets import Target
+from downslope.evaluation.splitting.folds import StreamFold
 
 LARGE_CELLS = 30_000_000
 _SAMPLE_CELLS = 2_000_000
@@ -35,17 +38,17 @@ class StreamedData(TrainingData):
 
     command: Train
     schema: Schema
-    held: Array  # the sorted numbers of the rows that are held out of the file
+    fold: StreamFold
     training_rows: int = 0
     total: Any = 0  # of the training targets: a count for each class, or a sum
 
     def batches(self) -> Iterator[tuple[LabelledRows, Array]]:
-        options = self.command.read_options()
+        options = read_options(self.command)
         for table in read_batches(self.command.data, options, schema=self.schema):
-            yield labelled(table, self.target)
+            yield labelled(table, self.target, self.rule)
 
     def is_held(self, rows: LabelledRows) -> Array:
-        return np.isin(rows.row_numbers, self.held, kind="table")
+        return self.fold.holds(rows.X, rows.row_numbers, self.rule.ties(rows.X))
 
     def survey(self, transcript: Transcript) -> None:
         """Read every row once, so that a bad cell stops the run before any training."""
@@ -79,6 +82,7 @@ class StreamedData(TrainingData):
             rows=training + test * with_test,
             sample=pair(self.training),
             classes=self.target.classes if self.target.labels else None,
+            **self.rule.stream_arguments(),
         )
 
     def sizes(self) -> tuple[int, int]:
@@ -110,23 +114,28 @@ def streamed_dataset(command: Train, transcript: Transcript) -> TrainingData:
     rows, width = _shape(command.data)
     table = ParquetTable(
         command.data,
-        command.read_options(),
+        read_options(command),
         target=command.target,
         task=command.task,
         sample_rows=max(1000, _SAMPLE_CELLS // width),
     ).sample
-    describe(table, command, transcript)
-    schema = table.schema.without(table.schema.identifiers)
+    rule = asked_rule(table, command, transcript)
+    schema = table.schema.without(set(table.schema.identifiers) - set(rule.columns))
     target = Target.learn(table.column(), command.task)
     if target.labels:
         target = _with_every_class(schema, command)
-    examples = labelled(table, target)[0]
-    warn_of_giveaways(examples, target, transcript)
-    test = read_test(command, schema, target, transcript)
-    count = 0 if test else min(round(rows * command.test_fraction), max(1000, _TEST_CELLS // width))
-    held = np.sort(np.random.default_rng(command.seed).choice(rows, count, replace=False)) + 1
-    dataset = StreamedData(target, examples, test, command=command, schema=schema, held=held)
+    examples = labelled(table, target, rule)[0]
+    rule = checked_rule(examples, target, rule, transcript)
+    test = read_test(command, examples.X.schema, target, rule, transcript)
+    fraction = 0 if test else min(command.test_fraction, max(1000, _TEST_CELLS // width) / rows)
+    ties = rule.ties(examples.X, examples.y)
+    fold = StreamFold(ties, fraction, command.seed)
+    dataset = StreamedData(
+        target, examples, test, rule=rule, command=command, schema=schema, fold=fold
+    )
     dataset.survey(transcript)
+    if dataset.test:
+        dataset.split = OWN_TEST if test else rule.described(dataset.test.X, ties)
     transcript.note("the file is streamed, and shuffled through the temporary folder")
     return dataset
 
@@ -134,7 +143,7 @@ def streamed_dataset(command: Train, transcript: Transcript) -> TrainingData:
 def _with_every_class(schema: Schema, command: Train) -> Target:
     """A rare class may be missing from the sample."""
     name = str(schema.target)
-    options = replace(command.read_options(), numeric=())
+    options = replace(read_options(command), numeric=())
     spellings: dict[object, str] = {}
     for table in read_batches(
         command.data, options, schema=schema.without(schema.kinds.keys() - {name})

@@ -3,7 +3,7 @@
 import math
 import shlex
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from downslope._checks import Array
 from downslope.cli.arguments import ESTIMATOR_NAMES, Train, names
 from downslope.cli.destinations import require_writable, unused, writing
 from downslope.cli.terminal import Transcript, shows_progress
-from downslope.cli.train.cross_validation import cross_validate
+from downslope.cli.train.cross_validation import cross_validate, score_unseen
 from downslope.cli.train.datasets import TrainingData
 from downslope.cli.train.images import read_examples
 from downslope.cli.train.streaming import should_stream, streamed_dataset
@@ -23,8 +23,11 @@ from downslope.data.spelling.words import class_positions
 from downslope.data.targets import Target
 from downslope.estimators import DivergedError, settings
 from downslope.estimators.defaults.images import ImageRecipe
+from downslope.evaluation.scores.assessment import Assessment
+from downslope.evaluation.scores.metrics import Scorecard, interval_metrics
 from downslope.report.run import Run
-from downslope.report.scores import described, metrics
+
+_COVERAGES = (0.8, 0.95)  # of the intervals that are tried on the held-out rows
 
 
 def train(command: Train, arguments: list[str]) -> None:
@@ -102,6 +105,8 @@ class Training:
             training_rows=training,
             test_rows=test,
         )
+        split = dataset.split
+        self.transcript.say("Split", split.text, split=asdict(split))
         if not test:
             self.transcript.warning("no rows are held out, so the scores are of rows it trained on")
         if self.command.resume and not Path(self.command.checkpoint or "").exists():
@@ -177,30 +182,41 @@ class Training:
             values = estimator.model_.predict_proba(rows.X, threads)
         if self.command.test:
             transcript.note(*(f"{self.command.test}: {note}" for note in notes.sentences()))
-        trivial = dataset.trivial_prediction()
-        run = Run(
+        model, target = estimator.model_, dataset.target
+        intervals = [
+            interval_metrics(rows.y, model.predict_interval(rows.X, coverage, threads), coverage)
+            for coverage in (_COVERAGES if model.intervals and dataset.test else ())
+        ]
+        card = Scorecard(values, rows.y, target.labels, dataset.positive)
+        assessment = Assessment(
+            card, dataset.trivial_prediction(), dataset.split.kind_of_rows, intervals
+        )
+        for line in assessment.lines():
+            transcript.say(*line)
+        findings = [str(finding) for finding in history.findings]
+        transcript.record |= assessment.figures() | {"findings": findings}
+        if dataset.rule.also_unseen and dataset.test:
+            score_unseen(self._estimator(dataset), dataset, self.command.seed, transcript)
+        for finding in findings or ["the loss curves show nothing wrong"]:
+            transcript.say("Diagnosis", finding)
+
+        def explain(X: Any, label: int | None) -> Any:
+            output = None if label is None else model.classes.tolist()[label]
+            return model.explain(X, output, threads=threads)
+
+        return Run(
             source=self.command.data,
-            target=dataset.target.name,
-            labels=dataset.target.labels,
+            target=target.name,
             X=rows.X,
-            y=rows.y,
             row_numbers=rows.row_numbers,
-            values=values,
-            predict=lambda X: estimator.model_.predict_proba(X, threads),
-            metrics=metrics(values, rows.y, bool(dataset.target.labels)),
-            baseline=metrics(trivial[None], rows.y, bool(dataset.target.labels)),
+            assessment=assessment,
+            split=dataset.split,
+            predict=lambda X: model.predict_proba(X, threads),
+            explain=explain if model.background else None,
             history=history,
-            held_out=dataset.test is not None,
             item_shape=dataset.item_shape,
             files=dataset.files,
         )
-        for line in described(run.metrics, run.baseline):
-            transcript.say(*line, metrics=run.metrics, baseline=run.baseline)
-        findings = [str(finding) for finding in history.findings]
-        transcript.say("Verdict", run.verdict, verdict=run.verdict, findings=findings)
-        for finding in findings or ["the loss curves show nothing wrong"]:
-            transcript.say("Diagnosis", finding)
-        return run
 
     def _save(self, estimator: Any, dataset: TrainingData, path: Path) -> None:
         target = dataset.target

@@ -7,6 +7,18 @@ import numpy as np
 
 from downslope._checks import Array
 
+_REGIONS = (
+    "top left",
+    "top",
+    "top right",
+    "left",
+    "centre",
+    "right",
+    "bottom left",
+    "bottom",
+    "bottom right",
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
@@ -35,10 +47,14 @@ class Explanation:
         pixels: Array = self.values.reshape(len(self.values), *self.image_shape[:2], -1).sum(axis=3)
         return pixels
 
+    def by_region(self) -> "Explanation":
+        """For images: the contributions of nine regions, from "top left" to "bottom right"."""
+        bands = np.array_split(self.pictures, 3, axis=1)
+        sums = [part.sum(axis=(1, 2)) for band in bands for part in np.array_split(band, 3, axis=2)]
+        return Explanation(np.column_stack(sums), self.baseline, list(_REGIONS), self.classes)
+
     def strongest(self, count: int) -> tuple[Array, Array]:
         """The positions and contributions of each row's `count` weightiest columns, in order."""
-        if self.values.ndim != 2:
-            raise ValueError("this model has several outputs; explain it in Python")
         places, sizes = [], []
         step = max(1, (1 << 22) // len(self.columns))
         for start in range(0, len(self.baseline), step):

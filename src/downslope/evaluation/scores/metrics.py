@@ -140,8 +140,9 @@ class Scorecard:
         return positions[np.argsort(-self.losses[positions], kind="stable")[:count]]
 
 
-def interval_metrics(y: Array, lower: Array, upper: Array, coverage: float) -> dict[str, float]:
+def interval_metrics(y: Array, bounds: Sequence[Array], coverage: float) -> dict[str, float]:
     """The share of rows inside, the mean width, and Gneiting and Raftery's interval score."""
+    lower, upper = bounds
     y = y.reshape(lower.shape)
     outside = np.maximum(lower - y, y - upper).clip(0)
     return {

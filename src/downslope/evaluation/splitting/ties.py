@@ -1,5 +1,6 @@
 """Read the user's groups and times, or choose them from a table; and say what was chosen."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -52,9 +53,12 @@ class SplitRule:
     group: str | None = None
     detected: bool = False  # whether the time came from the data, and not from the user
     also_unseen: str | None = None  # groups whose score stands beside the headline's
+    dropped: tuple[str, ...] = ()  # columns that were read only to split by
 
     @classmethod
-    def asked(cls, X: Any, group: str | None, time: str | None) -> "SplitRule":
+    def asked(
+        cls, X: Any, group: str | None, time: str | None, dropped: Sequence[str] = ()
+    ) -> "SplitRule":
         """With both, later rows give the headline, since a panel's groups all span the time."""
         if group is None and time is None:
             return cls()
@@ -65,7 +69,8 @@ class SplitRule:
             raise ValueError(f"{X.schema.target!r} is the target, so it cannot split the rows too")
         if time:
             _moments(f"`time` names {time!r}, which", X.values[time])
-        return cls(time, also_unseen=group) if time else cls(group=group)
+        rule = cls(time, also_unseen=group) if time else cls(group=group)
+        return replace(rule, dropped=tuple(resolve_column(name, rule.columns) for name in dropped))
 
     def completed(self, X: Any, y: Array, by_class: bool) -> "SplitRule":
         """With what the data decide, where the user has not."""
@@ -80,10 +85,15 @@ class SplitRule:
     def inputs(self, X: TypedColumns) -> TypedColumns:
         """The features, and the rule's columns. A group's name is no input: new ones differ."""
         schema = X.schema
-        if self.group and len(schema.features) > 1 and self.group not in schema.identifiers:
-            schema = replace(schema, identifiers=(*schema.identifiers, self.group))
+        for name in (*self.dropped, self.group):
+            if name and len(schema.features) > 1 and name not in schema.identifiers:
+                schema = replace(schema, identifiers=(*schema.identifiers, name))
         names = [*(field.name for field in schema.features), *self.columns]
         return replace(X, schema=schema, values={name: X.values[name] for name in names})
+
+    @property
+    def kind(self) -> str:
+        return "time" if self.time else "group" if self.group else "random"
 
     @property
     def columns(self) -> list[str]:
@@ -98,11 +108,16 @@ class SplitRule:
         return Ties(copies=None if y is None else copies(X, y))
 
     def fit_arguments(self, X: Any) -> dict[str, Array]:
-        """The same split for an estimator's own validation."""
+        """The same split for the validation inside an estimator's `fit`."""
         groups, time, _ = self.ties(X)
         if isinstance(groups, Coded):
             groups = groups.spread(groups.distinct, None, object)
         return {k: v for k, v in (("groups", groups), ("time", time)) if v is not None}
+
+    def stream_arguments(self) -> dict[str, Callable[[Any], Array]]:
+        """And inside `fit_stream`."""
+        key = {"time": "time", "group": "groups"}.get(self.kind)
+        return {key: lambda X: self.fit_arguments(X)[key]} if key else {}
 
     def described(self, held: Any, ties: Ties) -> "SplitSummary":
         """`held` is the X of the held-out rows, and `ties` those of the table or its sample."""
@@ -122,10 +137,9 @@ class SplitRule:
             return SplitSummary("group", self.group, text)
         why = "no column ties rows together in time or in groups"
         if ties.copies is not None:
-            repeats = np.count_nonzero(ties.copies != np.arange(len(ties.copies)))
-            why = f"{repeats:,} rows repeat another, and stay on its side"
+            why = "some rows are repeated, and their copies stay on the same side"
         if self.also_unseen:
-            why = f"this scores more rows of a known {self.also_unseen!r}; see Unseen for new ones"
+            why = f"each {self.also_unseen!r} is on both sides, so new ones are scored apart"
         return SplitSummary("random", None, f"random rows: {why}")
 
 
@@ -134,6 +148,10 @@ class SplitSummary:
     kind: str  # "random", "time", "group", "given" (the user's own test rows) or "none"
     column: str | None
     text: str
+
+    @property
+    def kind_of_rows(self) -> str:
+        return {"time": "later", "none": "training"}.get(self.kind, "held-out")
 
 
 def folds_of(y: Array, by_class: bool, ties: Ties, seed: int) -> Folds:
