@@ -54,7 +54,7 @@ def test_thousands_of_categories():
     codes, effects = rng.integers(3000, size=24_000), rng.normal(size=3000)
     frame = pd.DataFrame({"shop": [f"s{code}" for code in codes]})
     model = ds.MLPRegressor(n_networks=1, random_state=0).fit(
-        frame[:20_000], effects[codes[:20_000]]
+        frame[:20_000], rng.normal(effects[codes[:20_000]], 0.1)
     )
     assert model.score(frame[20_000:], effects[codes[20_000:]]) > 0.9
 

@@ -127,27 +127,20 @@ def test_a_function_that_names_sample_weight_gets_it():
     assert model.validation_scores_[0] == pytest.approx(WEIGHTS.sum())
 
 
-def detailed(model):
-    return [member.recipe.embedding_bins > 0 for member in model.model_.members]
+@pytest.mark.parametrize("networks", [1, 3, 5, 17])
+@pytest.mark.parametrize("liked", [True, False])
+def test_the_scorer_chooses_the_recipes_that_fill_the_folds(liked, networks):
+    def scorer(model, X, y):
+        return np.mean([(m.recipe.periodic_sigma > 0) == liked for m in model.model_.members])
+
+    model = ds.MLPClassifier(**QUICK | {"n_networks": networks, "scoring": scorer}).fit(X, y)
+    assert scorer(model, X, y) == 1
+    assert len({(member.recipe, member.fold) for member in model.model_.members}) == networks
 
 
-@pytest.mark.parametrize(
-    ("liked", "expected"),
-    [
-        ([True], [True] * 5),
-        ([False], [False] * 5),
-        ([True, False], [True, True, False, False, True]),
-    ],
-)
-def test_the_best_recipe_or_the_mix_fills_the_other_folds(liked, expected):
-    options = QUICK | {"n_networks": 5, "scoring": lambda model, X, y: detailed(model) == liked}
-    model = ds.MLPClassifier(**options).fit(X, y)
-    assert detailed(model) == expected
-    assert len({(member.recipe, member.fold) for member in model.model_.members}) == 5
-
-
-def test_bumps_choose_the_detailed_recipe_and_a_smooth_target_the_other():
+def test_the_defaults_follow_both_bumps_and_a_smooth_target():
     rng = np.random.default_rng(0)
-    table, options = rng.normal(size=(1000, 12)), {"n_networks": 2, "random_state": 0}
-    assert all(detailed(ds.MLPRegressor(**options).fit(table, np.sin(9 * table[:, 0]))))
-    assert not any(detailed(ds.MLPRegressor(**options).fit(table, table[:, 0] * table[:, 1])))
+    table = rng.normal(size=(1500, 12))
+    for target in (np.sin(9 * table[:, 0]), table[:, 0] * table[:, 1]):
+        model = ds.MLPRegressor(n_networks=4, random_state=0).fit(table[:1000], target[:1000])
+        assert model.score(table[1000:], target[1000:]) > 0.9

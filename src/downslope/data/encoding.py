@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from downslope.data.matrices import (
     as_indicators,
     as_matrix,
     is_sparse,
+    joined,
     one_hot,
     side_by_side,
 )
@@ -261,7 +262,7 @@ class Encoder:
         return self.matching == "label" and set(names).issuperset(self.input_schema.kinds)
 
     def _encode(self, typed: TypedColumns, notes: Notes) -> Encoded:
-        rows, numbers, slots, first_slot = typed.row_numbers, [], [], 0
+        rows, numbers = typed.row_numbers, []
         for position, number in enumerate(self.numbers):
             values = typed.values[number.name]
             assert not isinstance(values, Coded)
@@ -269,15 +270,18 @@ class Encoder:
                 require_float32(number.name, values, rows)
                 self.ranges.note(position, number.name, values, rows, notes)
             numbers += [values, *number.phases(values)]
-        for category in self.categories:
-            column = typed.values[category.name]
-            assert isinstance(column, Coded)
+        matrix = side_by_side(numbers, len(rows), np.float32, self._centres)
+        return Encoded(matrix, self._indicators(typed, notes) if self.categories else None)
+
+    def _indicators(self, typed: TypedColumns, notes: Notes) -> Indicators:
+        rows, slots, first_slot = typed.row_numbers, [], 0
+        columns = [(c, cast(Coded, typed.values[c.name])) for c in self.categories]
+        if any(category.vocabulary for category in self.categories):
+            return joined([feature.indicators(column, rows, notes) for feature, column in columns])
+        for category, column in columns:  # With one entry for each column, this is far quicker.
             slots.append(category.slots(column, first_slot, rows, notes))
             first_slot += category.width
-        matrix = side_by_side(numbers, len(rows), np.float32, self._centres)
-        if not slots:
-            return Encoded(matrix, None)
-        return Encoded(matrix, one_hot(side_by_side(slots, len(rows), np.int32), first_slot))
+        return one_hot(side_by_side(slots, len(rows), np.int32), first_slot)
 
 
 def _rows(X: Any) -> Any:

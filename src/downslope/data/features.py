@@ -12,14 +12,19 @@ import numpy as np
 from downslope._checks import Array
 from downslope.data.columns.cells import Coded
 from downslope.data.limits import MAX_CATEGORIES
+from downslope.data.matrices import Indicators, joined, one_hot, take_rows
 from downslope.data.notes import Notes
 from downslope.data.schema import Field
 from downslope.data.spelling.dates import DAY, DateReader
 from downslope.data.spelling.numerals import read_number
 from downslope.data.spelling.words import TRUTH, category_name, loose_name
+from downslope.data.text import Vocabulary
 
 MANY_CATEGORIES = 32
 _REMEMBERED_RARE = 20_000
+# A column is also read as text if this share of its rows have categories with too few rows to learn
+# from. If that share have one of their own, new ones are to be expected.
+_FEW_ROWS, _TEXT_SHARE, _OPEN_SHARE = 20, 0.03, 0.1
 _PERIODS = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
 _CYCLES = {"date": tuple(_PERIODS), "time": ("day",)}
 _NO_SLOT = -1
@@ -60,7 +65,11 @@ class NumberFeature:
 
 @dataclass(frozen=True)
 class CategoryFeature:
-    """A slot for each of `categories`, then one for gaps if `missing`, then the rest if `rare`."""
+    """A slot for each of `categories`, then one for gaps if `missing`, then the rest if `rare`.
+
+    After those comes one for each term of the `vocabulary`, through which a rare or new category
+    shares what is learned of those that are spelled like it.
+    """
 
     name: str
     categories: tuple[str, ...]
@@ -68,6 +77,8 @@ class CategoryFeature:
     rare: bool
     # Checksums tell the rare categories from new ones. None if there were too many to keep.
     rare_checksums: frozenset[int] | None
+    vocabulary: Vocabulary | None = None
+    is_open: bool = False  # whether new categories are the rule, as new sentences are
 
     @classmethod
     def learn(cls, field: Field, column: Coded) -> Self:
@@ -81,17 +92,37 @@ class CategoryFeature:
             )
         rare = np.flatnonzero((counts > 0) & (counts < least)).tolist()
         checksums = (_checksum(column.distinct[code]) for code in rare)
+        vocabulary = None
+        if least > 1 and counts[counts < _FEW_ROWS].sum() >= _TEXT_SHARE * counts.sum():
+            seen = sorted(column.distinct[code] for code in np.flatnonzero(counts).tolist())
+            vocabulary = Vocabulary.learn(seen) or None
         return cls(
             field.name,
             tuple(sorted(kept)),
             missing=bool(counts.sum() < len(column)),
             rare=bool(rare),
             rare_checksums=frozenset(checksums) if len(rare) <= _REMEMBERED_RARE else None,
+            vocabulary=vocabulary,
+            is_open=bool(vocabulary and len(rare) >= _OPEN_SHARE * counts.sum()),
         )
 
     @property
     def width(self) -> int:
+        return self._slot_count + len(self.vocabulary or ())
+
+    @property
+    def _slot_count(self) -> int:
         return len(self.categories) + self.missing + self.rare
+
+    def indicators(self, column: Coded, rows: Array, notes: Notes) -> Indicators:
+        """Return each row's slot and terms."""
+        own = one_hot(self.slots(column, 0, rows, notes)[:, None], self._slot_count)
+        if self.vocabulary is None:
+            return own
+        # Some rows of a larger table still list all of its texts. A gap's code, -1, sorts first.
+        used, codes = np.unique(column.codes, return_inverse=True)
+        texts = [column.distinct[code] if code >= 0 else "" for code in used.tolist()]
+        return joined([own, take_rows(self.vocabulary.encode(texts), codes)])
 
     def slots(self, column: Coded, first: int, rows: Array, notes: Notes) -> Array:
         """Return each row's slot, counted from `first`, or -1 for a row that has none."""
@@ -110,6 +141,8 @@ class CategoryFeature:
             "missing": self.missing,
             "rare": self.rare,
             "rare_checksums": None if self.rare_checksums is None else sorted(self.rare_checksums),
+            "vocabulary": self.vocabulary and self.vocabulary.to_dict(),
+            "is_open": self.is_open,
         }
 
     @classmethod
@@ -121,6 +154,8 @@ class CategoryFeature:
             missing=bool(tree["missing"]),
             rare=bool(tree["rare"]),
             rare_checksums=None if checksums is None else frozenset(checksums),
+            vocabulary=tree["vocabulary"] and Vocabulary.from_dict(tree["vocabulary"]),
+            is_open=tree["is_open"],
         )
 
     @cached_property
@@ -184,8 +219,8 @@ class CategoryFeature:
                 slots[code] = self._slot_of[found[0]]
                 matched += [code] * (not typed and category_name(found[0]) != name)
             else:
-                slots[code] = self.width - 1 if self.rare else None
-                new += [code] * (rare is not None and not seen)
+                slots[code] = self._slot_count - 1 if self.rare else None
+                new += [code] * (rare is not None and not seen and not self.is_open)
         for codes, text in (
             (matched, f"matched categories of {self.name!r} despite their spelling"),
             (new, f"{self.name!r} has new categories, which the model has not learned"),

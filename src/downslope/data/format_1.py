@@ -47,6 +47,7 @@ def encoder_tree(encoder: dict[str, Any], notes: dict[str, Any]) -> dict[str, An
         "categories": [
             {key: column[key] for key in ("name", "categories", "missing", "rare")}
             | {"rare_checksums": None if column["rare"] else []}
+            | {"vocabulary": None, "is_open": False}
             for column in columns
             if column["kind"] == "category"
         ],

@@ -9,6 +9,7 @@ from downslope._checks import Array
 from downslope.data.columns.cells import Coded
 from downslope.data.columns.typed import Values, filled
 from downslope.data.columns.values import has_fractions
+from downslope.data.text import are_words
 
 _MIN_ROWS = 10
 _NEARLY_ALL = 0.95
@@ -18,6 +19,7 @@ _IDENTIFIER = re.compile(
     r"|^((row|record|sample)[\W_]?)?(index|idx)$|^unnamed|^__index|^#$)|[a-z\d](ID|Id)$"
     r"|(번호|순번|연번|아이디|番号)$"
 )
+_POSTCODE = re.compile(r"(?i)(^|[\W_])(zip|zipcode|postal|post[\W_]?code|plz)($|[\W_])|우편|郵便")
 _QUANTITY = re.compile(
     r"(?i)(^|[\W_])([xtn]|time|step|day|week|month|year|hour|minute|age|size|epoch)s?$"
     r"|(^|[\W_])(price|cost|amount|count|score|level|rate|value|weight|height)($|[\W_])"
@@ -35,7 +37,7 @@ def named_as_quantity(name: str) -> bool:
 
 
 def find_identifiers(features: Mapping[str, Values], kinds: Mapping[str, str]) -> list[str]:
-    """Return the columns of keys, row numbers or text that never repeats. Never every feature."""
+    """Return the columns of keys or row numbers. Never every feature."""
     found = [
         name
         for position, (name, column) in enumerate(features.items())
@@ -56,6 +58,10 @@ def _identifies(name: str, column: Values, *, first: bool) -> bool:
     named, text = named_as_identifier(name), isinstance(column, Coded)
     if isinstance(column, Coded) and column.stored == "category":
         return False
+    if isinstance(column, Coded) and (
+        _POSTCODE.search(name) or (not named and are_words(column.sample(_FIRST_ROWS)))
+    ):
+        return False  # Its prefixes or its words say something, though the whole never repeats.
     values = column.codes if isinstance(column, Coded) else column
     # Nearly every column fails on its first rows, which spares a look at the rest.
     for rows in (slice(_FIRST_ROWS), slice(None)):

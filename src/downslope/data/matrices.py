@@ -75,6 +75,35 @@ def one_hot(slots: Array, width: int) -> Indicators:
     return Indicators(indptr, indices, np.ones(len(indices), np.float32), width)
 
 
+def take_rows(sparse: Indicators, rows: Array) -> Indicators:
+    """Return some rows, in the given order."""
+    starts = sparse.indptr[rows]
+    lengths = sparse.indptr[rows + 1] - starts
+    entries = _stretches(starts, lengths)
+    indptr = np.concatenate(([0], lengths.cumsum()), dtype=np.int64)
+    return Indicators(indptr, sparse.indices[entries], sparse.values[entries], sparse.width)
+
+
+def joined(blocks: list[Indicators]) -> Indicators:
+    """Return the blocks side by side. SciPy would do, but takes long to import."""
+    indptr = np.sum([block.indptr for block in blocks], axis=0)
+    indices, values = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.float32)
+    starts, width = indptr[:-1], 0
+    for block in blocks:
+        lengths = np.diff(block.indptr)
+        entries = _stretches(starts, lengths)
+        indices[entries], values[entries] = block.indices + width, block.values
+        starts, width = starts + lengths, width + block.width
+    return Indicators(indptr, indices, values, width)
+
+
+def _stretches(starts: Array, lengths: Array) -> Array:
+    """The ranges with these starts and lengths, one after another."""
+    numbers: Array = np.repeat(starts - (lengths.cumsum() - lengths), lengths)
+    numbers += np.arange(len(numbers))
+    return numbers
+
+
 def as_indicators(matrix: Any) -> Encoded:
     """Return a sparse or dense matrix as sparse columns alone."""
     if not is_sparse(matrix):

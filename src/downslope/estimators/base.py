@@ -57,7 +57,8 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
     """The parameters of training, and the methods that do not depend on the task."""
 
     loss: str | AnyLoss = "auto"
-    solver: Literal["adam", "sgd", "muon", "rmsprop", "adagrad"] = "adam"
+    effort: float = 1.0
+    solver: Literal["auto", "adam", "sgd", "muon", "rmsprop", "adagrad"] = "auto"
     learning_rate_init: float | Auto = "auto"
     learning_rate: Literal["auto", "cycle", "constant"] = "auto"
     batch_size: int | Auto = "auto"

@@ -10,6 +10,7 @@ Tree = dict[str, Any]
 
 _MOMENT_NAMES = {"plain": (), "momentum": ("velocity",), "adam": ("mean", "square")}
 _NOT_YET_RUNNING = "class_totals", "columns", "column_moments", "target_moments", "sparse_maxima"
+_PLAIN_LAYERS = {"periodic_sigma": 0.0, "scale_speed": 0.0, "elementwise_first": False}
 
 
 def migrate(tree: Tree) -> Tree:
@@ -28,7 +29,8 @@ def _model(old: Tree) -> Tree:
         "targets": {
             key: coding[key]
             for key in ("task", "link", "offset", "scale", "classes", "class_dtype", "flat")
-        },
+        }
+        | {"doubt": 0.0},
         "members": [_member(member) for member in old["members"]],
         "split_seed": old["split_seed"],
         "loss_curve": old["loss_curve"],
@@ -43,7 +45,7 @@ def _model(old: Tree) -> Tree:
 def _member(old: Tree) -> Tree:
     return {
         "network": _network(old["network"]),
-        "recipe": old["recipe"],
+        "recipe": old["recipe"] | _PLAIN_LAYERS,
         "seed": old["seed"],
         "fold": old["fold"],
         "history": old["history"] and _history(old["history"], old["scores"], old["best_epoch"]),

@@ -2,14 +2,18 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from downslope._checks import Array, real_array, require_finite
+from downslope.data.columns.typed import Table, TypedColumns
+from downslope.data.notes import Notes
+from downslope.data.wild_targets import wild_rows
 from downslope.estimators.targets import TargetTransform
 from downslope.losses.domains import NON_NEGATIVE, PROBABILITIES
+from downslope.losses.inputs import sample_weights
 
 NO_CLASSES = np.empty(0)
 
@@ -40,6 +44,26 @@ def regression_targets(y: Any) -> Labels:
     values = real_array(_array(y), "y").astype(np.float64, copy=False)
     require_finite(values, "y")
     return Labels("regression", values, NO_CLASSES)
+
+
+def without_wild(X: object, labels: Labels, sample_weight: object) -> tuple[Labels, object]:
+    """A regression's rows with a wild target lose their weight, and a warning names them."""
+    if labels.task != "regression":
+        return labels, sample_weight
+    y, typed, notes = labels.y, X.columns if isinstance(X, Table) else X, Notes()
+    weights = np.ones(len(y))
+    if sample_weight is not None:
+        weights[:] = sample_weights(sample_weight, [(len(y),)])[0]
+    if not len(counted := np.flatnonzero(weights)):
+        return labels, sample_weight
+    is_numbered = isinstance(typed, TypedColumns) and len(typed) == len(y)
+    numbers = cast(TypedColumns, typed).row_numbers[counted] if is_numbered else counted
+    if not len(wild := counted[wild_rows(y[counted], numbers, notes)]):
+        return labels, sample_weight
+    notes.warn()
+    y, weights[wild] = y.copy(), 0
+    y[wild] = y[np.flatnonzero(weights)[0]]  # Even with no weight, it might overflow.
+    return labels._replace(y=y), weights
 
 
 def class_targets(y: Any, soft: bool) -> Labels:

@@ -19,6 +19,7 @@ Parameters = Mapping[str, Any]
 
 MAX_NETWORKS = 1000
 MAX_BINS = 1000
+MAX_EFFORT = 100
 NOT_SAVED = "not saved"  # stands for a loss or metric that was the user's own code
 
 _LOSS_ALIASES = {
@@ -74,6 +75,7 @@ _CHECKS = {
     "flip": _truth,
     "gradient": _choice("backprop", "numerical"),
     "activation": _choice(*ACTIVATIONS, "logistic"),
+    "effort": lambda value, name: number(value, name, above=0, at_most=MAX_EFFORT),
     "solver": _choice(*SOLVERS),
     "learning_rate": _choice("cycle", "constant"),
     "learning_rate_init": lambda value, name: number(value, name, above=0),

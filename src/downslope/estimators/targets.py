@@ -18,6 +18,9 @@ MAX_OUTPUTS = 100_000
 
 _ROUNDING = 1e-14  # of a target's size: a smaller spread is that of a constant
 _MOST_LOG_TEMPERATURE = 1.5  # A network that is further off needs more than a temperature.
+# What never happened in n rows is given the chance that Agresti and Coull's estimate gives it, as
+# if this many more rows had been shared evenly among the outcomes.
+_IMAGINED_ROWS = 4
 
 
 def link_for(task: str, loss: AnyLoss) -> str | None:
@@ -48,7 +51,8 @@ def _needs_one_scale(loss: AnyLoss) -> bool:
 class TargetTransform:
     """`task` is "classes", "soft" (class probabilities), "multilabel" or "regression".
 
-    A prediction is link(outputs · scale + offset). For classes, `scale` is the calibration.
+    A prediction is link(outputs · scale + offset). For classes, `scale` is the calibration, and a
+    share `doubt` of each row's probability is spread evenly over the outcomes.
     """
 
     task: str
@@ -57,6 +61,7 @@ class TargetTransform:
     scale: Array
     classes: Array = field(default_factory=lambda: np.empty(0))
     flat: bool = False  # whether a regression's target had one dimension
+    doubt: float = 0.0
 
     @classmethod
     def learn(
@@ -68,10 +73,12 @@ class TargetTransform:
         link = link_for(task, loss)
         flat = task == "regression" and y.ndim == 1
         plain = cls(task, link, np.zeros(outputs), np.ones(outputs), classes, flat)
-        if link is not None:
+        if link not in (None, "exp"):
             return plain
         columns = y.reshape(len(y), -1)
         mean = np.average(columns, axis=0, weights=weights)
+        if link == "exp":  # Weight decay then pulls counts towards their mean, and not towards 1.
+            return replace(plain, offset=np.log(np.where(mean > 0, mean, 1)))
         reach = abs(columns - mean).max(axis=0).clip(1e-300)  # Squares must not overflow.
         squares = ((columns - mean) / reach) ** 2
         deviation = reach * np.sqrt(np.average(squares, axis=0, weights=weights))
@@ -109,7 +116,12 @@ class TargetTransform:
             )
         if self.task != "regression" or builtin_loss(loss) is None:
             return y
-        standardised: Array = (y.reshape(len(y), -1) - self.offset) / self.scale
+        columns = y.reshape(len(y), -1)
+        standardised: Array = (
+            columns / np.exp(self.offset)
+            if self.link == "exp"
+            else (columns - self.offset) / self.scale
+        )
         return standardised
 
     def training_loss(self, loss: AnyLoss, smoothing: float) -> AnyLoss:
@@ -160,6 +172,9 @@ class TargetTransform:
             z = softmax(-np.logaddexp(0, -z))  # Each class against the rest, made to sum to 1.
         elif self.link:
             z = sigmoid(z) if self.link == "sigmoid" else np.exp(z)
+        if self.doubt:
+            z *= 1 - self.doubt
+            z += self.doubt / (2 if self.task == "multilabel" else self.n_outputs)
         return z[:, 0] if self.flat else z
 
     def predictions(self, outputs: Array) -> Array:
@@ -191,6 +206,11 @@ class TargetTransform:
         best = minimize_scalar(cost, bounds=bounds, method="bounded", options={"xatol": 0.003})
         return replace(self, scale=np.full(self.n_outputs, math.exp(best.x)))
 
+    def doubting(self, rows: int) -> "TargetTransform":
+        """With no more certainty than so many rows can support, or than more did before."""
+        doubt = _IMAGINED_ROWS / (rows + _IMAGINED_ROWS)
+        return replace(self, doubt=min(doubt, self.doubt or doubt))
+
     def to_tree(self) -> dict[str, Any]:
         classes = self.classes.astype(str) if self.classes.dtype.kind in "SMm" else self.classes
         return {
@@ -201,12 +221,21 @@ class TargetTransform:
             "classes": classes.tolist(),
             "class_dtype": self.classes.dtype.str,
             "flat": self.flat,
+            "doubt": self.doubt,
         }
 
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> "TargetTransform":
         classes = np.array(tree["classes"], tree["class_dtype"])
-        return cls(tree["task"], tree["link"], tree["offset"], tree["scale"], classes, tree["flat"])
+        return cls(
+            tree["task"],
+            tree["link"],
+            tree["offset"],
+            tree["scale"],
+            classes,
+            tree["flat"],
+            tree["doubt"],
+        )
 
 
 @dataclass(frozen=True)

@@ -12,3 +12,4 @@ from downslope.layers.layer_norm import LayerNorm as LayerNorm
 from downslope.layers.max_pool import MaxPool as MaxPool
 from downslope.layers.periodic_embedding import PeriodicEmbedding as PeriodicEmbedding
 from downslope.layers.residual import Residual as Residual
+from downslope.layers.scale import Scale as Scale

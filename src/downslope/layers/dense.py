@@ -20,11 +20,13 @@ from downslope.layers.parts.initialization import Init, checked_init, draw_weigh
 class Dense(Layer):
     """y = x · weights + biases, on the flattened input.
 
-    `init` is "auto" (to suit the next activation), "he", "xavier" or a standard deviation.
+    `init` is "auto" (to suit the next activation), "he", "xavier" or a standard deviation. With
+    `elementwise`, `Muon` gives the weights Adam's steps, which are cheaper on a wide layer.
     """
 
     units: int
     init: Init = "auto"
+    elementwise: bool = False
 
     takes = "flat"
 
@@ -51,7 +53,8 @@ class Dense(Layer):
 
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
         slot, y = node.slot("weights"), graph.tensor((self.units,))
-        weights = parameter(graph, slot.rows(x.sparse_width, x.size), for_product=True)
+        dense = slot.rows(x.sparse_width, x.size)
+        weights = parameter(graph, dense, for_product=True, elementwise=self.elementwise)
         biases, inputs = parameter(graph, node.slot("biases")), x.data.columns(weights.panels.rows)
         affine(graph, inputs, weights, biases, y)
         if x.sparse_width:

@@ -16,11 +16,12 @@ _STEADY_RATE_DIVISOR = 3
 # Adam divides by the size of recent gradients. Where a call brings one row or one class, only a
 # long memory keeps that from cancelling the rows' weights.
 _INCREMENTAL_BETA_2 = 0.999
+_INCREMENTAL_DECAY = 0.02  # That of `fit` is sized for its few, large steps.
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """One network and its training. The names are those of the estimators' parameters."""
+    """One network and its training. Most names are those of the estimators' parameters."""
 
     hidden_layer_sizes: tuple[int, ...]
     activation: str
@@ -39,6 +40,9 @@ class Recipe:
     momentum: float = 0.9
     beta_1: float = 0.9
     beta_2: float = 0.95  # RealMLP's
+    periodic_sigma: float = 0.0  # of a `PeriodicEmbedding` of the numbers; 0 for none
+    scale_speed: float = 0.0  # of a `Scale` on the inputs; 0 for none
+    elementwise_first: bool = False  # whether Muon leaves the first layer to Adam
 
     def optimizer(self, slowdown: float = 1.0) -> Optimizer:
         peak = self.learning_rate_init / slowdown
@@ -58,6 +62,8 @@ class Recipe:
         return replace(
             self,
             max_iter=1,
+            solver=choices.get("solver", "adam"),  # Muon would step as far for one row as for many.
+            weight_decay=choices.get("weight_decay", min(self.weight_decay, _INCREMENTAL_DECAY)),
             learning_rate="constant",
             learning_rate_init=choices.get("learning_rate_init", steady),
             beta_2=choices.get("beta_2", _INCREMENTAL_BETA_2),
@@ -84,6 +90,9 @@ class Recipe:
             "momentum": self.momentum,
             "beta_1": self.beta_1,
             "beta_2": self.beta_2,
+            "periodic_sigma": self.periodic_sigma,
+            "scale_speed": self.scale_speed,
+            "elementwise_first": self.elementwise_first,
         }
 
     @classmethod
@@ -106,6 +115,9 @@ class Recipe:
             momentum=tree["momentum"],
             beta_1=tree["beta_1"],
             beta_2=tree["beta_2"],
+            periodic_sigma=tree["periodic_sigma"],
+            scale_speed=tree["scale_speed"],
+            elementwise_first=tree["elementwise_first"],
         )
 
 

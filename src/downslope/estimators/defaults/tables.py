@@ -1,6 +1,6 @@
 """The defaults for tables, and for images that come as a table of pixels.
 
-The figures in the recipes were tuned together on the table benchmark.
+The figures in the recipes were tuned together, on validation rows of the table benchmark.
 """
 
 import itertools
@@ -14,36 +14,50 @@ import numpy as np
 from downslope._checks import Array
 from downslope.estimators.defaults.recipe import Plan, Recipe
 from downslope.estimators.defaults.scaling import ColumnSample
+from downslope.layers import Activation, Dense, Layer, PeriodicEmbedding, Scale
 from downslope.network import Network
 from downslope.network.rows import Features, Rows
 
+_PLENTY = 10_000  # rows: enough to fill wider layers
 _LARGE = 200_000  # rows: enough for larger batches, and to do without dropout
-_FEW_ENOUGH_FOR_SEVERAL = 500_000  # rows; past this, averaging networks gains little
-_MOST_VALIDATION_ROWS = 20_000  # More would choose the same epoch.
+_VALIDATION_ROWS = 1500  # enough to choose on, so a larger table holds out a smaller share
+_LEAST_VALIDATION_SHARE, _MOST_VALIDATION_ROWS = 0.04, 20_000
 
 # Bins of the piecewise-linear embedding. The first layer's cost follows their total.
-_MOST_BINS, _MOST_BINS_IN_ALL = 32, 1200
+_MOST_BINS, _MOST_BINS_IN_ALL = 48, 1200
 _FEWEST_BINS = 4  # Fewer add nothing that the hidden layers cannot learn.
 _ROWS_IN_A_BIN = 10
+_FREQUENCIES, _WAVES = 8, 3  # of the periodic embedding: cosines, and their mixes, for each column
+_MOST_PERIODIC_COLUMNS = 300  # Among more, no column's own shape is worth that much.
+_SCALE_SPEED = 3.0
 
-# The lasso, as a multiple of the level to which a useless input's gradients average out.
-_DETAILED_LASSO, _SMOOTH_LASSO = 0.17, 0.45
+# The lasso is a multiple of the level to which a useless input's gradients average out.
+_LASSO = 0.17
 _EPOCHS_FOR_THE_LASSO = 15  # It acts once an epoch, and the network needs time to adapt.
+# Weight decay is set by how far it would shrink a weight over the whole run: by e to this power.
+_TOTAL_DECAY, _MOST_DECAY = 3.2, 0.6
 
-_WORK_AT_1000_ROWS = 1e11  # floating-point operations: about a second on two cores
-_WORK_EXPONENT = 0.8  # The budget grows more slowly than the rows: large tables get fewer networks.
+_WORK_AT_1000_ROWS = 1.3e11  # floating-point operations: about half a second on two cores
+_WORK_EXPONENT = 0.7  # The budget grows more slowly than the rows: large tables get fewer networks.
+_MOST_NETWORKS = 8  # at an effort of 1; averaging more gains little
+_LONGER_EXPONENT = 0.25  # The epochs grow with this power of an effort above 1.
+_SHORTEST_RUN = 0.4  # of the usual epochs, at a low effort
 _SPARSE_ENTRY_COST = 4  # in dense inputs
-_SPARSE_WEIGHT_COST = 1000  # operations in an epoch, for its updates and its copies
+_SPARSE_WEIGHT_COST = 300  # operations in an epoch, for its updates and its copies
+_COSINE_COST = 150  # operations, with its gradient
+_MOST_MUON_COST = 4  # in passes over a batch; beyond that, Adam gets further in the same time
 
 # The first layer starts small, so that what it learns soon outweighs its noise; categories and
 # embeddings start smaller still, since each is seen in few rows.
-_FIRST_LAYER_SCALE, _SPARSE_SCALE, _EMBEDDING_SCALE = 0.6, 0.5, 0.1
+_FIRST_LAYER_SCALE, _SPARSE_SCALE, _BIN_SCALE, _WAVE_SCALE = 0.6, 0.5, 0.1, 0.5
 
-# RMSprop and Muon take steps of Adam's size, in which the lasso is measured; these two do not.
+# RMSprop and Muon take steps of Adam's size, for which the lasso and the extra layers are set.
+_UNLIKE_ADAM = {"sparsity": 0.0, "scale_speed": 0.0, "periodic_sigma": 0.0}
 _FOR_SOLVER: dict[str, dict[str, Any]] = {
-    "sgd": {"learning_rate_init": 0.05, "weight_decay": 0.001, "sparsity": 0.0},
-    "adagrad": {"learning_rate_init": 0.1, "weight_decay": 0.002, "sparsity": 0.0},
+    "sgd": {"learning_rate_init": 0.05, "weight_decay": 0.001, **_UNLIKE_ADAM},
+    "adagrad": {"learning_rate_init": 0.1, "weight_decay": 0.002, **_UNLIKE_ADAM},
 }
+_AFFECTS_WORK = ("hidden_layer_sizes", "embedding_bins", "batch_size", "max_iter")
 
 
 def _clip(value: float, low: float, high: float) -> float:
@@ -57,77 +71,188 @@ class TableDefaults:
         self._rows, self._n_outputs = rows, n_outputs
         self._columns = rows.numbers.shape[1]
         self._sample = ColumnSample.of(rows.numbers, np.random.default_rng(seed))
-        self._features: dict[int, Features] = {}  # by the number of bins
+        self._features_by_bins: dict[int, Features] = {}
 
     def plan(self, rows: int, choices: Mapping[str, Any]) -> Plan:
-        batch = int(_clip(2 ** round(math.log2(2 * rows**0.5)), 32, 256 if rows < _LARGE else 512))
+        batch = int(_clip(2 ** round(math.log2(2 * rows**0.5)), 32, 512 if rows < _LARGE else 1024))
         if self._sample.are_pixels():
-            plan = _plan_for_pixels(rows, batch)
+            plan = _plan_for_pixels(rows, min(batch, 256), choices.get("effort", 1.0))
         else:
-            plan = self._plan_for_a_table(rows, batch, choices)
+            plan = self._plan_for_a_table(rows, choices.get("batch_size", batch), choices)
         changes = _FOR_SOLVER.get(choices.get("solver", ""), {})
         return plan._replace(recipes=[replace(recipe, **changes) for recipe in plan.recipes])
 
     def _plan_for_a_table(self, rows: int, batch: int, choices: Mapping[str, Any]) -> Plan:
-        """Two rivals: one can follow any column's bumps, the other is smooth and uses few."""
+        """As many networks as the budget allows; if that is under two, shorter runs."""
+        effort = choices.get("effort", 1.0)
+        budget = effort * _WORK_AT_1000_ROWS * (rows / 1000) ** _WORK_EXPONENT
         # Epochs fall slowly with the rows, and faster once an epoch has steps enough.
-        epochs = round(_clip(min(70 * (800 / rows) ** 0.1, 52 * (16_000 / rows) ** 0.6), 1, 100))
-        epochs = choices.get("max_iter", epochs)
-        noise = min(1.0, choices.get("batch_size", batch) / rows) ** 0.5
-        lasso = noise if epochs >= _EPOCHS_FOR_THE_LASSO else 0.0
+        epochs = min(30 * max(1, 5000 / rows) ** 0.3, 30 * (40_000 / rows) ** 0.6, 100)
+        epochs *= max(1, effort) ** _LONGER_EXPONENT
+        recipes = self._recipes(rows, batch, epochs, choices)
+        affordable = budget / float(np.mean([self._work(rows, recipe) for recipe in recipes]))
+        if affordable < 2 and effort < 1:
+            epochs *= max(affordable / 2, min(_SHORTEST_RUN, 4 * effort))
+            recipes = self._recipes(rows, batch, epochs, choices)
+        most = max(2, _MOST_NETWORKS * effort / max(1, effort) ** _LONGER_EXPONENT)
+        networks = 1 if affordable < 0.5 else 2 * round(_clip(affordable, 2, most) / 2)
+        rivals = max(2, choices["n_networks"]) if "n_networks" in choices else networks
+        share = _clip(_VALIDATION_ROWS / rows, _LEAST_VALIDATION_SHARE, 0.1)
+        fraction = min(share if rows > 2000 else 0.125, _MOST_VALIDATION_ROWS / rows)
+        return Plan(recipes[:rivals], networks, fraction)
+
+    def _recipes(
+        self, rows: int, batch: int, epochs: float, choices: Mapping[str, Any]
+    ) -> list[Recipe]:
+        """Networks that see a column in different ways err differently, so they average well.
+
+        The most useful come first.
+        """
+        epochs = choices.get("max_iter", max(1, round(epochs)))
+        lasso = _LASSO * min(1.0, batch / rows) ** 0.5 if epochs >= _EPOCHS_FOR_THE_LASSO else 0.0
         bins = min(_MOST_BINS, _MOST_BINS_IN_ALL // max(1, self._columns), rows // _ROWS_IN_A_BIN)
-        detailed = Recipe(
-            hidden_layer_sizes=(64, 128, 128) if self._n_outputs <= 64 else (128, 128, 256),
+        bins = bins if bins >= _FEWEST_BINS and self._columns else 0
+        is_periodic = 0 < self._columns <= _MOST_PERIODIC_COLUMNS
+        sigma = float(is_periodic and choices.get("embedding_bins") != 0)
+        rate, steps = 0.02, epochs * math.ceil(rows / batch)
+        decay = min(_TOTAL_DECAY / (steps * rate / 2), _MOST_DECAY)
+        dropout = _clip(0.1 * (5000 / rows) ** 0.5, 0, 0.15) if rows < _LARGE else 0.0
+        wide = 64 if rows < _PLENTY else 128
+        last = 256 if self._n_outputs > 64 else 128 if self._n_outputs > 16 else 64
+        binned = Recipe(
+            hidden_layer_sizes=(64, 64, max(last, wide)),
             activation="silu",
-            embedding_bins=bins if bins >= _FEWEST_BINS and self._columns else 0,
-            learning_rate_init=0.012,
+            embedding_bins=bins,
+            learning_rate_init=rate,
             batch_size=batch,
             max_iter=epochs,
-            weight_decay=0.02,
-            dropout=_clip(0.15 * (1000 / rows) ** 0.35, 0, 0.15) if rows < _LARGE else 0.0,
+            weight_decay=decay,
+            dropout=dropout,
             label_smoothing=0.0,
             weight_averaging=0.1,
-            sparsity=_DETAILED_LASSO * lasso,
-            n_iter_no_change=max(10, epochs // 2),
+            sparsity=lasso,
+            n_iter_no_change=max(10, 2 * epochs // 3),
+            solver="muon",
+            scale_speed=_SCALE_SPEED,
+            elementwise_first=True,
         )
-        smooth = replace(detailed, embedding_bins=0, dropout=0.0, sparsity=_SMOOTH_LASSO * lasso)
+        both = replace(
+            binned,
+            embedding_bins=bins // 3 if bins >= 3 * _FEWEST_BINS else 0,
+            periodic_sigma=sigma,
+            elementwise_first=False,
+        )
+        periodic = replace(
+            binned,
+            hidden_layer_sizes=(128, wide, max(last, wide)),
+            embedding_bins=0,
+            periodic_sigma=1.5 * sigma,
+            learning_rate_init=0.012,
+            batch_size=2 * batch,
+            sparsity=0.0,
+        )
+        smooth = replace(
+            binned,
+            hidden_layer_sizes=(128, 64, max(last, wide)),
+            embedding_bins=0,
+            dropout=0.0,
+            sparsity=2 * lasso,
+            elementwise_first=False,
+        )
+        recipes = [binned, both, periodic, smooth]
+        if choices.get("effort", 1.0) > 1:
+            recipes += _variants(recipes)[: round(2 * math.log2(choices["effort"]))]
+        own = {name: choices[name] for name in _AFFECTS_WORK if name in choices}
+        return [self._with_solver(replace(recipe, **own), choices) for recipe in recipes]
 
-        sizes = {k: choices[k] for k in ("hidden_layer_sizes", "embedding_bins") if k in choices}
-        budget = _WORK_AT_1000_ROWS * (rows / 1000) ** _WORK_EXPONENT
-        affordable = budget / self._work(rows, replace(detailed, **sizes))
-        fraction = min(0.1 if rows > 2000 else 0.125, _MOST_VALIDATION_ROWS / rows)
-        if rows > _FEW_ENOUGH_FOR_SEVERAL or affordable < 0.5:
-            return Plan([detailed], 1, fraction)
-        return Plan([detailed, smooth], 2 * round(_clip(affordable, 2, 8) / 2), fraction)
+    def _with_solver(self, recipe: Recipe, choices: Mapping[str, Any]) -> Recipe:
+        """Adam takes the place of Muon where the layers are too wide for the batches."""
+        in_passes = self._muon_work(recipe) / (recipe.batch_size * self._row_work(recipe))
+        suits = in_passes <= _MOST_MUON_COST and choices.get("gradient") != "numerical"
+        return replace(recipe, solver=choices.get("solver", "muon" if suits else "adam"))
+
+    def _matrices(self, recipe: Recipe) -> list[tuple[int, int]]:
+        """The shapes of the weights, without the sparse inputs."""
+        inputs = self._columns + len(self._features(recipe.embedding_bins).picks)
+        inputs += _WAVES * self._columns * bool(recipe.periodic_sigma)
+        return list(itertools.pairwise([inputs, *recipe.hidden_layer_sizes, self._n_outputs]))
+
+    def _row_work(self, recipe: Recipe) -> float:
+        matrices = self._matrices(recipe)
+        sparse = _SPARSE_ENTRY_COST * self._rows.entries_in_a_row * matrices[0][1]
+        cosines = _FREQUENCIES * self._columns * bool(recipe.periodic_sigma)
+        return 1 + 6 * (sparse + sum(a * b for a, b in matrices)) + _COSINE_COST * cosines
+
+    def _muon_work(self, recipe: Recipe) -> float:
+        """In one step: five rounds of three products for each matrix."""
+        shapes = map(sorted, self._matrices(recipe)[recipe.elementwise_first : -1])
+        return float(sum(5 * (4 * long + 2 * short) * short**2 for short, long in shapes))
 
     def _work(self, rows: int, recipe: Recipe) -> float:
         """Floating-point operations to train one network, or their equivalent in time."""
-        dense = self._columns * (1 + min(recipe.embedding_bins, 20))  # Few columns fill more bins.
-        inputs = dense + _SPARSE_ENTRY_COST * self._rows.entries_in_a_row
-        sizes = [inputs, *recipe.hidden_layer_sizes, self._n_outputs]
-        in_a_row = 6 * sum(a * b for a, b in itertools.pairwise(sizes))
-        sparse_weights = self._rows.sparse_width * sizes[1]
-        return recipe.max_iter * (rows * in_a_row + _SPARSE_WEIGHT_COST * sparse_weights)
+        muon = self._muon_work(recipe) / recipe.batch_size if recipe.solver == "muon" else 0
+        sparse_weights = self._rows.sparse_width * self._matrices(recipe)[0][1]
+        in_an_epoch = rows * (self._row_work(recipe) + muon) + _SPARSE_WEIGHT_COST * sparse_weights
+        return recipe.max_iter * in_an_epoch
+
+    def _features(self, bins: int) -> Features:
+        if bins not in self._features_by_bins:
+            self._features_by_bins[bins] = self._sample.features(bins)
+        return self._features_by_bins[bins]
 
     def network(self, recipe: Recipe, biases: Array, output: str | None, seed: int) -> Network:
-        if (bins := recipe.embedding_bins) not in self._features:
-            self._features[bins] = self._sample.features(bins)
-        features, columns, sparse = self._features[bins], self._columns, self._rows.sparse_width
-        sizes = [sparse + columns + len(features.picks), *recipe.hidden_layer_sizes, len(biases)]
-        network = Network(
-            sizes, recipe.activation, output=output, features=features, random_state=seed
+        features, sparse = self._features(recipe.embedding_bins), self._rows.sparse_width
+        numbers_end = sparse + self._columns
+        inputs, layers = numbers_end + len(features.picks), list[Layer]()
+        if recipe.periodic_sigma:
+            columns = sparse, numbers_end
+            layers.append(PeriodicEmbedding(_FREQUENCIES, _WAVES, recipe.periodic_sigma, columns))
+        if recipe.scale_speed and self._columns and recipe.hidden_layer_sizes:
+            layers.append(Scale(recipe.scale_speed, sparse))
+        for depth, units in enumerate(recipe.hidden_layer_sizes):
+            elementwise = recipe.elementwise_first and not depth
+            layers += [Dense(units, elementwise=elementwise), Activation(recipe.activation)]
+        layers.append(Dense(len(biases)))
+        network = Network.from_layers(
+            inputs, layers, output=output, features=features, random_state=seed
         )
         first = network.weights[0]
         # Only some inputs are non-zero at a time, so the usual scale for this many is too small.
-        active = max(1.0, columns + self._rows.entries_in_a_row)
+        active = max(1.0, self._columns + self._rows.entries_in_a_row)
         first *= _FIRST_LAYER_SCALE * (len(first) / active) ** 0.5
         first[:sparse] *= _SPARSE_SCALE
-        first[sparse + columns :] *= _EMBEDDING_SCALE
+        first[numbers_end:inputs] *= _BIN_SCALE
+        first[inputs:] *= _WAVE_SCALE
         network.weights[-1][:], network.biases[-1][:] = 0, biases
         return network
 
 
-def _plan_for_pixels(rows: int, batch: int) -> Plan:
+def _variants(recipes: list[Recipe]) -> list[Recipe]:
+    """For a high effort: each recipe wider, for detail; then each held back more, for noise."""
+    wider = [
+        replace(
+            recipe,
+            hidden_layer_sizes=tuple(2 * units for units in recipe.hidden_layer_sizes),
+            batch_size=2 * recipe.batch_size,
+            periodic_sigma=2 * recipe.periodic_sigma,
+            sparsity=recipe.sparsity / 2,
+        )
+        for recipe in recipes
+    ]
+    stricter = [
+        replace(
+            recipe,
+            dropout=recipe.dropout + 0.1,
+            weight_decay=2 * recipe.weight_decay,
+            periodic_sigma=recipe.periodic_sigma / 3,
+            sparsity=2 * recipe.sparsity,
+        )
+        for recipe in recipes
+    ]
+    return [recipe for pair in zip(wider, stricter, strict=True) for recipe in pair]
+
+
+def _plan_for_pixels(rows: int, batch: int, effort: float) -> Plan:
     """Every pixel matters a little, so wide layers, with no embeddings and no selection."""
     recipe = Recipe(
         hidden_layer_sizes=(192, 192),
@@ -135,10 +260,11 @@ def _plan_for_pixels(rows: int, batch: int) -> Plan:
         embedding_bins=0,
         learning_rate_init=0.005,
         batch_size=batch,
-        max_iter=round(_clip(14 * (60_000 / rows) ** 0.4, 1, 100)),
+        max_iter=max(1, round(min(14 * (60_000 / rows) ** 0.4, 100) * min(effort, 1))),
         weight_decay=0.05,
         dropout=0.1,
         label_smoothing=0.1,
         weight_averaging=0.0,
     )
-    return Plan([recipe], 1 if rows > 10_000 else 2, min(0.1, 1000 / rows))
+    networks = max(1, round((1 if rows > _PLENTY else 2) * effort))
+    return Plan([recipe], networks, min(0.1, 1000 / rows))

@@ -1,19 +1,21 @@
 """One call to `fit` or `fit_stream`, from the user's rows to a trained model."""
 
 import functools
-from collections.abc import Callable
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from downslope._checks import Array
 from downslope.data.encoding import Encoder
 from downslope.estimators.defaults.recipe import Defaults, Plan, Recipe
 from downslope.estimators.ensemble import inputs
-from downslope.estimators.ensemble.combining import best_recipe, calibrated
+from downslope.estimators.ensemble.combining import best_mix, calibrated
 from downslope.estimators.ensemble.folds import Split, Splitter, validation_splits
 from downslope.estimators.ensemble.members import MemberJob, new_member, with_recipe
 from downslope.estimators.ensemble.pool import MemberPool
 from downslope.estimators.ensemble.scoring import needs_given_rows, scorer_for, take_rows
-from downslope.estimators.labels import Labels, class_weights
+from downslope.estimators.labels import Labels, class_weights, without_wild
 from downslope.estimators.member import Member
 from downslope.estimators.model import Model
 from downslope.estimators.settings import EstimatorSettings, parameters_to_tree
@@ -43,6 +45,7 @@ class EnsembleBuilder:
         as_estimator: Callable[[Model], object],
     ) -> None:
         self._settings, self._as_estimator = settings, as_estimator
+        labels, sample_weight = without_wild(X, labels, sample_weight)
         self._X, self._y = X, labels.y
         parameters, loss = settings.parameters, settings.loss
         self.seed, self._checkpoint = settings.new_seed(), None
@@ -72,6 +75,7 @@ class EnsembleBuilder:
     def encode(self, X: object, labels: Labels, sample_weight: object = None) -> Dataset:
         """Further rows, encoded and weighted like the first."""
         model, loss = self.model, self._settings.loss
+        labels, sample_weight = without_wild(X, labels, sample_weight)
         dataset = inputs.dataset_for(model, model.encoder.transform(X), labels, sample_weight, loss)
         return inputs.with_class_weights(dataset, self._by_class)
 
@@ -99,24 +103,25 @@ class EnsembleBuilder:
     def train(self, plan: Plan, split: Splitter, progress: Callable[[float], None] | None) -> None:
         job_for, earlier = functools.partial(self._job, split), self.model.members
         rivals = plan.recipes if not earlier and split(0).validation else plan.recipes[:1]
-        trial_folds = max(1, plan.networks // 2) if len(rivals) > 1 else plan.networks
+        # About half of the networks are trials, in which every rival holds out the same rows.
+        trial_folds = max(1, plan.networks // (2 * len(rivals)))
+        trial_folds = trial_folds if len(rivals) > 1 else plan.networks
         if earlier:
             members = {f"{i}": self._continued(m, rivals[0]) for i, m in enumerate(earlier)}
         else:
-            members = self._new_members(plan, rivals, range(trial_folds))
+            members = self._new_members(plan, itertools.product(rivals, range(trial_folds)))
         self._claim_checkpoint(plan, job_for(next(iter(members.values()))))
-        expected = len(earlier) or plan.networks + trial_folds * (len(rivals) - 1)
+        expected = len(earlier) or max(plan.networks, len(members)) + (len(rivals) > 1)
         pool = MemberPool(self._settings, job_for, self._checkpoint, progress, expected)
         keys = list(members)
         try:
             pool.train(members)
             if len(rivals) > 1 and not pool.stopped:
                 trials = [pool.trained[key] for key in keys]
-                threads, mixing = self._settings.parameters["threads"], plan.networks > 1
-                if best := best_recipe(trials, job_for, mixing, threads):
-                    keys = [key for key in keys if members[key].recipe == best]
-                folds = range(trial_folds, trial_folds + plan.networks - len(keys))
-                rest = self._new_members(plan, [best or rivals[0]], folds)
+                mix = best_mix(trials, job_for, plan.networks, self._settings.parameters["threads"])
+                keys = [key for key in keys if members[key].recipe in mix]
+                mix -= Counter(members[key].recipe for key in keys)
+                rest = self._new_members(plan, zip(mix.elements(), itertools.count(trial_folds)))
                 keys += rest
                 pool.train(rest)
         except KeyboardInterrupt:
@@ -124,7 +129,7 @@ class EnsembleBuilder:
             raise
         self._adopt([pool.trained.get(key) for key in keys], split)
 
-    def _new_members(self, plan: Plan, recipes: list[Recipe], folds: range) -> dict[str, Member]:
+    def _new_members(self, plan: Plan, places: Iterable[tuple[Recipe, int]]) -> dict[str, Member]:
         biases = self.model.targets.starting_biases(self.dataset.y, self.dataset.weights)
         return {
             f"{plan.recipes.index(recipe)}.{fold}": new_member(
@@ -135,8 +140,7 @@ class EnsembleBuilder:
                 biases=biases,
                 loss=self._settings.loss,
             )
-            for recipe in recipes
-            for fold in folds
+            for recipe, fold in places
         }
 
     def _continued(self, member: Member, default: Recipe) -> Member:
@@ -176,7 +180,8 @@ class EnsembleBuilder:
         if not begun:
             return
         finished = [m for m in begun if m.history and m.history.status != "interrupted"]
-        if model.members:  # A warm start that was cut short loses no network.
+        is_new = not model.members
+        if not is_new:  # A warm start that was cut short loses no network.
             model.members = [new or old for new, old in zip(results, model.members, strict=True)]
         else:
             model.members = finished or begun
@@ -187,6 +192,10 @@ class EnsembleBuilder:
         self.has_trained = True
         if model.task != "regression" and parameters["calibrate"]:
             model.targets = calibrated(model.targets, finished, split, parameters["threads"])
+            if is_new or model.targets.doubt:  # A warm start keeps to its model's ways.
+                training = split(0).training
+                rows = training.rows.used if isinstance(training, Dataset) else sum(training.sizes)
+                model.targets = model.targets.doubting(rows)
 
 
 def _require_some_weight(dataset: Dataset) -> None:

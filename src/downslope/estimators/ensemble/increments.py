@@ -9,7 +9,7 @@ from downslope.estimators.ensemble import inputs
 from downslope.estimators.ensemble.members import MemberJob, new_member, with_recipe
 from downslope.estimators.ensemble.pool import MemberPool
 from downslope.estimators.ensemble.rescaling import begin_following, follow_rows
-from downslope.estimators.labels import Labels, class_weights
+from downslope.estimators.labels import Labels, class_weights, without_wild
 from downslope.estimators.member import Member
 from downslope.estimators.model import Model
 from downslope.estimators.settings import EstimatorSettings
@@ -28,6 +28,7 @@ def train_once(
 ) -> Model:
     """A model that has had one more epoch, on all these rows, at a steady rate."""
     loss = settings.loss
+    labels, sample_weight = without_wild(X, labels, sample_weight)
     if earlier is None:
         model, encoded = inputs.new_model(
             new_encoder(X), X, labels, sample_weight, loss, settings.new_seed()

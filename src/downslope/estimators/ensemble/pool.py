@@ -24,7 +24,7 @@ class MemberPool:
         job_for: Callable[[Member], MemberJob],
         checkpoint: Checkpoint | None,
         progress: Callable[[float], None] | None,
-        expected: int,  # members in all, for the progress
+        expected: int,  # about how many members in all, for the progress
     ) -> None:
         self._settings, self._job_for, self._checkpoint = settings, job_for, checkpoint
         self._progress, self._expected = progress, expected
@@ -118,4 +118,4 @@ class MemberPool:
     def _report(self, key: str, share: float) -> None:
         self._shares[key] = share
         if self._progress:
-            self._progress(sum(list(self._shares.values())) / self._expected)
+            self._progress(min(1.0, sum(list(self._shares.values())) / self._expected))
