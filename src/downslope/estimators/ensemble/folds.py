@@ -7,7 +7,7 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.estimators.model import Model
-from downslope.evaluation.encoded import original_columns
+from downslope.evaluation.encoded import ColumnOwners, original_columns
 from downslope.evaluation.splitting.dependence import Dependence, may_be_time
 from downslope.evaluation.splitting.folds import Folds, Ties
 from downslope.evaluation.splitting.repeats import copies
@@ -72,4 +72,11 @@ def _found_ties(dataset: Dataset, model: Model) -> Ties:
         dependence = Dependence(columns, kinds, dataset.y, model.task == "classes")
         if name := dependence.time(only_in_order=True):
             return Ties(time=np.asarray(columns[name], np.float64))
-    return Ties(copies=copies(dataset.rows, dataset.y))
+    return Ties(copies=copied_rows(dataset, model))
+
+
+def copied_rows(dataset: Dataset, model: Model) -> Array | None:
+    is_table = model.encoder.layout == "table"
+    return copies(
+        dataset.rows, dataset.y, ColumnOwners.of_table(model.encoder).slots if is_table else None
+    )

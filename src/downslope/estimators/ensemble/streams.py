@@ -8,12 +8,11 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.estimators.ensemble.fit import EnsembleBuilder
-from downslope.estimators.ensemble.folds import FEWEST_VALIDATION_ROWS, Split
+from downslope.estimators.ensemble.folds import FEWEST_VALIDATION_ROWS, Split, copied_rows
 from downslope.estimators.ensemble.scoring import join_rows, take_rows
 from downslope.estimators.labels import Labels
 from downslope.evaluation.encoded import taken
 from downslope.evaluation.splitting.folds import StreamFold, Ties
-from downslope.evaluation.splitting.repeats import copies
 from downslope.evaluation.splitting.ties import given_ties
 from downslope.network.rows import Rows
 from downslope.network.training.datasets import Dataset, Shards
@@ -47,7 +46,7 @@ def split_stream(
     fraction = min(fraction, 0.5 / shards)  # The held-out rows stay in memory.
     fraction = fraction if fraction * rows >= FEWEST_VALIDATION_ROWS else 0
     training, validation = _ShardFiles(folder / "training", shards), _ShardFiles(folder / "held", 1)
-    ties = ties_of(sample_X, sample.rows.used)._replace(copies=copies(sample.rows, sample.y))
+    ties = ties_of(sample_X, sample.rows.used)._replace(copies=copied_rows(sample, builder.model))
     fold, given_X, given_y, read = StreamFold(ties, fraction, builder.seed), [], [], 0
     for X, labels, sample_weight in batches:
         batch = builder.encode(X, labels, sample_weight)

@@ -9,10 +9,11 @@ import numpy as np
 from downslope._checks import Array
 from downslope.data.columns.cells import Coded
 from downslope.data.columns.typed import TypedColumns, Values
+from downslope.evaluation.encoded import Sparse
 from downslope.network.rows import Rows
 
 _BLOCKS = 64  # A wider matrix is hashed several columns at a time, but never more than this many.
-_SPARSE_PLACES = 16  # The first entries of a sparse row count as columns; the rest share the last.
+_SPARSE_PLACES = 16  # A sparse row counts as so many columns, of which the last has the rest.
 _CELLS = 1 << 20
 _FEWEST_DISTINCT = 30  # With fewer, the rows are the few cases that exist, and all will recur.
 _MOST_DISAGREEMENT = 0.25  # of the targets of equal rows, as a share of that of any two rows
@@ -20,14 +21,14 @@ _TIMES_CHANCE = 1.5  # how much commoner copies are than the repeats of independ
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-def copies(X: Any, y: Array) -> Array | None:
+def copies(X: Any, y: Array, slot_owners: Array | None = None) -> Array | None:
     """A number for each row that it shares with its copies, or None if there are none.
 
     Rows can also be equal by chance, as when there are a few columns of categories. New rows will
     repeat them too, so they are no copies. What tells: their targets differ, or shuffling each
-    column leaves as many repeats.
+    column leaves as many repeats. `slot_owners` has the original column of each sparse input.
     """
-    blocks, rng = _blocks(X), np.random.default_rng(0)
+    blocks, rng = _blocks(X, slot_owners), np.random.default_rng(0)
     blocks = [blocks[index] for index in rng.permutation(len(blocks))]
     rows, keys = np.arange(len(y)), np.zeros(len(y), np.uint64)
     for count, block in enumerate(blocks, 1):
@@ -49,11 +50,13 @@ def copies(X: Any, y: Array) -> Array | None:
         targets, targets[partners]
     ):
         return None
-    shuffled = np.zeros(len(y), np.uint64)
-    for block in blocks[:_BLOCKS]:
-        shuffled = _mixed(shuffled + rng.permutation(_hashed(block, everything)))
-    if same.sum() <= _TIMES_CHANCE * _count_repeats(shuffled):
-        return None
+    # Where most rows are unique, new rows will be too, and the few repeats are no matter of chance.
+    if len(rows) > len(y) / 2:
+        shuffled = np.zeros(len(y), np.uint64)
+        for block in blocks[:_BLOCKS]:
+            shuffled = _mixed(shuffled + rng.permutation(_hashed(block, everything)))
+        if same.sum() <= _TIMES_CHANCE * _count_repeats(shuffled):
+            return None
     firsts = np.r_[True, ~same]
     everything[rows] = rows[firsts][firsts.cumsum() - 1]
     return everything
@@ -74,14 +77,14 @@ def lots(keys: Array, seed: int) -> Array:
     return draws
 
 
-def _blocks(X: Any) -> list[Array]:
+def _blocks(X: Any, slot_owners: Array | None = None) -> list[Array]:
     """Typed columns, a column, `Rows` or an array, as matrices of a few columns each."""
     if isinstance(X, TypedColumns):
         return [_numbers(X.values[field.name])[:, None] for field in X.schema.features]
     if isinstance(X, Coded):
         return [_numbers(X)[:, None]]
     if isinstance(X, Rows):
-        return _blocks(X.numbers) + (_blocks(_by_place(*X.sparse)) if X.sparse else [])
+        return _blocks(X.numbers) + (_blocks(_by_place(X.sparse, slot_owners)) if X.sparse else [])
     matrix = X.reshape(len(X), X[:1].size)
     step = min(_BLOCKS, 1 + matrix.shape[1] // _BLOCKS)
     return [matrix[:, start : start + step] for start in range(0, matrix.shape[1], step)]
@@ -94,10 +97,15 @@ def _numbers(column: Values) -> Array:
     return column.spread([zlib.crc32(n.encode(errors="surrogatepass")) for n in names], -1, float)
 
 
-def _by_place(starts: Array, columns: Array, values: Array, width: int) -> Array:
+def _by_place(sparse: Sparse, owners: Array | None) -> Array:
+    starts, columns, values, width = sparse
     lengths = np.diff(starts)
-    places = min(_SPARSE_PLACES, max(1, int(lengths.max(initial=0))))
-    place = (np.arange(len(columns)) - starts[:-1].repeat(lengths)).clip(max=places - 1)
+    if owners is None:
+        place = np.arange(len(columns)) - starts[:-1].repeat(lengths)
+    else:
+        place = np.unique(owners, return_inverse=True)[1][columns]
+    place = place.clip(max=_SPARSE_PLACES - 1)
+    places = 1 + int(place.max(initial=0))
     cells = np.arange(len(lengths)).repeat(lengths) * places + place
     signatures = np.random.default_rng(0).random(width)[columns] * values
     return np.bincount(cells, signatures, len(lengths) * places).reshape(-1, places)
