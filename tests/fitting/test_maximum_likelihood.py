@@ -181,6 +181,19 @@ def test_single_precision(hide):
     np.testing.assert_allclose(fit.standard_errors, ERRORS, rtol=5e-3)
 
 
+def test_a_dip_between_jumps_gives_no_errors():
+    random = np.random.default_rng(0)
+
+    def jagged(x):
+        """A wide bowl, cut into pieces that each dip more sharply than it does."""
+        within = (x - 100) % 0.4 - 0.2
+        return (x - within - 100) ** 2 / 50 + 10 * within**2 + within + 1e-10 * random.normal()
+
+    fit = ds.maximum_likelihood(jagged, 100.1)
+    assert np.isnan(fit.standard_errors)
+    assert "noisy" in fit.message
+
+
 def test_noise_widens_the_steps():
     random = np.random.default_rng(0)
     fit = ds.maximum_likelihood(lambda p: normal(*p).sum() + 1e-7 * random.normal(), [1, 1])

@@ -24,7 +24,7 @@ _IMAGINARY_STEP, _SMALLEST_SCALED = 1e-20, 1e-280
 _COMPLEX_ULPS = 16
 
 
-class _Formula(NamedTuple):
+class _DifferenceFormula(NamedTuple):
     """The first order + 1 nodes give the value; the others measure its leading error term."""
 
     nodes: tuple[float, ...]
@@ -33,12 +33,12 @@ class _Formula(NamedTuple):
 
 
 _FORMULAS = {
-    ("central", 1): _Formula((-1, 1, 0, 0.5), 2, 1),
-    ("central", 2): _Formula((-1, 0, 1, 0.5, -0.5), 2, 2),
-    ("forward", 1): _Formula((0, 1, 0.5), 1, 1),
-    ("forward", 2): _Formula((0, 1, 2, 0.5), 1, 6),
-    ("backward", 1): _Formula((0, -1, -0.5), 1, 1),
-    ("backward", 2): _Formula((0, -1, -2, -0.5), 1, 6),
+    ("central", 1): _DifferenceFormula((-1, 1, 0, 0.5), 2, 1),
+    ("central", 2): _DifferenceFormula((-1, 0, 1, 0.5, -0.5), 2, 2),
+    ("forward", 1): _DifferenceFormula((0, 1, 0.5), 1, 1),
+    ("forward", 2): _DifferenceFormula((0, 1, 2, 0.5), 1, 6),
+    ("backward", 1): _DifferenceFormula((0, -1, -0.5), 1, 1),
+    ("backward", 2): _DifferenceFormula((0, -1, -2, -0.5), 1, 6),
 }
 
 
@@ -66,7 +66,9 @@ def differences(lines: Lines, order: int, method: str, step: Array | None) -> De
     return derivatives
 
 
-def _with_own_step(lines: Lines, order: int, formula: _Formula) -> tuple[Derivatives, Array]:
+def _with_own_step(
+    lines: Lines, order: int, formula: _DifferenceFormula
+) -> tuple[Derivatives, Array]:
     """Start where truncation and rounding balance at the line's scale; shrink while it helps.
 
     Also returns where the first step left the domain.
@@ -97,7 +99,7 @@ def _with_own_step(lines: Lines, order: int, formula: _Formula) -> tuple[Derivat
 
 
 def _apply(
-    lines: Lines, order: int, formula: _Formula, step: Array
+    lines: Lines, order: int, formula: _DifferenceFormula, step: Array
 ) -> tuple[Derivatives, Array, float]:
     """The derivatives, their truncation error over their rounding error, and the precision."""
     nodes = np.array(formula.nodes)

@@ -16,6 +16,7 @@ _LARGEST_DOUBT = 0.01  # however poorly the direction is known
 _WIDEST_NOISY_STEP = 0.2  # as a share of a variable's size
 # Coarse noise counts if it is this many times what has been allowed for.
 NEW_NOISE = 30
+PLAIN_ROUNDING = 1e-12  # the relative noise that a formula in float64 seldom passes
 _CLEARLY = 10  # times the resolution, which a lucky value of a noisy function does not reach
 
 
@@ -88,6 +89,10 @@ class Criterion(ABC):
     @abstractmethod
     def is_noisy(self) -> bool:
         """Whether noise left the last derivatives only a few digits."""
+
+    @abstractmethod
+    def is_beyond_rounding(self, optimum: Optimum) -> bool:
+        """Whether the measured noise is more than plain arithmetic leaves, as it is in a solver."""
 
     def widest_steps(self, x: Array, is_noisy: bool) -> Array:
         """Limits for differences. Noise asks for ever wider ones, at which a solver may hang."""

@@ -14,7 +14,7 @@ from downslope.descent.problem.parameters import Parameters
 from downslope.fitting.criterion import Optimum
 from downslope.fitting.likelihood.cost import Likelihood
 from downslope.fitting.restarts import FitStatus, find_optimum
-from downslope.fitting.result import FitResult, Statistics
+from downslope.fitting.result import FitResult, FitStatistics
 from downslope.fitting.squares.cost import SumOfSquares
 from downslope.fitting.squares.residuals import Residuals
 from downslope.fitting.squares.robust import LOSSES, robust_deviation
@@ -100,7 +100,7 @@ def maximum_likelihood(
         optimum, status = find_optimum(likelihood, parameters.start)
         count = observations or (likelihood.terms if likelihood.terms > 1 else math.nan)
         return FitResult(
-            likelihood, optimum, status, Statistics(optimum.value, -optimum.value, count)
+            likelihood, optimum, status, FitStatistics(optimum.value, -optimum.value, count)
         )
 
 
@@ -126,7 +126,7 @@ def _robust_optimum(
     return optimum, status
 
 
-def _statistics(squares: SumOfSquares, optimum: Optimum) -> Statistics:
+def _statistics(squares: SumOfSquares, optimum: Optimum) -> FitStatistics:
     residuals, scale = squares.residuals_at(optimum.x), squares.loss_scale
     count, known = residuals.size, squares.residuals.has_errors
     rank = len(optimum.information.axes) if optimum.information else len(optimum.x)
@@ -146,7 +146,7 @@ def _statistics(squares: SumOfSquares, optimum: Optimum) -> Statistics:
         correction = 1 + rank / count * curvatures.var() / mean**2
         deviation = correction * math.sqrt(pull) / mean
         unit = deviation**2 * mean / 2
-        return Statistics(
+        return FitStatistics(
             log_likelihood=math.nan,
             deviation=deviation * scale,
             deviance_unit=unit,
@@ -156,12 +156,12 @@ def _statistics(squares: SumOfSquares, optimum: Optimum) -> Statistics:
     constant = count * math.log(2 * math.pi) / 2
     if known:
         log_likelihood = -value / 2 - squares.residuals.log_determinant - constant
-        return Statistics(
+        return FitStatistics(
             log_likelihood=log_likelihood, deviance_unit=0.5 / scale**2, chi_square=value, **common
         )
     log_variance = float(np.log(2 * optimum.value / count)) + 2 * math.log(scale)
     log_likelihood = -count * (log_variance + 1) / 2 - constant
-    return Statistics(
+    return FitStatistics(
         log_likelihood=log_likelihood,
         deviation=math.sqrt(pull) * scale,
         deviance_unit=pull / 2,

@@ -8,52 +8,54 @@ from downslope._checks import Array
 from downslope.descent.problem.objective import largest
 from downslope.fitting.criterion import Criterion, Information, Optimum
 
-# Noise is sought if the rise over a standard error is off by this factor. That is tried only within
-# this share of the variables' sizes.
-_SURPRISE, _LOCAL = 1.5, 0.3
-_DROWNED = 1.0  # the resolution over that rise; the noise itself is then about a tenth of it
+# Jumps are sought at these multiples of the longest standard error, if that is under this share of
+# the variables' sizes.
+_OFFSETS, _LOCAL = np.linspace(-3, 3, 13), 0.2
+_ORDER, _NOISE_GAIN = 6, math.sqrt(924)  # of the differences that measure them
+# At twice the spacing, those of a smooth function grow 64 times, and those of jumps less than this.
+_JAGGED_GROWTH = 8
+# Shares of the rise over a standard error that leave no errors: for such jumps, and for the
+# resolution, which is about ten times the noise.
+_JAGGED, _DROWNED = 0.05, 1.0
 
 
 def past_hidden_noise(criterion: Criterion, found: Optimum) -> Optimum:
-    """Search again with wide steps, if what was found may be only a feature of the noise.
-
-    A tread of hidden rounding looks level, and a dip between two jumps of an adaptive solver shows
-    far too much curvature.
-    """
+    """A tread of hidden rounding looks level, so search again with wide steps if there is any."""
     information = found.information
-    if not information or not (
-        information.undetermined.any() or _surprises(criterion, found, information.axes)
-    ):
+    if not (information and information.undetermined.any()):
         return found
     criterion.noise_floor = criterion.coarse_noise(found.x)
     if criterion.noise_floor:
         again = criterion.optimize(found.x, np.ones(len(found.x), bool))
-        if not information.undetermined.any() or (
-            again.information and len(again.information.axes) > len(information.axes)
-        ):
+        if again.information and len(again.information.axes) > len(information.axes):
             return again
     criterion.noise_floor = 0.0
     return found
 
 
-def _surprises(criterion: Criterion, found: Optimum, axes: Array) -> bool:
-    """Is the rise over the longest standard error far from what the curvature predicts?"""
-    (multiple, expected), sizes = criterion.spread(found), criterion.sizes(found.x)
-    move = multiple * max(axes, key=lambda axis: largest(axis / sizes), default=0 * sizes)
-    if not (0 < largest(move / sizes) < _LOCAL and expected > criterion.resolution(found)):
-        return False
-    rise = (criterion.value(found.x + move) + criterion.value(found.x - move)) / 2 - found.value
-    return not expected / _SURPRISE < rise < expected * _SURPRISE
-
-
 def unless_drowned(criterion: Criterion, found: Optimum) -> Optimum:
-    """Noise as large as the rise over a standard error leaves an optimum, but no errors."""
+    """Noise near the rise over a standard error leaves an optimum, but no errors."""
     information, count = found.information, len(found.x)
-    if not (information and criterion.noise_floor):
+    if not information or np.isnan(information.axes).any():
         return found
-    if criterion.resolution(found) < _DROWNED * criterion.spread(found)[1]:
+    is_coarse = criterion.resolution(found) >= _DROWNED * criterion.spread(found)[1]
+    if not (
+        (criterion.noise_floor and is_coarse) or _is_jagged(criterion, found, information.axes)
+    ):
         return found
     unknown = np.full((count - int(information.at_bound.sum()), count), math.nan)
-    return found._replace(
-        information=Information(unknown, unknown[:0], np.zeros(count, bool), information.at_bound)
-    )
+    none = np.zeros(count, bool)
+    return found._replace(information=Information(unknown, unknown[:0], none, information.at_bound))
+
+
+def _is_jagged(criterion: Criterion, found: Optimum, axes: Array) -> bool:
+    """Between two jumps of an adaptive solver, a smooth dip can show far too much curvature."""
+    (multiple, rise), sizes = criterion.spread(found), criterion.sizes(found.x)
+    if not (criterion.is_beyond_rounding(found) and rise > criterion.resolution(found)):
+        return False
+    move = multiple * max(axes, key=lambda axis: largest(axis / sizes), default=0 * sizes)
+    if not 0 < largest(move / sizes) < _LOCAL:
+        return False
+    values = np.array([criterion.value(found.x + offset * move) for offset in _OFFSETS])
+    fine, coarse = (largest(np.diff(part, _ORDER)) for part in (values, values[::2]))
+    return _JAGGED * rise * _NOISE_GAIN < fine < math.inf and coarse < _JAGGED_GROWTH * fine

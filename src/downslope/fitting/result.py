@@ -21,7 +21,7 @@ from downslope.fitting.table import explain, tabulate
 _DEPENDS = 1e-4
 
 
-class Statistics(NamedTuple):
+class FitStatistics(NamedTuple):
     """What the kind of fit says about the data; NaN where it says nothing."""
 
     value: float  # as the caller would compute it
@@ -64,7 +64,7 @@ class FitResult:
     """
 
     def __init__(
-        self, criterion: Criterion, optimum: Optimum, status: FitStatus, statistics: Statistics
+        self, criterion: Criterion, optimum: Optimum, status: FitStatus, statistics: FitStatistics
     ) -> None:
         self._criterion, self._optimum, self._statistics = criterion, optimum, statistics
         parameters, information = criterion.parameters, optimum.information

@@ -65,7 +65,7 @@ def explain(fit: Tabulated, criterion: Criterion, optimum: Optimum) -> str:
         ]
     elif undetermined.sum() == 1:
         sentences[0] = sentences[0].replace(" run away", " runs away")
-    if undetermined.any() and fit.status == "converged":
+    if undetermined.any() and fit.status == "converged" and not criterion.is_noisy():
         sentences.append(
             f"The data do not determine {listed(undetermined)}: other values fit as well."
         )

@@ -30,7 +30,8 @@ _REVIEW_STEPS, _REVIEW_STEPS_EACH, _CRAWL = 100, 10, 1e-5
 _MOST_CRAWLS = 3
 _CALLS_PER_STEP = 4  # for each variable; the differences of a costly step count as several steps
 # Noise is measured anew this often at most, for as long as it changes by this factor.
-_NOISE_MEASUREMENTS, _NOISE_CHANGE = 4, 3
+_NOISE_MEASUREMENTS, _NOISE_CHANGE = 6, 3
+_TOLERABLE_NOISE = 0.01  # as a share of f
 _CUT_SHORT = 3  # steps in a row
 _EDGE_SEARCHES = 10  # and one for each variable
 
@@ -168,11 +169,14 @@ class QuasiNewton:
         objective, point = self._objective, self._point
         if not self._noise_measurements:
             return False
-        noise = coarse_noise(objective, point)
-        if objective.noise / _NOISE_CHANGE <= noise <= objective.noise * _NOISE_CHANGE:
+        noise, known = coarse_noise(objective, point), objective.noise
+        # A few values can miss sparse jumps, so known noise is lowered only slowly, and only while
+        # it is large enough to hide real progress.
+        least = max(known / _NOISE_CHANGE, min(known, _TOLERABLE_NOISE * abs(point.value)))
+        if known / _NOISE_CHANGE <= noise <= known * _NOISE_CHANGE or max(noise, least) == known:
             return False
+        noise = max(noise, least)
         self._noise_measurements -= 1
-        noise = max(noise, objective.noise / _NOISE_CHANGE)  # a few values can miss sparse jumps
         objective.noise, objective.precise, self._measured_noise = noise, True, 0.0
         objective.noise_steps = steps_for_noise(objective, point, noise)
         self._point = objective.point(point.x, point.value)

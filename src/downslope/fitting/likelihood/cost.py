@@ -10,7 +10,7 @@ from downslope.descent.problem.function import CountedFunction, as_float, first_
 from downslope.descent.problem.noise import noise_plateau
 from downslope.descent.problem.objective import Point, largest
 from downslope.descent.quasi_newton.line_search import line_search
-from downslope.fitting.criterion import NEW_NOISE, Criterion, Optimum
+from downslope.fitting.criterion import NEW_NOISE, PLAIN_ROUNDING, Criterion, Optimum
 from downslope.fitting.likelihood.bfgs import bfgs_update, newton_step
 from downslope.fitting.likelihood.hessian import Neighbourhood, Quadratic
 
@@ -81,6 +81,9 @@ class Likelihood(Criterion):
 
     def is_noisy(self) -> bool:
         return max(self._measured_noise, self.noise_floor) > _NOISY
+
+    def is_beyond_rounding(self, optimum: Optimum) -> bool:
+        return self._measured_noise > PLAIN_ROUNDING * max(abs(optimum.value), 1.0)
 
     def coarse_noise(self, x: Array) -> float:
         value = self.value(x)

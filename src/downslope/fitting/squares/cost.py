@@ -10,7 +10,7 @@ from downslope._checks import Array
 from downslope.derivatives.precision import DOUBLE
 from downslope.descent.problem.noise import noise_plateau
 from downslope.descent.problem.objective import largest
-from downslope.fitting.criterion import NEW_NOISE, Criterion, Information, Optimum
+from downslope.fitting.criterion import NEW_NOISE, PLAIN_ROUNDING, Criterion, Information, Optimum
 from downslope.fitting.squares.gauss_newton import MARGIN, blurred, decompose, gauss_newton
 from downslope.fitting.squares.jacobian import FIRST_STEP, POOR_ERROR, Differencer, Jacobian, norm
 from downslope.fitting.squares.residuals import Residuals
@@ -94,6 +94,10 @@ class SumOfSquares(Criterion):
     def resolution(self, optimum: Optimum) -> float:
         variance = 2 * optimum.value / self.residuals.first.size
         return _RESOLUTION * variance + self._cost_noise(optimum.value)
+
+    def is_beyond_rounding(self, optimum: Optimum) -> bool:
+        size = norm(self.residuals_at(optimum.x))
+        return self._jacobian is not None and self._jacobian.noise > PLAIN_ROUNDING * size
 
     def coarse_noise(self, x: Array) -> float:
         size = norm(self.residuals(x)) + norm(self.residuals.first)

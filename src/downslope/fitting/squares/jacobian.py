@@ -38,7 +38,7 @@ def norm(vector: Array) -> float:
     return float(_scaled_norm(vector, check_finite=False))
 
 
-class _Column(NamedTuple):
+class _JacobianColumn(NamedTuple):
     slopes: Array  # or a single zero
     error: float
     length: float
@@ -124,7 +124,7 @@ class Differencer:
         change: Array = self._residuals(moved) - self._centre
         return change
 
-    def _column(self, index: int, noise: float, step: float) -> tuple[_Column, float]:
+    def _column(self, index: int, noise: float, step: float) -> tuple[_JacobianColumn, float]:
         """The column at this step, and the factor that would balance its two errors."""
         x, nothing = self._x[index], np.zeros(1)
         ends = self._box.pair(index, x, step)
@@ -134,22 +134,24 @@ class Differencer:
         first, second = np.array(weights) @ rises
         change, curvature = norm(first), norm(second)
         if not math.isfinite(change + curvature):
-            return _Column(nothing, math.inf, step), RETREAT
+            return _JacobianColumn(nothing, math.inf, step), RETREAT
         if change:  # The residuals carry at least the rounding of this variable's own term.
             term = min(abs(x) / step, change / curvature if curvature else math.inf) * change
             noise = max(noise, DOUBLE * term)
         is_curved = curvature > _VISIBLE * noise
         if change <= _VISIBLE * noise:
-            return _Column(nothing, 0.0, math.inf), RETREAT if is_curved else blind_growth(step, x)
+            return _JacobianColumn(nothing, 0.0, math.inf), RETREAT if is_curved else blind_growth(
+                step, x
+            )
         rounding = noise / change
         if not is_curved:
             growth = min(max(rounding / self._wanted, 1.0), _LINEAR_GROWTH)
-            return _Column(first / step, rounding, math.inf), growth
+            return _JacobianColumn(first / step, rounding, math.inf), growth
         # Each derivative is taken to exceed the last by the same factor, as in an exponential.
         truncation = (curvature / change) ** 2 / 3
         error = rounding + truncation
         factor = 1.0 if error < _WANTED_ERROR else (rounding / truncation) ** (1 / 3)
-        return _Column(first / step, error, step * change / curvature), factor
+        return _JacobianColumn(first / step, error, step * change / curvature), factor
 
     def _noise(self, steps: Array) -> float:
         x, move = self._x, np.zeros_like(steps)
