@@ -81,3 +81,10 @@ def test_overfitting():
     random = np.random.default_rng(0)
     for _ in range(200):
         assert read_validation(train, 0.5 + train + 0.05 * random.standard_normal(40)) == []
+
+
+def test_a_run_that_kept_its_best_epoch_reports_only_a_large_rise():
+    train, rise = np.linspace(1, 0.1, 40), np.linspace(0, 1, 40)
+    assert read_validation(train, 1 + rise / 2, kept_best=True) == []
+    (finding,) = read_validation(train, 1 + 2 * rise, kept_best=True)
+    assert "best epoch was kept" in finding.message

@@ -22,6 +22,7 @@ ESTIMATOR_NAMES = {
     "epochs": "max_iter",
     "networks": "n_networks",
     "seed": "random_state",
+    "effort": "effort",
     **{name: name for name in ("activation", "loss", "batch_size", "momentum", "gradient")},
     **{name: name for name in ("dropout", "weight_decay", "early_stopping", "threads")},
 }
@@ -152,7 +153,8 @@ class Train(Reading):
     ] = None
     loss: Annotated[str | None, _option("A built-in loss, such as huber.", metavar="NAME")] = None
     optimizer: Annotated[
-        Literal["adam", "sgd"] | None, _option("The update rule.", "--optimizer", "--rule")
+        Literal["muon", "adam", "sgd", "rmsprop", "adagrad"] | None,
+        _option("The update rule.", "--optimizer", "--rule"),
     ] = None
     rate: Annotated[
         float | None, _option("The peak rate.", "--learning-rate", "--rate", metavar="X")
@@ -163,6 +165,9 @@ class Train(Reading):
     epochs: Annotated[int | None, _option("Passes over the rows.", metavar="N")] = None
     dropout: Annotated[float | None, _option("The share of units dropped.", metavar="X")] = None
     weight_decay: Annotated[float | None, _option("Decoupled decay.", metavar="X")] = None
+    effort: Annotated[
+        float | None, _option("Work, as a multiple of the usual: 0.1 is quick.", metavar="X")
+    ] = None
     networks: Annotated[int | None, _option("How many networks to average.", metavar="N")] = None
     early_stopping: Annotated[
         bool | None, _option("Keep the epoch that does best on some training rows set aside.")

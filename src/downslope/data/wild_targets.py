@@ -5,6 +5,8 @@ import numpy as np
 from downslope._checks import Array
 from downslope.data.notes import Notes
 
+WILD_NOTE = "left out targets far from all the others"
+
 _FEWEST_ROWS = 30  # Fewer say too little about their tail.
 _TAIL_ROWS = 50  # the furthest of the rest, by which the tail's weight is judged
 # In a tail that falls as a power, the logarithm of the ratio of the two furthest values is
@@ -46,5 +48,5 @@ def wild_rows(y: Array, row_numbers: Array, notes: Notes) -> Array:
     wild = np.unique(np.concatenate(found))
     if len(wild):
         example = next(column[at[0]] for column, at in zip(columns, found, strict=True) if len(at))
-        notes.rows("left out targets far from all the others", row_numbers[wild], f"{example:.10g}")
+        notes.rows(WILD_NOTE, row_numbers[wild], f"{example:.10g}")
     return wild

@@ -67,10 +67,13 @@ def read_curve(
     return [Finding.about_rate(kind, observation, rate, float(f"{rate * factor:.1g}"))]
 
 
-def read_validation(train_losses: ArrayLike, validation_losses: ArrayLike) -> list[Finding]:
+def read_validation(
+    train_losses: ArrayLike, validation_losses: ArrayLike, *, kept_best: bool = False
+) -> list[Finding]:
     """Report "overfitting" if the validation loss turned up while the training loss went on down.
 
-    Each curve has one loss for each epoch.
+    Each curve has one loss for each epoch. A run that `kept_best` has dealt with an ordinary rise,
+    so only a loss that doubled is reported.
     """
     validation = np.asarray(validation_losses, dtype=np.float64)
     train = np.asarray(train_losses, dtype=np.float64)[: len(validation)]
@@ -84,12 +87,16 @@ def read_validation(train_losses: ArrayLike, validation_losses: ArrayLike) -> li
     jitter = float(np.median(np.abs(np.diff(validation[min(best, len(train) // 2) :], 2)))) / 1.65
     rise = validation[-recent:].min() - validation[best]
     still_learning = train[-recent:].mean() < train[best : best + recent].mean()
-    if not still_learning or rise <= max(0.1 * abs(validation[best]), 4 * jitter):
+    ordinary = (1.0 if kept_best else 0.1) * abs(validation[best])
+    if not still_learning or rise <= max(ordinary, 4 * jitter):
         return []
+    advice = "Stop earlier, or add weight decay or data."
+    if kept_best:
+        advice = "The best epoch was kept; more weight decay or data may give a better one."
     message = (
         f"The validation loss was lowest at epoch {best + 1} ({validation[best]:.4g}) and rose to"
         f" {validation[-1]:.4g} while the training loss kept falling: the model is overfitting."
-        " Stop earlier, or add weight decay or data."
+        f" {advice}"
     )
     return [Finding("overfitting", message)]
 

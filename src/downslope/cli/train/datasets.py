@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from downslope._checks import Array
 from downslope.cli.arguments import Train
 from downslope.cli.examples import LabelledRows, array_rows, labels_of, table_rows, unlabelled_note
@@ -11,8 +13,10 @@ from downslope.cli.terminal import Transcript
 from downslope.data.arrays import Arrays, holds_arrays, read_arrays
 from downslope.data.images.encoding import ImageEncoder
 from downslope.data.names import listed, name_key
+from downslope.data.notes import Notes
 from downslope.data.tables import ReadOptions, Schema, Table, read_table
 from downslope.data.targets import Target, array_column
+from downslope.data.wild_targets import wild_rows
 from downslope.evaluation.leaks import leak_warnings
 from downslope.evaluation.scores.metrics import trivial_prediction
 from downslope.evaluation.scores.thresholds import positive_class
@@ -70,10 +74,20 @@ def read_dataset(command: Train, transcript: Transcript) -> TrainingData:
     rows, unlabelled = labelled(table, target, rule)
     transcript.note(*unlabelled_note(unlabelled))
     transcript.record["rows_without_target"] = len(unlabelled)
+    rows = rows if target.labels else _without_wild(rows, transcript)
     rule = checked_rule(rows, target, rule, transcript)
     return _split(
         rows, read_test(command, rows.X.schema, target, rule, transcript), target, rule, command
     )
+
+
+def _without_wild(rows: LabelledRows, transcript: Transcript) -> LabelledRows:
+    """The estimator would leave these rows out too, but one among the test rows ruins a score."""
+    kept, notes = np.ones(len(rows.y), bool), Notes()
+    kept[wild_rows(rows.y, rows.row_numbers, notes)] = False
+    for sentence in notes.sentences():
+        transcript.warning(sentence)
+    return rows.take(kept)
 
 
 def read_options(command: Train) -> ReadOptions:

@@ -21,6 +21,7 @@ from downslope.data.names import listed
 from downslope.data.notes import Notes
 from downslope.data.spelling.words import class_positions
 from downslope.data.targets import Target
+from downslope.data.wild_targets import WILD_NOTE
 from downslope.estimators import DivergedError, settings
 from downslope.estimators.defaults.images import ImageRecipe
 from downslope.evaluation.scores.assessment import Assessment
@@ -139,7 +140,8 @@ class Training:
         checkpoint = self._checkpoints[with_test]
         estimator.set_params(verbose=shows_progress(), checkpoint=checkpoint)
         try:
-            dataset.fit(estimator, with_test=with_test)
+            with (notes := Notes()).gathering():
+                dataset.fit(estimator, with_test=with_test)
         except DivergedError as error:
             self.transcript.close(status="diverged", message=str(error), metrics={})
             raise ValueError(f"training diverged, so no model was saved. {error}") from None
@@ -151,6 +153,9 @@ class Training:
                 kept, self.transcript.record["model"] = f"The model so far is in {path}.", str(path)
             self.transcript.close(status="interrupted", metrics={})
             raise KeyboardInterrupt(kept + " Add --resume to go on." * bool(checkpoint)) from None
+        for sentence in notes.sentences():
+            if sentence.startswith(WILD_NOTE):
+                self.transcript.warning(sentence)
         self.transcript.record.setdefault("seconds", time.perf_counter() - started)
         return estimator
 

@@ -172,8 +172,8 @@ class Trainer:
             self._roll_back()
         else:
             findings = [finding for finding in findings if finding is not blow_up]
-            if not self.early_stopping:  # Going back to the best epoch deals with overfitting.
-                findings += read_validation(history.epoch_loss, history.validation_loss)
+            curves = history.epoch_loss, history.validation_loss
+            findings += read_validation(*curves, kept_best=self.early_stopping)
             self._keep_chosen_weights()
         start = self._start if self._is_fresh else None
         findings = with_causes(findings, self.network, stepper.rows, start, outputs)
