@@ -1,17 +1,27 @@
 """Reading files and encoding frames, tidy and untidy, beside the usual tool for each.
 
-Usage: python -m benchmarks.reading [--rows N]
+Usage: python -m benchmarks.reading [--rows N] [--only REGEX] [--against OTHER_CHECKOUT]
+
+It takes about a minute, and two with --against, which times another version on the same inputs.
 """
 
 import argparse
+import json
+import os
+import re
+import subprocess
+import sys
 import tempfile
 import warnings
+from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -20,7 +30,8 @@ from benchmarks.timing import best_seconds, duration, print_table
 from downslope.data.encoding import Encoder
 from downslope.data.tables import read_table
 
-rng = np.random.default_rng()
+REPEATS = 3
+rng = np.random.default_rng(0)
 
 
 def files(rows, work):
@@ -59,17 +70,15 @@ def files(rows, work):
 
 def read_and_encode(path):
     table = read_table(path)
-    Encoder.fit(table).transform(table)
+    rows = table if hasattr(table, "columns") else table.frame  # Version 0.1 takes only frames.
+    Encoder.fit(rows).transform(rows)
 
 
-def reading(rows, work):
-    for name, path, peer in files(rows, work):
-        calls = (
-            lambda path=path: read_table(path).frame,
-            partial(peer, path),
-            partial(read_and_encode, path),
-        )
-        yield name, *(duration(best_seconds(call, 2)) for call in calls)
+def reading(rows):
+    with tempfile.TemporaryDirectory() as work:
+        for name, path, peer in files(rows, Path(work)):
+            yield name, lambda path=path: read_table(path).frame, partial(peer, path)
+            yield f"{name}: read, learned and encoded", partial(read_and_encode, path), None
 
 
 def encoding(rows):
@@ -77,37 +86,61 @@ def encoding(rows):
     frame = pd.DataFrame({f"n{i}": rng.random(rows) for i in range(10)} | text)
     peer = make_column_transformer((OneHotEncoder(), list(text)), remainder=StandardScaler())
     for library, table in (("pandas", frame), ("Polars", pl.from_pandas(frame))):
-        yield (
-            f"learning the encoding, {library}",
-            partial(Encoder.fit, table),
-            partial(peer.fit, table),
-        )
+        name = f"learning the encoding, {library}"
+        yield name, partial(Encoder.fit, table), partial(clone(peer).fit, table)
+        encoder, fitted = Encoder.fit(table), clone(peer).fit(table[:1000])
         for part in (table[:1], table):
             name = f"encoding {len(part):,} rows, {library}"
-            yield name, partial(Encoder.fit(table).transform, part), partial(peer.transform, part)
+            yield name, partial(encoder.transform, part), partial(fitted.transform, part)
     row = frame.iloc[0].to_dict()
-    yield (
-        "encoding a dict",
-        partial(Encoder.fit(frame).transform, row),
-        partial(peer.transform, table[:1]),
-    )
+    yield "encoding a dict", partial(encoder.transform, row), partial(fitted.transform, table[:1])
 
 
-def timed(jobs):
-    for name, ours, peer in jobs:
-        seconds, other = best_seconds(ours, 3), best_seconds(peer, 1)
-        yield name, duration(seconds), duration(other), f"{other / seconds:.2f}×"
+def jobs(options):
+    for job in chain(reading(options.rows), encoding(options.rows)):
+        if re.search(options.only, job[0]):
+            yield job
+
+
+def times_of(checkout, options):
+    """Run this file's jobs on the sources in another checkout."""
+    command = [sys.executable, "-m", "benchmarks.reading", "--as-json"]
+    command += ["--rows", str(options.rows), "--only", options.only]
+    environment = os.environ | {"PYTHONPATH": str(checkout / "src")}
+    return json.loads(subprocess.check_output(command, env=environment))
+
+
+def own_times(options):
+    times = {}
+    for name, ours, _ in jobs(options):
+        with suppress(TypeError, ValueError):  # An earlier version may not take this input.
+            times[name] = best_seconds(ours, REPEATS)
+    return times
+
+
+def compared(options, others):
+    for name, ours, peer in jobs(options):
+        seconds = best_seconds(ours, REPEATS)
+        beside = [best_seconds(peer, 1) if peer else None, *(other.get(name) for other in others)]
+        cells = [f"{duration(time)} ({time / seconds:.2f}×)" if time else "" for time in beside]
+        yield name, duration(seconds), *cells
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    rows = parser.parse_args().rows
+    parser.add_argument("--only", default="")
+    parser.add_argument("--against", type=Path)
+    parser.add_argument("--as-json", action="store_true", help="print only Downslope's seconds")
+    options = parser.parse_args()
     warnings.simplefilter("ignore")
-    with tempfile.TemporaryDirectory() as work:
-        header = ["File", "`read_table`", "Polars; pandas for xlsx", "Read, learned and encoded"]
-        print_table(header, reading(rows, Path(work)))
-    print_table(["Frame", "Downslope", "scikit-learn", "Speed-up"], timed(encoding(rows)))
+    if options.as_json:
+        print(json.dumps(own_times(options)))
+        return
+    others = [times_of(options.against, options)] if options.against else []
+    peers = "Polars; pandas for xlsx; scikit-learn for encoding"
+    header = ["Job", "Downslope", peers, *["Other version"] * len(others)]
+    print_table(header, compared(options, others))
 
 
 if __name__ == "__main__":

@@ -64,7 +64,8 @@ def test_string_views_and_huge_integers(make):
     frame = make(
         {"text": pa.array(["a", "b", None] * 100, pa.string_view()), "huge": pa.array(huge)}
     )
-    assert read_table(frame).frame.row(1) == ("b", float(2**60))
+    assert read_table(frame).frame.row(1) == ("b", str(2**60 + 2))
+    assert read_table(frame, ReadOptions(numeric=["huge"])).frame["huge"][1] == float(2**60)
     codes = read_table(frame, ReadOptions(categorical=["huge"])).frame["huge"]
     assert codes.to_list() == [code and str(code) for code in huge]
 

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pytest
 import xlsxwriter
 
-from downslope.data.tables import ReadOptions, read_table
+from downslope.data.encoding import Encoder
+from downslope.data.tables import DataWarning, ReadOptions, read_table
 
 
 @pytest.fixture
@@ -349,6 +350,48 @@ def test_parquet_leaves_the_environment_as_it_was(read, monkeypatch):
     frame = pd.DataFrame({"at": pd.date_range("2020-01-01 05:30", periods=3, tz="+05:30")})
     assert read(frame.to_parquet()).frame["at"][0] == dt.datetime(2020, 1, 1)
     assert dict(os.environ) == before
+
+
+@pytest.mark.parametrize("date_1904", [False, True])
+def test_hours_past_a_day_under_a_format_for_times(read, date_1904):
+    hours = [6, 24, 30, 12, 58]
+
+    def write(cells, shown_as):
+        cells.write_row(0, 0, ["c", "n"])
+        for row, count in enumerate(hours, 1):
+            cells.write(row, 0, count / 24, shown_as("h:mm"))
+            cells.write(row, 1, 1)
+
+    found = read(sheet(write, date_1904=date_1904)).frame["c"].to_list()
+    assert found == [dt.timedelta(hours=count) for count in hours]
+
+
+@pytest.mark.parametrize("form", ["{} l/100km", "{:,} sq. ft.", "Rs. {:,}", "A${:,}", "₽{}"])
+def test_more_units_and_currencies(read, form):
+    values = list(range(980, 1020))
+    assert read(column(f'"{form.format(v)}"' for v in values)).frame["c"].to_list() == values
+
+
+def test_repeated_numbers_that_a_float_would_merge_are_codes(read):
+    codes = [2**60 + row % 3 for row in range(300)]
+    frames = (library({"c": codes}) for library in (pd.DataFrame, pl.DataFrame, pa.table))
+    for table in (read(column(codes)), *map(read_table, frames)):
+        assert table.frame["c"].to_list() == list(map(str, codes))
+    assert read(column([10**20, 2 * 10**20] * 30)).schema.kinds["c"] == "number"
+
+
+def test_a_category_in_one_row_of_many(read):
+    cells = ["a", "b", ""] * 2000
+    cells[1001] = "rare"
+    assert read(column(cells)).frame["c"].fill_null("").to_list() == cells
+
+
+def test_a_warning_is_plain_text_and_points_at_the_caller():
+    encoder = Encoder.fit({"c": ["a", "b"] * 9})
+    with pytest.warns(DataWarning) as seen:
+        encoder.transform({"c": "z"})
+    assert seen[0].message.args[0].startswith("'c' has new categories")
+    assert seen[0].filename == __file__
 
 
 def test_utf_8_with_a_stray_byte_stops(read):

@@ -1,5 +1,6 @@
 """What was seen in the data that the user should hear of."""
 
+import inspect
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -31,6 +32,8 @@ class Note(NamedTuple):
 class DataWarning(UserWarning):
     """The data could be used, but holds something that may not be meant."""
 
+    note: Note
+
 
 class Notes:
     """One sentence for each kind of thing, however many blocks of rows it was seen in."""
@@ -54,7 +57,9 @@ class Notes:
     def warn(self) -> None:
         """Give each sentence as a `DataWarning`."""
         for note in self._notes.values():
-            warnings.warn(DataWarning(note), stacklevel=3)
+            warning = DataWarning(str(note))
+            warning.note = note
+            warnings.warn(warning, stacklevel=_level_of_caller())
 
     @contextmanager
     def gathering(self) -> Iterator[None]:
@@ -64,7 +69,7 @@ class Notes:
 
             def record(message: Warning | str, *where: object, **more: object) -> None:
                 if isinstance(message, DataWarning):
-                    self._merge(message.args[0])
+                    self._merge(message.note)
                 else:
                     show(message, *where, **more)  # type: ignore[arg-type]
 
@@ -76,3 +81,11 @@ class Notes:
             first_rows = (earlier.first_rows + note.first_rows)[:_SHOWN_ROWS]
             note = earlier._replace(rows=earlier.rows + note.rows, first_rows=first_rows)
         self._notes[note.text] = note
+
+
+def _level_of_caller() -> int:
+    """The `stacklevel` of the nearest line outside this package."""
+    level, frame = 0, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("downslope."):
+        level, frame = level + 1, frame.f_back
+    return level

@@ -59,11 +59,15 @@ class Coded:
     @cached_property
     def special_names(self) -> set[str]:
         """The names that could pass for gaps or totals."""
+        if SPECIAL.isdisjoint(map(str.lower, self.names)):
+            return set()
         return {name for name in self.names if name.lower() in SPECIAL}
 
     def counts(self) -> Array:
         """Return how many rows hold each of `distinct`."""
-        return np.bincount(self.codes.astype(np.intp) + 1, minlength=len(self.distinct) + 1)[1:]
+        return np.bincount(np.add(self.codes, 1, dtype=np.intp), minlength=len(self.distinct) + 1)[
+            1:
+        ]
 
     def spread(self, values: list[Any], gap: Any, dtype: type) -> Array:
         """Return for each row the one of `values` that belongs to its cell."""
@@ -103,15 +107,30 @@ class Text:
 
     @cached_property
     def coded(self) -> Coded:
+        # A sample usually holds every category, which spares one of two passes over the column.
+        sample = self._spread_out(_EXCERPT_CELLS)
+        distinct = sample.unique()
+        if len(sample) < len(self) and 20 * len(distinct) < len(sample):
+            coded = self._coded_by(distinct)
+            if np.count_nonzero(coded.codes < 0) == self.series.null_count():
+                return coded
+        distinct = self.series.unique() if len(sample) < len(self) else distinct
+        if len(distinct) == len(self) and not distinct.null_count():
+            return Coded(np.arange(len(self)), self.series.to_list())
+        return self._coded_by(distinct)
+
+    def _coded_by(self, distinct: "pl.Series") -> Coded:
         import polars as pl
 
-        distinct = self.series.unique().drop_nulls()
-        if len(distinct) == len(self):
-            return Coded(np.arange(len(self)), self.series.to_list())
+        distinct = distinct.drop_nulls()
         # Messages quote the first few, which should not change from run to run.
         distinct = distinct.sort() if len(distinct) < _SORTED_CELLS else distinct
-        codes = self.series.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32)
+        codes = self.series.cast(pl.Enum(distinct), strict=False).to_physical().cast(pl.Int32)
         return Coded(codes.fill_null(-1).to_numpy(), distinct.to_list())
+
+    def _spread_out(self, count: int) -> "pl.Series":
+        step = len(self) // count + 1
+        return self.series.gather_every(step) if step > 1 else self.series
 
     def __len__(self) -> int:
         return len(self.series)
@@ -121,16 +140,12 @@ class Text:
 
     def sample(self, count: int) -> list[Any]:
         """Return about `count` cells from all over the column, less its gaps."""
-        step = len(self.series) // count + 1
-        cells = (self.series.gather_every(step) if step > 1 else self.series).to_list()
-        return list(filter(None, cells))
+        return list(filter(None, self._spread_out(count).to_list()))
 
     @cached_property
     def excerpt(self) -> str:
         """The text of cells from all over the column, each between two line feeds."""
-        step = len(self.series) // _EXCERPT_CELLS + 1
-        cells = self.series.gather_every(step) if step > 1 else self.series
-        return _lines([cells.str.join("\n").item()])
+        return _lines([self._spread_out(_EXCERPT_CELLS).str.join("\n").item()])
 
     def plain_numbers(self, decimal: str) -> Array:
         """Return the cells that are bare numbers, and NaN for all others."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from downslope._checks import Array
-from downslope.data.columns.cells import Cells, Coded, Measured, Text
+from downslope.data.columns.cells import EXACT_INTEGERS, Cells, Coded, Measured, Text
 from downslope.data.columns.conversion import Converter, is_zoned, texts
 from downslope.data.columns.values import as_text, has_fractions, largest, measure
 from downslope.data.identifiers import named_as_identifier, named_as_quantity
@@ -33,7 +33,7 @@ _BIRTH_NAME = re.compile(
 )
 _CODE_NAME = re.compile(r"(?i)(^|[\W_])(zip|postal|plz|(zip|post)?code)($|[\W_])|코드|コード")
 _FIGURES = re.compile(r"[\W_]*\d|([^\W\d_]{1,10}[$., -]+){1,2}\d|[午오].\s?\d|-?pt?\d")
-_PADDED_CODE = re.compile(r"\n *0[0-9]+ *\n")
+_PADDED_CODE = re.compile(r"\n *+0[0-9]++ *+\n")
 
 
 def likely_field(name: str, cells: Cells, markers: frozenset[str]) -> Field:
@@ -106,15 +106,17 @@ def _are_units(units: Counter[str], words: dict[str, int]) -> bool:
 
 
 def are_codes(name: str, cells: Cells, numbers: Array) -> bool:
-    """Whether whole numbers are few or repeat, and have leading zeros, as postcodes do."""
-    if isinstance(cells, Measured) or has_fractions(numbers[:_SAMPLED_CELLS]):
+    """Whether whole numbers are few or repeat, and a float would lose leading zeros or digits."""
+    if has_fractions(first := numbers[:_SAMPLED_CELLS]):
         return False
-    if not _PADDED_CODE.search(cells.excerpt) or named_as_quantity(name):
+    padded = not isinstance(cells, Measured) and _PADDED_CODE.search(cells.excerpt)
+    if not (padded or largest(first) >= EXACT_INTEGERS) or named_as_quantity(name):
         return False
-    filled = numbers[np.isfinite(numbers)]
-    return not has_fractions(filled) and len(np.unique(filled)) <= max(
-        _MANY_VALUES, len(filled) / 2
-    )
+    filled = numbers[present := np.isfinite(numbers)].astype(np.float64)
+    distinct = len(np.unique(filled))
+    written = distinct if padded else len(np.unique(cells.coded.codes[present]))
+    repeat = written <= max(_MANY_VALUES, len(filled) / 2)
+    return repeat and not has_fractions(filled) and (bool(padded) or written > distinct)
 
 
 def are_spelled_apart(cells: Cells, values: Array) -> bool:

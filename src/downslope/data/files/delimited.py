@@ -82,23 +82,28 @@ def _top_lines(start: bytes, count: int, encoding: str) -> list[str]:
 
 def _likely_separator(lines: list[str]) -> str:
     text = "".join(lines)
-    # Tabs at the ends of lines, or beside another separator, are padding.
-    parting_tabs = sum(re.search(r"[^\s,;|] *\t+ *[^\s,;|]", line) is not None for line in lines)
-    tabs_pad = 10 * parting_tabs < len(lines)
     scores = {mark: _evenness(lines, mark) for mark in _SEPARATORS if mark in text}
-    if tabs_pad and "\t" in scores and not re.search(r"\S\t+\S", lines[0].replace(",\t", ",")):
+    if "\t" in scores and _tabs_are_padding(lines):
         scores["\t"] = min(scores["\t"], _EVEN_ENOUGH)
     best = max(scores, key=scores.__getitem__, default=",")
     if scores.get(best, 0) < _EVEN_ENOUGH:
         spaced = any(re.search(r"\d +[-+]?\d", line) for line in lines[:3])
         return " " if spaced and _evenness(lines, " ") > 0.9 else ","
+    if best != "\t":
+        return best
     # Numbers in aligned columns may have a tab before a last one of text. "1 234" is one number.
     aligned = re.compile(r"\d\.?  +[-+.]?\d|(?<!\S)[-+]?\d+\.\d+ [-+]?[\d.]+\s")
     spaced = 2 * sum(aligned.search(line) is not None for line in lines) > len(lines)
-    if best != "\t" or not (spaced or scores[best] < 1):
+    if not spaced and scores[best] == 1:
         return best
     # Tabs that align columns are doubled here and there, so only runs of them split evenly.
     return " " if _evenness(lines, " ") > (0.97 if spaced else 0.999) else best
+
+
+def _tabs_are_padding(lines: list[str]) -> bool:
+    """Whether tabs stand only at the ends of lines, or beside another separator."""
+    parting = sum(re.search(r"[^\s,;|] *\t+ *[^\s,;|]", line) is not None for line in lines)
+    return 10 * parting < len(lines) and not re.search(r"\S\t+\S", lines[0].replace(",\t", ","))
 
 
 def _evenness(lines: list[str], separator: str) -> float:

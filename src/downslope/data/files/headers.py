@@ -82,11 +82,12 @@ def _figure_columns(rows: list[list[str]]) -> list[int]:
     later = rows[len(rows) // 2 :][-20:]
     columns = range(max(map(len, later)))
     by_column = zip(*(_at(row, columns) for row in later), strict=True)
-    return [
-        column
-        for column, cells in enumerate(by_column)
-        if sum(map(is_figure, cells)) > sum(map(is_word, cells))
-    ]
+    return [column for column, cells in enumerate(by_column) if _mostly_figures(cells)]
+
+
+def _mostly_figures(cells: Sequence[str]) -> bool:
+    filled = [cell for cell in cells if cell.lower() not in MISSING_MARKERS]
+    return 2 * sum(map(is_figure, filled)) > len(filled)
 
 
 def _row_naming(known: Schema | None, rows: dict[int, list[str]]) -> int | None:
@@ -109,13 +110,8 @@ def _likely_header(rows: dict[int, list[str]], figures: list[int]) -> int:
     wide = [n for n in wide if not REMARK.match(rows[n][0]) or filled[n] >= usual > 1] or wide
     if not figures:
         return next((n for n in wide[:10] if filled[n] + (not rows[n][0]) >= usual), wide[0])
-
-    def is_data(row: list[str]) -> bool:
-        cells = _at(row, figures)
-        return sum(map(is_figure, cells)) > sum(map(is_word, cells))
-
     wide = [n for n in wide if not rows[n][0].endswith(":") or n == wide[-1]]
-    first_data = next((number for number in wide if is_data(rows[number])), wide[-1] + 1)
+    first_data = next((n for n in wide if _mostly_figures(_at(rows[n], figures))), wide[-1] + 1)
     if above := [number for number in wide if number < first_data]:
         return max(above, key=lambda number: len(set(filter(is_word, rows[number]))))
     later = [row for number, row in rows.items() if number > first_data]

@@ -1,5 +1,6 @@
 """One sheet of an xlsx workbook to a grid whose cells keep their types."""
 
+import datetime as dt
 import io
 import re
 import zipfile
@@ -11,6 +12,7 @@ import polars as pl
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from downslope.data.columns.cells import Cells, from_objects
+from downslope.data.columns.values import measure
 from downslope.data.files.archives import open_archive
 from downslope.data.files.grids import Block, Grid, Request, numbered
 from downslope.data.files.headers import TOP_ROWS, find_header
@@ -25,6 +27,7 @@ _CELL = re.compile(rb"""<c\s[^<>]*?\br\s*=\s*["']([A-Za-z]{1,9})(\d{1,12})[^<>]*
 _ROW = re.compile(rb"""<row\s[^<>]*?\br\s*=\s*["'](\d{1,12})[^<>]*+(?<!/)>""")
 _CELL_TAG = re.compile(rb"<c(?:>|\s(?![^<>]*?\br\s*=))")
 _CLAIM = re.compile(rb"""uniqueCount\s*=\s*["'](\d{1,30})""")
+_DAY_ZERO = {1900: dt.date(1899, 12, 31), 1904: dt.date(1904, 1, 1)}
 
 
 class _Sheet(NamedTuple):
@@ -58,7 +61,7 @@ def open_workbook(content: bytes, request: Request) -> Grid:
 
     def cells(block: Block, name: str) -> Cells:
         values = map(by_name[name].__getitem__, (block.rows - 1).to_list())
-        return from_objects([None if value == "" else value for value in values])
+        return from_objects(_with_long_times([None if v == "" else v for v in values]))
 
     return grid._replace(cells=cells)
 
@@ -81,6 +84,20 @@ def _shown(column: list[Any]) -> pl.Series:
     shown = [str(v).lower() if type(v) is bool else str(v) or None for v in values]
     text = numbers.cast(pl.String).str.strip_suffix(".0")
     return text.scatter(others, pl.Series(shown, dtype=pl.String))
+
+
+def _with_long_times(values: list[Any]) -> list[Any]:
+    """30 hours under the format h:mm come as a moment in the first days of the calendar."""
+    types = set(map(type, values))
+    if dt.time not in types or types.isdisjoint((dt.date, dt.datetime)):
+        return values
+
+    def elapsed(value: Any) -> Any:
+        if not isinstance(value, dt.date) or value.year not in _DAY_ZERO:
+            return value
+        return dt.timedelta(seconds=measure(value)[1] - measure(_DAY_ZERO[value.year])[1])
+
+    return list(map(elapsed, values))
 
 
 def _fill_downwards(sheet: _Sheet) -> None:

@@ -3,14 +3,14 @@
 import re
 
 PERCENT = "%"
-CURRENCIES = {
-    spelling: spellings.split()[0]
-    for spellings in ("$ us$ usd", "€ eur", "£ gbp", "¥ 円 jpy", "₩ 원 krw", "₹", "r$", "chf")
-    for spelling in spellings.split()
-}
+_SPELLINGS = (
+    *("$ us$ usd", "€ eur", "£ gbp", "¥ 円 jpy", "₩ 원 krw", "₹", "rs.", "a$ au$", "c$ ca$"),
+    *("r$", "hk$", "nz$", "nt$", "s$", "chf", "₽", "₺", "₱", "₪", "฿", "₫", "₦", "₴"),
+)
+CURRENCIES = {name: names.split()[0] for names in _SPELLINGS for name in names.split()}
 _CURRENCY = "|".join(map(re.escape, CURRENCIES))
 _LETTER = r"[^\W\d_]"
-_UNIT = rf"(?:{_LETTER}|°|/(?={_LETTER}))(?:[ /.]?{_LETTER}|°){{0,11}}[23.]?"
+_UNIT = rf"(?:{_LETTER}|°|/(?={_LETTER}))(?:(?:[ /.]|\. |/100 ?)?{_LETTER}|°){{0,11}}[23.]?"
 _MINUS = "-−–▲△"
 _NEGATIVE = {*_MINUS, "()"}
 _LONGEST = 100  # No number is longer, and sentences need not be searched.
