@@ -45,7 +45,7 @@ def test_defaults_learn_a_few_hundred_digits_without_flipping():
 def test_textures_are_flipped_and_shifted():
     images, labels = textures(200)
     model = small(max_iter=8, filters=(16, 16)).fit(images, labels)
-    assert (recipe(model).flip, recipe(model).shift) == (True, 2)
+    assert (recipe(model).flip, recipe(model).shift) == (True, 1)
     assert model.score(np.flip(images, 1), labels) > 0.9
     assert not recipe(small(max_iter=8, filters=(16, 16), flip=False).fit(images, labels)).flip
 

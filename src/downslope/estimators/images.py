@@ -41,7 +41,7 @@ class ImageClassifier(NetworkClassifier):
 
     def _defaults(self, dataset: Dataset, model: Model, seed: int) -> Defaults:
         assert isinstance(model.encoder, ImageEncoder)
-        return ImageDefaults(dataset, model.encoder.pixels.shape, seed)
+        return ImageDefaults(dataset, model.encoder.pixels.shape, model.n_outputs, seed)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -5,13 +5,15 @@ The figures were tuned together on validation rows of MNIST, Fashion-MNIST and a
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from downslope._checks import Array
 from downslope.data.images.pixels import sample_of
+from downslope.descent.rules import Muon, Optimizer
+from downslope.descent.schedules import OneCycle
 from downslope.estimators.defaults.recipe import Plan, Recipe
 from downslope.estimators.defaults.symmetry import is_mirror_symmetric, place_decides
 from downslope.layers import Activation, Augment, BatchNorm, Conv, Dense, Layer, LayerNorm, MaxPool
@@ -19,20 +21,32 @@ from downslope.network import Network
 from downslope.network.rows import Features
 from downslope.network.training.datasets import Dataset
 
-_LAST_SIDE = 4  # Pooling stops here, where a unit sees most of the image.
-_STRIDED_FROM = 64  # A first filter steps by one more pixel for each such stretch of a side.
-_FILTERS = (16, 32, 64, 128)
+_FILTERS = (16, 48, 64, 128)  # The first layer sees the most positions, so it has few.
 _VECTOR = 16  # floats; the engine rounds each layer's filters up to a multiple anyway
-_EPOCHS_AT_60000, _EPOCH_EXPONENT, _FEWEST_EPOCHS, _MOST_EPOCHS = 5, 0.75, 4, 60
-_EPOCHS_FOR_AUGMENTATION = 8  # A shorter run has no time to learn its images by heart.
-_PIXELS_FOR_A_SHIFT = 12  # of a side
-_FEWEST_ROWS_FOR_A_NORM = (
-    16  # A dense unit has one value for each row, so fewer give no statistics.
-)
+_LARGEST_LAST_SIDE = 5  # Pooling stops here, where a unit sees most of the image.
+_SIDE_FOR_A_STRIDE = 64  # The first filters step one pixel for each such stretch of a side.
+_UNITS, _CLASSES_FOR_THOSE = 128, 64  # More classes get twice the dense units.
+_FEWEST_ROWS_FOR_A_NORM = 16  # A dense unit has one value a row; fewer give no statistics.
 _FAR = 1e6  # in spreads; pixels are not clipped
+
+_EPOCHS_AT_60000, _EPOCH_EXPONENT, _FEWEST_EPOCHS, _MOST_EPOCHS = 6, 0.7, 4, 40
+# The more often a run sees each image, the further it shifts it: pixels of a side for each of the
+# shift, from so many epochs on. A shorter run has no time to learn its images by heart.
+_SHIFTS = {12: 12, 4: 24}
+_RATES = {"muon": 0.015, "adam": 0.005, "rmsprop": 0.003, "adagrad": 0.05, "sgd": 0.1}
+_DECAY_IN_A_RUN, _MOST_DECAY = 3.0, 0.5  # The first is decay × peak rate × steps.
+_NEWTON_SCHULZ_STEPS = 3  # as accurate here as Muon's usual five
 _MOST_VALIDATION_ROWS = 1000  # enough to fit a temperature
 
-_RATES = {"sgd": 0.1, "adagrad": 0.05, "adam": 0.005, "rmsprop": 0.003}
+
+@dataclass(frozen=True)
+class _Triangle(OneCycle):
+    """A straight fall in place of the cosine, which would idle through the end of a short run."""
+
+    def rates(self, steps: Array, total: int) -> Array:
+        top = self.warmup * total
+        shares: Array = np.minimum((steps + 1) / (top + 1), (total - steps) / (total - top))
+        return self.peak * shares.clip(0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +56,14 @@ class ImageRecipe(Recipe):
     filters: tuple[int, ...]
     shift: int
     flip: bool
+
+    def optimizer(self, slowdown: float = 1.0) -> Optimizer:
+        optimizer = super().optimizer(slowdown)
+        if not isinstance(optimizer, Muon):
+            return optimizer
+        rate = optimizer.learning_rate
+        rate = _Triangle(rate.peak) if isinstance(rate, OneCycle) else rate
+        return replace(optimizer, learning_rate=rate, ns_steps=_NEWTON_SCHULZ_STEPS)
 
     def to_tree(self) -> dict[str, Any]:
         own = {"filters": list(self.filters), "shift": self.shift, "flip": self.flip}
@@ -56,82 +78,100 @@ class ImageRecipe(Recipe):
 class ImageDefaults:
     """The `Defaults` for these training images, or for a larger set that they are a sample of."""
 
-    def __init__(self, dataset: Dataset, shape: tuple[int, int, int], seed: int) -> None:
-        self._images, self._y = dataset.rows.numbers.reshape(-1, *shape), dataset.y
-        self._shape, self._seed = shape, seed
+    def __init__(
+        self, dataset: Dataset, shape: tuple[int, int, int], n_outputs: int, seed: int
+    ) -> None:
+        self._images, y = dataset.rows.numbers.reshape(-1, *shape), dataset.y
+        self._labels = (y if y.ndim == 1 else y.argmax(axis=1)).astype(np.int64)
+        self._shape, self._n_outputs, self._seed = shape, n_outputs, seed
+        self._longest, self._stride = max(shape[:2]), max(1, min(shape[:2]) // _SIDE_FOR_A_STRIDE)
 
     def plan(self, rows: int, choices: Mapping[str, Any]) -> Plan:
-        height, width, _ = self._shape
         effort = choices.get("effort", 1.0)
-        # Work goes with the square of the width, so wider layers take about half of the effort.
-        wider = 2 ** math.floor(math.log(effort, 16) + 0.5)
-        convolutions = max(3, _halvings(max(height, width) // self._stride))
-        filters = tuple(max(_VECTOR, round(count * wider)) for count in _FILTERS[:convolutions])
-        epochs = _EPOCHS_AT_60000 * (60_000 / rows) ** _EPOCH_EXPONENT
-        epochs = min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS) * effort / wider**2
-        epochs = choices.get("max_iter", max(1, round(epochs)))
-        augments = epochs >= _EPOCHS_FOR_AUGMENTATION and choices.get("gradient") != "numerical"
-        labels = (self._y if self._y.ndim == 1 else self._y.argmax(axis=1)).astype(np.int64)
-        shift, rng = max(height, width) // _PIXELS_FOR_A_SHIFT, np.random.default_rng(self._seed)
+        # Twice the filters are four times the work, and the epochs take the rest of the effort.
+        wider = 2.0 ** np.clip(math.floor(math.log(effort, 16) + 0.5), -1, 2).item()
+        convolutions = max(3, _halvings(self._longest // self._stride))
+        usual = _EPOCHS_AT_60000 * (60_000 / rows) ** _EPOCH_EXPONENT
+        usual = min(max(usual, _FEWEST_EPOCHS), _MOST_EPOCHS)
+        epochs = choices.get("max_iter", max(1, round(usual * effort / wider**2)))
+        batch = choices.get("batch_size", min(max(2 ** round(math.log2(rows**0.5)), 32), 256))
+        rate, steps = _RATES[choices.get("solver", "muon")], epochs * math.ceil(rows / batch)
+        shift, flip = self._augmentation(0 if choices.get("gradient") == "numerical" else epochs)
         recipe = ImageRecipe(
-            filters=filters,
-            shift=shift if augments and not place_decides(self._images, labels, shift, rng) else 0,
-            flip=augments and is_mirror_symmetric(self._images, labels, rng),
-            hidden_layer_sizes=(128,),
+            filters=tuple(
+                _VECTOR * math.ceil(n * wider / _VECTOR) for n in _FILTERS[:convolutions]
+            ),
+            shift=shift,
+            flip=flip,
+            hidden_layer_sizes=(_UNITS if self._n_outputs <= _CLASSES_FOR_THOSE else 2 * _UNITS,),
             activation="relu",
             embedding_bins=0,
             solver="muon",
-            learning_rate_init=_RATES.get(choices.get("solver", ""), 0.01),
-            batch_size=min(max(2 ** round(math.log2(rows**0.5)), 32), 256),
+            learning_rate_init=rate,
+            batch_size=batch,
             max_iter=epochs,
-            weight_decay=0.001 if choices.get("solver") in ("sgd", "adagrad") else 0.1,
+            weight_decay=min(_DECAY_IN_A_RUN / (rate * steps), _MOST_DECAY * _RATES["muon"] / rate),
             dropout=0.0,
             label_smoothing=0.1,
             weight_averaging=0.0,
         )
         return Plan([recipe], 1, min(0.1, _MOST_VALIDATION_ROWS / rows))
 
-    @property
-    def _stride(self) -> int:
-        return max(1, min(self._shape[:2]) // _STRIDED_FROM)
+    def _augmentation(self, epochs: int) -> tuple[int, bool]:
+        """The shift, and whether to flip."""
+        if epochs < min(_SHIFTS):
+            return 0, False
+        images, labels, rng = self._images, self._labels, np.random.default_rng(self._seed)
+        shift = self._longest // next(side for least, side in _SHIFTS.items() if epochs >= least)
+        if shift and place_decides(images, labels, shift, rng):
+            shift = 0
+        return shift, is_mirror_symmetric(images, labels, rng)
 
     def network(self, recipe: Recipe, biases: Array, output: str | None, seed: int) -> Network:
         assert isinstance(recipe, ImageRecipe)
-        layers, features = [*self._layers(recipe), Dense(len(biases))], _standardizing(self._images)
+        layers = [*self._moves(recipe), *self._convolutions(recipe)]
+        is_batched = min(recipe.batch_size, len(self._images)) >= _FEWEST_ROWS_FOR_A_NORM
+        for units in recipe.hidden_layer_sizes:
+            norm = BatchNorm() if is_batched else LayerNorm()
+            layers += [Dense(units), norm, Activation(recipe.activation)]
         network = Network.from_layers(
-            self._shape, layers, output=output, features=features, random_state=seed
+            self._shape,
+            [*layers, Dense(len(biases))],
+            output=output,
+            features=_standardizing(self._images),
+            random_state=seed,
         )
         network.weights[-1][:], network.biases[-1][:] = 0, biases
         return network
 
-    def _layers(self, recipe: ImageRecipe) -> list[Layer]:
-        """The first convolutions and the last are pooled, down to about 4 × 4."""
-        height, width, _ = self._shape
-        # A short side, such as a signal's, moves no further than a square's would.
-        reach = [
-            min(side - 1, round(recipe.shift * side / max(height, width)))
-            for side in (height, width)
-        ]
-        layers: list[Layer] = [Augment((reach[0], reach[1]), recipe.flip)] * (
-            any(reach) or recipe.flip
+    def _moves(self, recipe: ImageRecipe) -> list[Layer]:
+        """Each side is shifted by the same share of its length."""
+        down, across = (
+            min(side - 1, round(recipe.shift * side / self._longest)) for side in self._shape[:2]
         )
-        activation, sides, stride = Activation(recipe.activation), (height, width), self._stride
-        for position, filters in enumerate(recipe.filters, 1):
-            kernel = [2 * stride + 1 if side > 1 else 1 for side in sides]
-            layers.append(Conv(filters, (kernel[0], kernel[1]), stride, "same"))
-            sides, stride = (-(-sides[0] // stride), -(-sides[1] // stride)), 1
-            if position == len(recipe.filters):
-                window = [2 ** _halvings(side) for side in sides]
-                layers += [BatchNorm(), activation, *_pooling(window)]
-            else:
-                # Pooling first leaves a quarter of the work for the norm and the activation.
-                window = [2 if _halvings(side) > 1 else 1 for side in sides]
-                layers += [*_pooling(window), BatchNorm(), activation]
-            sides = sides[0] // window[0], sides[1] // window[1]
-        is_batched = min(recipe.batch_size, len(self._images)) >= _FEWEST_ROWS_FOR_A_NORM
-        for units in recipe.hidden_layer_sizes:
-            layers += [Dense(units), BatchNorm() if is_batched else LayerNorm(), activation]
+        return [Augment((down, across), recipe.flip)] if down or across or recipe.flip else []
+
+    def _convolutions(self, recipe: ImageRecipe) -> list[Layer]:
+        """The first ones halve the image, and the last pools whatever is still too large."""
+        layers: list[Layer] = []
+        sides, stride = np.array(self._shape[:2]), self._stride
+        for number, filters in enumerate(recipe.filters, 1):
+            kernel = np.where(sides > 1, 2 * stride + 1, 1)
+            layers.append(Conv(filters, tuple(kernel), stride, "same"))
+            sides, stride = -(-sides // stride), 1
+            halvings, is_last = np.array([*map(_halvings, sides)]), number == len(recipe.filters)
+            steps = 2**halvings if is_last else np.where(halvings > 1, 2, 1)
+            # Wider windows reach the lines that an odd side would leave over.
+            pool = [MaxPool(tuple(steps + sides % steps), tuple(steps))] if steps.max() > 1 else []
+            response = [BatchNorm(), Activation(recipe.activation)]
+            # Pooling first leaves a quarter of the work; at the end there is little to save.
+            layers += [*response, *pool] if is_last else [*pool, *response]
+            sides //= steps
         return layers
+
+
+def _halvings(side: int) -> int:
+    return int(side // (_LARGEST_LAST_SIDE + 1)).bit_length()
 
 
 def _standardizing(images: Array) -> Features:
@@ -142,11 +182,3 @@ def _standardizing(images: Array) -> Features:
     shaping = np.zeros((6, images[0].size))
     shaping[1], shaping[2], shaping[3] = np.tile(scales, pixels), -_FAR, _FAR
     return Features(np.tile(sample.mean(axis=0), pixels), np.empty(0, np.int64), shaping)
-
-
-def _halvings(side: int) -> int:
-    return (side // (_LAST_SIDE + 2)).bit_length()
-
-
-def _pooling(window: list[int]) -> list[Layer]:
-    return [MaxPool((window[0], window[1]))] if max(window) > 1 else []
