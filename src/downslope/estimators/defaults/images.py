@@ -32,7 +32,7 @@ _FAR = 1e6  # in spreads; pixels are not clipped
 _EPOCHS_AT_60000, _EPOCH_EXPONENT, _FEWEST_EPOCHS, _MOST_EPOCHS = 6, 0.7, 4, 40
 # The more often a run sees each image, the further it shifts it: pixels of a side for each of the
 # shift, from so many epochs on. A shorter run has no time to learn its images by heart.
-_SHIFTS = {12: 12, 4: 24}
+_SHIFTS = {24: 8, 12: 12, 4: 24}
 _RATES = {"muon": 0.015, "adam": 0.005, "rmsprop": 0.003, "adagrad": 0.05, "sgd": 0.1}
 _DECAY_IN_A_RUN, _MOST_DECAY = 3.0, 0.5  # The first is decay × peak rate × steps.
 _NEWTON_SCHULZ_STEPS = 3  # as accurate here as Muon's usual five
@@ -113,7 +113,7 @@ class ImageDefaults:
             weight_decay=min(_DECAY_IN_A_RUN / (rate * steps), _MOST_DECAY * _RATES["muon"] / rate),
             dropout=0.0,
             label_smoothing=0.1,
-            weight_averaging=0.0,
+            weight_averaging=0.1,  # From 10 epochs on, it keeps chance out of the choice of one.
         )
         return Plan([recipe], 1, min(0.1, _MOST_VALIDATION_ROWS / rows))
 
