@@ -45,8 +45,9 @@ class _Triangle(OneCycle):
 
     def rates(self, steps: Array, total: int) -> Array:
         top = self.warmup * total
-        shares: Array = np.minimum((steps + 1) / (top + 1), (total - steps) / (total - top))
-        return self.peak * shares.clip(0)
+        shares = np.minimum((steps + 1) / (top + 1), (total - steps) / (total - top))
+        rates: Array = self.peak * shares.clip(0)
+        return rates
 
 
 @dataclass(frozen=True, kw_only=True)
