@@ -11,6 +11,8 @@ from scipy import signal
 
 import downslope as ds
 from downslope import layers as L
+from downslope.data.matrices import as_indicators
+from downslope.network.rows import Rows
 from downslope._compiled.vectors import lanes_of, load, store
 from downslope.engine.kernels.elementwise import times
 from downslope.engine.operations import Operation
@@ -235,3 +237,21 @@ def nested(depth):
 def test_misfits_are_named(make, words):
     with pytest.raises((ValueError, TypeError), match=words):
         make()
+
+
+@pytest.mark.parametrize("sparse_width", [0, 3])
+def test_scale_multiplies_the_dense_inputs_and_has_the_right_gradient(sparse_width):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(9, 21)), rng.integers(2, size=9)
+    wide = 21 + 2 * (21 - sparse_width)
+    embedding = L.PeriodicEmbedding(2, 2, 0.3, (sparse_width, 21))
+    layers = [embedding, L.Scale(3, sparse_width), L.Dense(2)]
+    network = ds.Network.from_layers(21, layers, dtype="float64", random_state=0)
+    offsets = network.structure.slots["offsets[0]"].view(network.values)
+    offsets[:] = rng.normal(size=wide - sparse_width)
+    if sparse_width:
+        X = Rows(X[:, sparse_width:], tuple(as_indicators(X[:, :sparse_width]).indicators))
+    else:
+        embedded, scaled, _ = network.activations(X)
+        np.testing.assert_allclose(scaled, embedded * (1 + 3 * offsets))
+    assert network.check_gradient(X, y).ok
