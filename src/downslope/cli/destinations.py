@@ -1,13 +1,13 @@
 """Check where a command will write before it does any work."""
 
-import errno
 import os
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
+
+from downslope.storage.atomic import partial_beside
 
 
 def require_writable(outputs: dict[str, Path | None], inputs: Iterable[str | None]) -> None:
@@ -25,9 +25,8 @@ def require_writable(outputs: dict[str, Path | None], inputs: Iterable[str | Non
             raise ValueError(f"{other} and {option} are the same file, {path}; give each its own")
         if not path.resolve().parent.is_dir():
             raise ValueError(f"cannot write {path}: the folder {path.parent} does not exist")
-        with writing(path), tempfile.TemporaryFile(dir=path.resolve().parent):
-            if path.exists() and not os.access(path, os.W_OK):
-                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        with writing(path), partial_beside(path.resolve()):
+            pass
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:

@@ -3,7 +3,6 @@
 import gzip
 import io
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import polars as pl
 
 from downslope.cli.destinations import writing
 from downslope.data.columns.frames import from_polars
-from downslope.storage import replacing
+from downslope.storage import replacing, scratch_folder
 
 PREDICTION, PROBABILITY = "prediction", "probability_"
 
@@ -74,11 +73,11 @@ def as_plain_text(cells: pl.Series) -> pl.Series:
 
 
 def _write_parquet(parts: Iterator[pl.DataFrame], path: Path) -> None:
-    with tempfile.TemporaryDirectory(prefix="downslope-") as folder:
+    with scratch_folder() as folder:
         files = []
         try:
             for index, part in enumerate(parts):
-                files.append(Path(folder, f"{index}.parquet"))
+                files.append(folder / f"{index}.parquet")
                 part.write_parquet(files[-1], compression="uncompressed", statistics=False)
             pl.scan_parquet(files, glob=False).sink_parquet(path, compression="lz4")
         except pl.exceptions.ComputeError as error:  # Polars reports a full disk like this.

@@ -2,6 +2,15 @@
 
 from downslope.storage.atomic import replacing
 from downslope.storage.container import FORMAT_VERSION, read, write
+from downslope.storage.partial import scratch_folder
 from downslope.storage.trees import read_tree, write_tree
 
-__all__ = ["FORMAT_VERSION", "read", "read_tree", "replacing", "write", "write_tree"]
+__all__ = [
+    "FORMAT_VERSION",
+    "read",
+    "read_tree",
+    "replacing",
+    "scratch_folder",
+    "write",
+    "write_tree",
+]

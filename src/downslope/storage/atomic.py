@@ -2,11 +2,12 @@
 
 import errno
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from downslope.storage.partial import clear_abandoned, partial_file
 
 
 @contextmanager
@@ -24,29 +25,29 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         yield given
         return
     target = given.resolve()
-    temporary = _create_beside(target)
-    try:
+    clear_abandoned(target.parent)
+    with partial_beside(target) as temporary:
         yield temporary
         _flush(temporary, os.O_RDWR)
         temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
     with suppress(OSError):  # Windows and some network file systems cannot flush a folder.
         _flush(target.parent, os.O_RDONLY)
 
 
-def _create_beside(target: Path) -> Path:
+@contextmanager
+def partial_beside(target: Path) -> Iterator[Path]:
+    """Yield an empty file that could replace `target`, or raise the error that says why not."""
     if target.exists() and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(target))
-    # The suffix stays, because some writers choose their format by it.
-    temporary = target.with_name(f".partial-{secrets.token_hex(8)}{target.suffix[:16]}")
-    try:
-        temporary.touch(exist_ok=False)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(target)) from None
-    with suppress(OSError):  # There is no earlier file, or the file system has no permissions.
-        shutil.copymode(target, temporary)
-    return temporary
+    with ExitStack() as stack:
+        try:
+            # The suffix stays, because some writers choose their format by it.
+            temporary = stack.enter_context(partial_file(target.parent, target.suffix[:16]))
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(target)) from None
+        with suppress(OSError):  # There is no earlier file, or the file system has no permissions.
+            shutil.copymode(target, temporary)
+        yield temporary
 
 
 def _flush(path: Path, flags: int) -> None:
