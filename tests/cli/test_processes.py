@@ -103,13 +103,17 @@ def test_quick_commands_stay_light_and_quiet(run, trained, line, unwanted):
     assert (done.returncode, done.stderr) == (0, b"")
 
 
-def test_compiling_is_announced_once(capsys):
-    import numba
-
+def test_compiling_is_announced_once(capsys, monkeypatch):
+    from downslope._compiled import cache
+    from downslope._compiled.policy import kernel
     from downslope.cli.terminal import announcing_compilation
 
+    def one():
+        return 1
+
+    monkeypatch.setattr(cache, "_folders", lambda target: [])
     with announcing_compilation():
-        assert numba.njit(lambda: 1)() + numba.njit(lambda: 2)() == 3
+        assert kernel(one, (), "first")() + kernel(one, (), "second")() == 2
     assert capsys.readouterr().err.count("Compiling") == 1
 
 

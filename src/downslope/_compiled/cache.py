@@ -16,6 +16,8 @@ import numba
 from numba.core import compiler, serialize
 from numba.misc.appdirs import AppDirs
 
+from downslope._compiled.deferred import before_compiling
+
 _PACKAGE = Path(__file__).parents[1]
 _KERNEL_FOLDERS = ("_compiled", "losses", "engine", "layers", "descent/rules")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -55,6 +57,8 @@ class KernelCache:
                 checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
                 if hashlib.sha256(code).digest() == checksum:
                     return compiler.CompileResult._rebuild(context, *pickle.loads(code))
+        for listener in before_compiling:
+            listener()
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:

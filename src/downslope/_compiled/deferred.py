@@ -5,10 +5,13 @@ touches these, until a kernel is compiled or loaded.
 """
 
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["cgutils", "ir", "is_numba_loaded", "native", "numba", "types"]
+__all__ = ["before_compiling", "cgutils", "ir", "is_numba_loaded", "native", "numba", "types"]
+
+before_compiling: list[Callable[[], object]] = []  # called for each kernel that is not in the cache
 
 
 class _Module:

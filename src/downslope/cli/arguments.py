@@ -232,6 +232,17 @@ class Predict(Deciding):
 
 
 @dataclass(kw_only=True)
+class Export(Command):
+    """Write a model as an ONNX file, which other languages can serve."""
+
+    model: Annotated[str, _argument("A model saved by train, or from Python.", "MODEL")]
+    file: Annotated[Path, _argument("The file to write.", "FILE.onnx")]
+    known_text_only: Annotated[
+        bool, _option("Do not read rare and new names by their spelling.", "--known-text-only")
+    ] = False
+
+
+@dataclass(kw_only=True)
 class Demo(Command):
     """Learn handwritten digits, with no download, and write a report and a picture."""
 
@@ -261,6 +272,7 @@ _EXAMPLES: dict[type[Command], list[str]] = {
         "predict prices.downslope new.csv --interval 0.9 --explain 3",
         "predict pictures.downslope new/ holiday.jpg",
     ],
+    Export: ["export penguins.downslope penguins.onnx"],
 }
 
 

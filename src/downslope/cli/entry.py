@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import typer
 
-from downslope.cli.arguments import Command, Demo, Evaluate, Predict, Train, app
+from downslope.cli.arguments import Command, Demo, Evaluate, Export, Predict, Train, app
 from downslope.cli.terminal import (
     announcing_compilation,
     in_option_names,
@@ -72,6 +72,10 @@ def _run(command: Command, arguments: list[str]) -> None:
         from downslope.cli.predicting import predict
 
         predict(command)
+    elif isinstance(command, Export):
+        from downslope.cli.exporting import export
+
+        export(command)
 
 
 def _reported(error: Exception) -> int:

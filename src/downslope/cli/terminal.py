@@ -1,6 +1,7 @@
 """What goes to standard output and standard error."""
 
 import dis
+import functools
 import io
 import json
 import re
@@ -10,10 +11,11 @@ from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
 
-from downslope.cli.arguments import ESTIMATOR_NAMES, Deciding, Train
+from downslope._compiled.deferred import before_compiling
+from downslope.cli.arguments import ESTIMATOR_NAMES, Deciding, Export, Train
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_SETTINGS = {field.name for field in (*fields(Train), *fields(Deciding))}
+_SETTINGS = {field.name for field in (*fields(Train), *fields(Deciding), *fields(Export))}
 
 
 def use_utf8() -> None:
@@ -102,18 +104,12 @@ def _finite(value: Any) -> Any:
 
 @contextmanager
 def announcing_compilation() -> Iterator[None]:
-    from numba.core import event
+    @functools.cache
+    def announce_once() -> None:
+        warn("Compiling for this machine. This takes some seconds; later runs reuse it.")
 
-    class Notice(event.Listener):  # type: ignore[misc]
-        given = False
-
-        def on_start(self, _: object) -> None:
-            if not self.given:
-                self.given = True
-                warn("Compiling for this machine. This takes some seconds; later runs reuse it.")
-
-        def on_end(self, _: object) -> None:
-            pass
-
-    with event.install_listener("numba:compile", Notice()):
+    before_compiling.append(announce_once)
+    try:
         yield
+    finally:
+        before_compiling.remove(announce_once)

@@ -21,7 +21,7 @@ MAX_TERMS = 20_000  # in a column's vocabulary: those in the most texts
 _NGRAMS = (3, 4)
 _WIDE_NGRAMS = (1, 2)  # A Hangul syllable or a Chinese character says as much as several letters.
 _FIRST_WIDE = 0x2E80  # Kana, Hangul syllables and Chinese characters all lie above this.
-_LONGEST_PREFIX = 6
+LONGEST_PREFIX = 6
 _LONGEST_CODE = 12  # characters
 _LEARNED_CHARACTERS = 4_000_000  # More text would choose the same vocabulary.
 _BLOCK_CHARACTERS = 1 << 18  # read at a time, which bounds the memory
@@ -158,7 +158,7 @@ def _blocks(texts: Sequence[str]) -> Iterator[Sequence[str]]:
 
 def _prefixes(lengths: Array) -> Iterator[_Spans]:
     starts = lengths.cumsum() - lengths + 1
-    for size in range(1, _LONGEST_PREFIX + 1):
+    for size in range(1, LONGEST_PREFIX + 1):
         longer = starts[lengths - 2 >= size]
         yield _Spans(longer, longer + size)
 
@@ -186,6 +186,11 @@ def _hashes(points: Array, starts: Array, stops: Array) -> Array:
     whole = (sums[stops] - sums[starts]) * inverses[starts] * np.uint64(_BASE**2 % (1 << 64))
     hashes: Array = (whole >> np.uint64(32)).astype(np.uint32)
     return hashes
+
+
+def hash_factors(length: int) -> Array:
+    """What `_hashes` multiplies the first points of a stretch by."""
+    return np.full(length + 1, _BASE, np.uint64).cumprod()[1:]
 
 
 def _distinct_pairs(owners: Array, hashes: Array) -> tuple[Array, Array]:

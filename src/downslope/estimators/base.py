@@ -3,10 +3,8 @@
 import contextlib
 import functools
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
-from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -34,6 +32,7 @@ from downslope.network import History
 from downslope.network.network import Seed
 from downslope.network.stepper import AnyLoss
 from downslope.network.training.datasets import Dataset
+from downslope.storage import scratch_folder
 
 Auto: TypeAlias = Literal["auto"]
 
@@ -159,14 +158,14 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         """
         builder = self._builder(sample[0], self._labels(sample[1], classes), None)
         plan = builder.plan(whole_number(rows, "rows"))
-        with tempfile.TemporaryDirectory(prefix="downslope-") as folder:
+        with scratch_folder() as folder:
             checked = self._checked_batches(batches)
             split = split_stream(
                 builder,
                 checked,
                 rows,
                 plan.validation_fraction,
-                Path(folder),
+                folder,
                 sample_X=sample[0],
                 groups=groups,
                 time=time,
@@ -247,6 +246,12 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, atomically, that `downslope.load` can predict and train on from."""
         replace(self._fitted(), parameters=parameters_to_tree(self._parameters())).save(path)
+
+    def to_onnx(self, path: str | os.PathLike[str], *, known_text_only: bool = False) -> None:
+        """Write an ONNX file that goes from raw columns to predictions; see docs/onnx.md."""
+        from downslope.export import export_model
+
+        export_model(self._fitted(), path, known_text_only)
 
     @classmethod
     def from_model(cls, model: Model, parameters: dict[str, Any] | None = None) -> Self:

@@ -8,8 +8,9 @@ from typing import Any, cast
 import numpy as np
 
 from downslope._checks import Array
-from downslope.losses import sigmoid, sigmoid_cross_entropy, softmax, softmax_cross_entropy
+from downslope.losses import sigmoid_cross_entropy, softmax_cross_entropy
 from downslope.losses.loss import Loss
+from downslope.network.links import linked
 from downslope.network.objective import builtin_loss, link_of
 from downslope.network.own_loss import OwnLoss, RowFunction
 from downslope.network.stepper import AnyLoss
@@ -166,12 +167,10 @@ class TargetTransform:
         """Probabilities, or predictions in the target's units."""
         z = outputs * self.scale
         z += self.offset
-        if self.link == "softmax":
-            z = softmax(z)
-        elif self.link == "sigmoid" and self.task in ("classes", "soft"):
-            z = softmax(-np.logaddexp(0, -z))  # Each class against the rest, made to sum to 1.
+        if self.link == "sigmoid" and self.task in ("classes", "soft"):
+            z = linked("softmax", -np.logaddexp(0, -z))  # Each against the rest, summing to 1.
         elif self.link:
-            z = sigmoid(z) if self.link == "sigmoid" else np.exp(z)
+            z = np.exp(z) if self.link == "exp" else linked(self.link, z)
         if self.doubt:
             z *= 1 - self.doubt
             z += self.doubt / (2 if self.task == "multilabel" else self.n_outputs)

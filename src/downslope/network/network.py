@@ -16,7 +16,7 @@ from downslope.layers.parts.initialization import Init
 from downslope.losses import softmax_cross_entropy
 from downslope.network import structure
 from downslope.network.forward import ForwardNetwork
-from downslope.network.objective import LINKS
+from downslope.network.links import linked
 from downslope.network.rows import Features, is_one_row
 from downslope.network.stepper import AnyLoss, Stepper, objective_for
 from downslope.network.structure import Structure
@@ -149,7 +149,7 @@ class Network(ForwardNetwork):
         """The outputs for each row of `X`, or for the single row or image that `X` is."""
         outputs = self.logits(self.rows(X), threads)
         if self.output:
-            outputs = LINKS[self.output](outputs)
+            outputs = linked(self.output, outputs)
         return outputs[0] if len(outputs) == 1 and is_one_row(X, self.input_shape) else outputs
 
     def value_and_grad(
@@ -228,6 +228,12 @@ class Network(ForwardNetwork):
 
         structure.require_known_kinds(self.layers)
         write_tree(path, {"kind": "network", "network": self.to_tree()})
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write an ONNX file that does in float32 what calling the network does."""
+        from downslope.export import export_network
+
+        export_network(self, path)
 
     def to_tree(self) -> dict[str, Any]:
         """As docs/model-files.md describes it."""

@@ -40,7 +40,7 @@ class Converter:
         self.orders: dict[str, str] = {}
         self.short_years: dict[str, set[int]] = {}
         numbers = (numerals.read_number(marker, ".") for marker in self.own_markers)
-        self._sentinels = [number[0] for number in numbers if number and not number[1]]
+        self.sentinels = [number[0] for number in numbers if number and not number[1]]
         self._marks_shown: set[str] = set()
         self._proven: dict[str, set[str]] = {}
         self.decimals: dict[str, str] = {}
@@ -143,8 +143,8 @@ class Converter:
                     (values, percentages), mark = second, other
             if mark:
                 self.decimals[field.name] = mark
-        if self._sentinels:
-            values = np.where(np.isin(values, self._sentinels), np.nan, values)
+        if self.sentinels:
+            values = np.where(np.isin(values, self.sentinels), np.nan, values)
         if len(percentages) or field.unit == numerals.PERCENT:
             _require_one_scale(values, percentages, field)
         return values

@@ -1,0 +1,161 @@
+"""A table's raw columns to the numbers and sparse entries that its encoder makes of them."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.data.columns.cells import Coded
+from downslope.data.columns.conversion import Converter
+from downslope.data.encoding import Encoder
+from downslope.data.features import CategoryFeature, NumberFeature
+from downslope.data.names import quoted
+from downslope.data.notes import Notes
+from downslope.data.schema import Field, ReadOptions
+from downslope.data.spelling.words import TRUTH
+from downslope.export import codes, dates
+from downslope.export.graph import OnnxGraph
+from downslope.export.operators import take
+from downslope.export.sparse import Entries
+from downslope.export.strings import looked_up
+from downslope.export.symbols import Symbol
+
+_ABOUT = {
+    "number": "a number",
+    "empty": "a number, which is not used",
+    "duration": "a number of seconds",
+    "boolean": "true or false, yes or no, 1 or 0",
+    "category": "a category",
+    **{kind: f"a {kind} such as {example}" for kind, example in dates.EXAMPLES.items()},
+}
+_NUMERIC_KINDS = ("number", "empty", "duration")
+_MIXED_CASE_GAPS = ("NaN", "NaT")
+_UNSEEN = "\ufffd a text that no column has held \ufffd"
+
+
+class TableInputs:
+    """Gives `graph` an input for each of the encoder's columns."""
+
+    def __init__(self, graph: OnnxGraph, encoder: Encoder) -> None:
+        self._encoder, schema = encoder, encoder.input_schema
+        self._converter = Converter(ReadOptions(), schema, schema)
+        self._fields = {field.name: field for field in schema.fields}
+        self._inputs = {name: _input(graph, field) for name, field in self._fields.items()}
+        self._gap_markers = [*self._converter.markers, *schema.missing, *_MIXED_CASE_GAPS]
+
+    def numbers(self) -> Any:
+        """The dense columns, or None if there are none."""
+        columns = [c for feature in self._encoder.numbers for c in self._dense_columns(feature)]
+        return np.stack(columns, axis=1) if columns else None
+
+    def entries(self, known_text_only: bool) -> Entries | None:
+        """The sparse columns, or None if there are none."""
+        features, width = self._encoder.categories, self._encoder.indicator_width
+        names = [feature for feature in features if feature.vocabulary and not _is_code(feature)]
+        _require_no_text(names, known_text_only)
+        columns: list[Any] = []
+        values, first = [], 0
+        for feature in features:
+            own = replace(feature, vocabulary=None) if _is_code(feature) else feature
+            places, (own_columns, own_values) = self._category(own)
+            columns.append(take(np.where(own_values, first + own_columns, width), places))
+            values.append(take(own_values, places))
+            if feature.vocabulary and own is not feature:
+                given, is_gap = self._inputs[feature.name], self._is_gap(feature.name)
+                prefixes = codes.prefix_places(given, is_gap, feature.vocabulary)
+                columns.append(np.where(prefixes < 0, width, first + own.width + prefixes))
+                values.append((prefixes >= 0).astype(np.float32))
+            first += feature.width
+        if not width:
+            return None
+        joined: list[Any] = [np.concatenate(parts, axis=1) for parts in (columns, values)]
+        return Entries(joined[0], joined[1] if names else None, width)
+
+    def _dense_columns(self, feature: NumberFeature) -> list[Any]:
+        values = self._measured(self._fields[feature.name])
+        return [(values - feature.centre).astype(np.float32), *feature.phases(values)]
+
+    def _measured(self, field: Field) -> Any:
+        given: Any = self._inputs[field.name]
+        if field.kind == "empty":
+            return np.full_like(given, np.nan)
+        if field.kind == "boolean":
+            texts = _spellings(TRUTH)
+            answers = self._converter.measured(_column(texts), field)
+            table = np.append(np.where(np.isfinite(answers), answers, np.nan), np.nan)
+            return take(table, looked_up(given, texts, range(len(texts)), len(texts)))
+        if field.kind in dates.EXAMPLES:
+            return dates.seconds_of(given, self._is_gap(field.name), field.kind)
+        for sentinel in self._converter.sentinels if field.kind == "number" else ():
+            given = np.where(given == sentinel, np.nan, given)
+        return given
+
+    def _is_gap(self, name: str) -> Any:
+        texts = _spellings(self._gap_markers)
+        gaps = self._converter.categories(_column(texts), self._fields[name]).codes < 0
+        return looked_up(self._inputs[name], texts, gaps.astype(int).tolist(), 0).astype(bool)
+
+    def _category(self, feature: CategoryFeature) -> tuple[Symbol, tuple[Array, Array]]:
+        """Each row's place in two tables, which hold the columns and the values of its entries.
+
+        ONNX cannot tidy a string, so the encoder is asked here about each likely spelling.
+        """
+        texts = [*_spellings([*feature.categories, *self._gap_markers]), _UNSEEN]
+        cells = self._converter.categories(_column(texts), self._fields[feature.name])
+        found = feature.indicators(cells, np.arange(len(texts)), Notes())
+        lengths = np.diff(found.indptr)
+        filled = np.arange(max(1, lengths.max())) < lengths[:, None]
+        entries = np.zeros((*filled.shape, 2))
+        entries[filled] = np.column_stack([found.indices, found.values])
+        if feature.vocabulary:  # Terms that the stand-in for new texts has are its own.
+            entries[-1, entries[-1, :, 0] >= feature.width - len(feature.vocabulary)] = 0
+        distinct, places = np.unique(entries, axis=0, return_inverse=True)
+        *known, unseen = places.ravel().tolist()
+        tables = distinct[..., 0].astype(np.int64), distinct[..., 1].astype(np.float32)
+        return looked_up(self._inputs[feature.name], texts[:-1], known, unseen), tables
+
+
+def _input(graph: OnnxGraph, field: Field) -> Symbol:
+    is_numeric = field.kind in _NUMERIC_KINDS
+    unit = ", as a fraction" if field.unit == "%" else f", in {field.unit}" if field.unit else ""
+    about = f"{_ABOUT[field.kind]}{unit}; {'NaN' if is_numeric else 'empty'} for a gap"
+    return Symbol.input(graph, field.name, float if is_numeric else str, about=about)
+
+
+def _is_code(feature: CategoryFeature) -> bool:
+    """Whether it is read by prefixes that the file can find."""
+    is_code = feature.vocabulary is not None and feature.vocabulary.is_code
+    return is_code and all(re.fullmatch(codes.PLAIN, name) for name in feature.categories)
+
+
+def _require_no_text(texts: list[CategoryFeature], known_text_only: bool) -> None:
+    if free := [feature.name for feature in texts if feature.is_open]:
+        raise ValueError(
+            f"the model reads {quoted(free)} as free text, which ONNX's standard operators cannot"
+            " split into letters and words; to export it, train without such columns"
+        )
+    if texts and not known_text_only:
+        raise ValueError(
+            f"the model reads rare and new categories of {quoted([f.name for f in texts])} by their"
+            " spelling, which ONNX's standard operators cannot do; set `known_text_only` for a file"
+            " that takes them all as one rare category, or train without such columns"
+        )
+
+
+def _spellings(names: Iterable[str]) -> list[str]:
+    """As they are, in each case, padded, and as a whole number that became a float."""
+    cases: tuple[Callable[[str], str], ...] = (str.lower, str.upper, str.title, str.capitalize)
+    found: set[str] = set()
+    for name in names:
+        found.update([name, f" {name}", f"{name} "], (case(name) for case in cases))
+        if name.lstrip("-").isdigit():
+            found.update([f"{name}.0", name.lstrip("0") or "0"])
+    # A string in ONNX is UTF-8, which has no lone surrogates.
+    return sorted(text for text in found if text == text.encode(errors="ignore").decode())
+
+
+def _column(texts: list[str]) -> Coded:
+    return Coded(np.arange(len(texts)), texts)
