@@ -12,6 +12,7 @@ import pytest
 import xlsxwriter
 
 from downslope.data.encoding import Encoder
+from downslope.data.files import streams
 from downslope.data.tables import DataWarning, ReadOptions, read_table
 
 
@@ -392,6 +393,15 @@ def test_a_warning_is_plain_text_and_points_at_the_caller():
         encoder.transform({"c": "z"})
     assert seen[0].message.args[0].startswith("'c' has new categories")
     assert seen[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"), [("cp1252", "São Paulo"), ("cp949", "서울 부산"), ("utf-8", "Łódź")]
+)
+def test_the_first_accent_comes_late(read, monkeypatch, encoding, text):
+    monkeypatch.setattr(streams, "CHUNK_BYTES", 1000)
+    cells = (["Lima"] * 500 + [text]) * 2
+    assert read(column(cells).encode(encoding)).frame["c"].to_list() == cells
 
 
 def test_utf_8_with_a_stray_byte_stops(read):

@@ -110,7 +110,7 @@ def are_codes(name: str, cells: Cells, numbers: Array) -> bool:
     if has_fractions(first := numbers[:_SAMPLED_CELLS]):
         return False
     padded = not isinstance(cells, Measured) and _PADDED_CODE.search(cells.excerpt)
-    if not (padded or largest(first) >= EXACT_INTEGERS) or named_as_quantity(name):
+    if not (padded or (np.abs(first) >= EXACT_INTEGERS).any()) or named_as_quantity(name):
         return False
     filled = numbers[present := np.isfinite(numbers)].astype(np.float64)
     distinct = len(np.unique(filled))

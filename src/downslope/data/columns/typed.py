@@ -63,9 +63,7 @@ class TypedColumns:
         import polars as pl
 
         kinds = self.schema.kinds
-        return pl.DataFrame(
-            [_series(c, kinds[name]).alias(name) for name, c in self.values.items()]
-        )
+        return pl.DataFrame([_series(name, c, kinds[name]) for name, c in self.values.items()])
 
 
 class Column(NamedTuple):
@@ -139,7 +137,7 @@ class Table:
         found, known = self.column().labels(), self.schema.labels
         places = zip(found.distinct, class_positions(found.distinct, known), strict=True)
         spellings = [label if place < 0 else known[place] for label, place in places]
-        return _series(Coded(found.codes, spellings), "category").alias(str(self.schema.target))
+        return _series(str(self.schema.target), Coded(found.codes, spellings), "category")
 
     def with_schema(self, schema: Schema) -> Self:
         """Return the table under a schema that has some or all of its fields."""
@@ -175,13 +173,13 @@ def _joined(parts: list[Any]) -> Values:
     return Coded(np.concatenate(codes), list(index), parts[0].stored)
 
 
-def _series(column: Values, kind: str) -> "pl.Series":
+def _series(name: str, column: Values, kind: str) -> "pl.Series":
     import polars as pl
 
     if isinstance(column, Coded):
-        names = pl.Series([None, *column.distinct], dtype=pl.String)
+        names = pl.Series(name, [None, *column.distinct], dtype=pl.String)
         return names.gather(pl.Series(np.add(column.codes, 1, dtype=np.int32).view(np.uint32)))
-    numbers = pl.Series(column.astype(np.float64, copy=False), nan_to_null=True)
+    numbers = pl.Series(name, column.astype(np.float64, copy=False), nan_to_null=True)
     if kind in ("number", "empty", "boolean"):
         return numbers.cast(pl.Boolean) if kind == "boolean" else numbers
     microseconds = (numbers * 1e6).round().cast(pl.Int64)

@@ -24,7 +24,7 @@ _EVEN_ENOUGH = 0.4
 def open_delimited(chunks: Iterator[bytes], request: Request) -> Grid:
     """Find the encoding, separator and header, and return the rows below them."""
     options, known, notes, _ = request
-    encoding, text = as_utf8(chunks, options.encoding, known.encoding if known else None)
+    encoding, text = as_utf8(chunks, options.encoding, known.encoding if known else None, notes)
     pieces = _whole_lines(text)
     start = next(pieces, b"")
     lines = _top_lines(start, TOP_ROWS + (options.header_row or 0), encoding)

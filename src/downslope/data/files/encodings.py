@@ -1,7 +1,6 @@
 """Take the reading that chardet clearly prefers, or stop and show those that tie."""
 
 import codecs
-import re
 
 _WESTERN = "cp1252"
 _LATIN = (_WESTERN, "cp1250", "cp1254")
@@ -11,19 +10,21 @@ _WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _NOISE = 0.01  # Signs such as £ and °, which belong to no language, score up to this in any page.
 _CLEAR_LEAD = 2.5  # A few Chinese or Japanese words can score twice as well when read as Korean.
 _TWO_CHARACTERS = 6  # In bytes, with spaces. chardet scores no two-byte page on a single one.
-_SAMPLED_LINES = 1000
+_SAMPLED_WORDS = 5000
+# No code page has a digit or ASCII's first punctuation marks as the second byte of a letter.
+_WORDS_APART = bytes.maketrans(bytes(range(ord("@"))), b" " * ord("@"))
 
 
-def likely_encoding(start: bytes, expected: str | None) -> str:
-    """Return the encoding of a file's first bytes. `expected` settles a tie."""
-    has_zeros = b"\0" in start
-    if has_zeros and (wide := _scores(start, _WIDE)):
+def likely_encoding(chunk: bytes, expected: str | None) -> str:
+    """Return the encoding of a chunk of a file. `expected` settles a tie."""
+    has_zeros = b"\0" in chunk
+    if has_zeros and (wide := _scores(chunk, _WIDE)):
         return next(iter(wide))
-    if start.isascii() or _decodes(start, "utf-8"):
+    if _decodes(chunk, "utf-8"):
         return "utf-8"
     if has_zeros:
         raise ValueError("not a table in CSV, Parquet or xlsx; if it is text, set `encoding`")
-    words = _words_outside_ascii(start)
+    words = _words_outside_ascii(chunk)
     # UTF-8 with a stray byte is still UTF-8, and the read stops at that byte.
     if 2 * sum(_decodes(word, "utf-8") for word in words) >= len(words):
         return "utf-8"
@@ -74,12 +75,10 @@ def _readings(sample: bytes, pages: tuple[str, ...]) -> dict[str, float]:
     return dict(sorted(best.items(), key=lambda reading: -reading[1]))
 
 
-def _words_outside_ascii(start: bytes) -> list[bytes]:
+def _words_outside_ascii(chunk: bytes) -> list[bytes]:
     """Figures, and a category repeated in every row, would drown out the evidence."""
-    lines = [line for line in start.splitlines() if not line.isascii()]
-    text = b" ".join(lines[:: len(lines) // _SAMPLED_LINES + 1])
-    # No code page has a space, a digit or a separator of cells as the second byte of a letter.
-    return [word for word in dict.fromkeys(re.split(rb"[\0-?]+", text)) if not word.isascii()]
+    words = dict.fromkeys(chunk.translate(_WORDS_APART).split())
+    return [word for word in words if not word.isascii()][:_SAMPLED_WORDS]
 
 
 def _decodes(text: bytes, encoding: str) -> bool:

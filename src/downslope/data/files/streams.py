@@ -14,6 +14,7 @@ from typing import IO, TypeAlias
 
 from downslope.data.files.encodings import likely_encoding
 from downslope.data.limits import require_unpackable
+from downslope.data.notes import Notes
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -43,19 +44,17 @@ def read_chunks(path: PathLike, *, in_memory: bool) -> Iterator[bytes]:
 
 
 def as_utf8(
-    chunks: Iterator[bytes], encoding: str | None, expected: str | None
+    chunks: Iterator[bytes], encoding: str | None, expected: str | None, notes: Notes
 ) -> tuple[str, Iterator[bytes]]:
     """Return the encoding, and the text as UTF-8 with plain line feeds.
 
     `expected` is the training file's encoding, which tells more than a few rows of a later file.
     """
     first = next(chunks, b"")
+    if encoding is None and first.isascii() and b"\0" not in first:
+        return "utf-8", _with_line_feeds(chain([first], _after_ascii(chunks, expected, notes)))
     encoding = encoding or likely_encoding(_whole_characters(first), expected)
-    if encoding in ("utf-8", "utf-8-sig"):
-        text: Iterator[bytes] = chain([first.removeprefix(codecs.BOM_UTF8)], chunks)
-    else:
-        text = _transcoded(chain([first], chunks), encoding)
-    return encoding, _with_line_feeds(text)
+    return encoding, _with_line_feeds(_transcoded(first, chunks, encoding))
 
 
 def not_text(encoding: str) -> ValueError:
@@ -102,9 +101,23 @@ def _whole_characters(start: bytes) -> bytes:
     return start[: next(ends, len(start))]
 
 
-def _transcoded(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+def _after_ascii(chunks: Iterator[bytes], expected: str | None, notes: Notes) -> Iterator[bytes]:
+    """ASCII is the same in every code page, so the first chunk that has more decides."""
+    for chunk in chunks:
+        if chunk.isascii():
+            yield chunk
+            continue
+        if (encoding := likely_encoding(_whole_characters(chunk), expected)) != "utf-8":
+            notes.add(f"its first rows are plain ASCII, and later ones are {encoding}")
+        yield from _transcoded(chunk, chunks, encoding)
+
+
+def _transcoded(first: bytes, rest: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+    if encoding in ("utf-8", "utf-8-sig"):
+        yield from chain([first.removeprefix(codecs.BOM_UTF8)], rest)
+        return
     try:
-        for text in codecs.iterdecode(chunks, encoding):
+        for text in codecs.iterdecode(chain([first], rest), encoding):
             yield text.encode()
     except UnicodeError:
         raise not_text(encoding) from None

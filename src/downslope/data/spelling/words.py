@@ -53,7 +53,9 @@ def loose_name(name: str) -> str:
 def are_category_names(cells: list[str]) -> bool:
     """Whether `category_name` would surely change none. Far quicker than calling it on each."""
     text = "|" + "|".join(cells) + "|"
-    untidy = any(piece in text for piece in ("  ", " |", "| ", ".0|"))
+    # One character is far quicker to search for than two, and keys have neither of these.
+    padded = " " in text and any(piece in text for piece in ("  ", " |", "| "))
+    untidy = padded or ("." in text and ".0|" in text)
     return not untidy and text.isprintable() and unicodedata.is_normalized("NFKC", text)
 
 
