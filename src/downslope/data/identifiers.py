@@ -58,10 +58,6 @@ def _identifies(name: str, column: Values, *, first: bool) -> bool:
     named, text = named_as_identifier(name), isinstance(column, Coded)
     if isinstance(column, Coded) and column.stored == "category":
         return False
-    if isinstance(column, Coded) and (
-        _POSTCODE.search(name) or (not named and are_words(column.sample(_FIRST_ROWS)))
-    ):
-        return False  # Its prefixes or its words say something, though the whole never repeats.
     values = column.codes if isinstance(column, Coded) else column
     # Nearly every column fails on its first rows, which spares a look at the rest.
     for rows in (slice(_FIRST_ROWS), slice(None)):
@@ -70,6 +66,10 @@ def _identifies(name: str, column: Values, *, first: bool) -> bool:
             return False
     if len(part) < max(3 if named else _MIN_ROWS, len(values) // 2):
         return False
+    if isinstance(column, Coded) and (
+        _POSTCODE.search(name) or (not named and are_words(column.sample(_FIRST_ROWS)))
+    ):
+        return False  # Its prefixes or its words say something, though the whole never repeats.
     if named or text:
         return named or len(part) >= 2 * _MIN_ROWS
     counts_rows = part.min() in (0, 1) and float(part.max()) - float(part.min()) + 1 == len(part)
