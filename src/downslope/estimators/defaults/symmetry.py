@@ -4,7 +4,9 @@ import numpy as np
 
 from downslope._checks import Array
 
-_SAMPLED_PIXELS, _MOST_IMAGES = 1 << 22, 3000
+_MOST_IMAGES = 3000
+_LARGEST_SIDE = 32  # Larger images are judged as thumbnails.
+_PIXELS_IN_A_BLOCK = 1 << 20
 _FEWEST_IMAGES = 40  # Fewer could hide any lopsidedness.
 _FEWEST_OF_A_CLASS = 4  # Each is compared with the others.
 _GRIDS = (1, 2, 4)  # cells to a side: the finest sees where strokes are, the coarsest their slant
@@ -21,8 +23,8 @@ def is_mirror_symmetric(images: Array, labels: Array, rng: np.random.Generator) 
     An image is told from its mirror image if it leans the same way as the rest of its class. In
     doubt the answer is no: a missed flip costs a little accuracy, and a wrong one a lot.
     """
-    images, labels = _sample(images, labels, rng)
-    grey = images.mean(axis=3)
+    chosen = _chosen(len(images), rng)
+    grey, labels = _thumbnails(images, chosen), labels[chosen]
     if min(grey.shape[1:]) < max(_GRIDS) + 1:
         return False
     leanings = _description(grey) - _description(grey[:, :, ::-1])
@@ -46,25 +48,35 @@ def place_decides(images: Array, labels: Array, shift: int, rng: np.random.Gener
 
     That is so of gauges and of parts in a jig, where a shift can turn one class into another.
     """
-    images, labels = _sample(images, labels, rng)
-    classes, known = np.unique(labels[::2], return_inverse=True)
-    means = np.array([images[::2][known == k].mean(axis=0).ravel() for k in range(len(classes))])
-
-    def accuracy(moved: Array) -> float:
-        nearness = moved.reshape(len(moved), -1) @ means.T - np.sum(means**2, axis=1) / 2
-        return float(np.mean(classes[nearness.argmax(axis=1)] == labels[1::2]))
-
-    if len(images) < 2 or accuracy(images[1::2]) < _SORTED:
+    if len(images) < 2:
         return False
-    return min(accuracy(np.roll(images[1::2], shift, axis)) for axis in (1, 2)) < _UNSORTED
+    known, tried = np.array_split(_chosen(len(images), rng), 2)
+    classes, grey = np.unique(labels[known]), _thumbnails(images, known)
+    means = np.array([grey[labels[known] == label].mean(axis=0).ravel() for label in classes])
+    centre = means.mean(axis=0)
+    means -= centre
+
+    def accuracy(down: int, across: int) -> float:
+        moved = _thumbnails(images, tried, (down, across)).reshape(len(tried), -1) - centre
+        nearness = moved @ means.T - np.sum(means**2, axis=1) / 2
+        return float(np.mean(classes[nearness.argmax(axis=1)] == labels[tried]))
+
+    return accuracy(0, 0) >= _SORTED and min(accuracy(shift, 0), accuracy(0, shift)) < _UNSORTED
 
 
-def _sample(images: Array, labels: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-    affordable = max(2 * _FEWEST_IMAGES, _SAMPLED_PIXELS // images[0].size)
-    chosen = rng.choice(len(images), min(len(images), _MOST_IMAGES, affordable), replace=False)
-    sample = images[chosen].astype(np.float32)
-    sample -= sample.mean()
-    return sample, labels[chosen]
+def _chosen(count: int, rng: np.random.Generator) -> Array:
+    return rng.choice(count, min(count, _MOST_IMAGES), replace=False)
+
+
+def _thumbnails(images: Array, chosen: Array, shift: tuple[int, int] = (0, 0)) -> Array:
+    """Some of the images, in grey, small, and rolled down and across by `shift`."""
+    down, across = (
+        np.roll(_cells(side, min(side, _LARGEST_SIDE)), -by, axis=1)
+        for side, by in zip(images.shape[1:3], shift, strict=True)
+    )
+    blocks = min(len(chosen), 1 + len(chosen) * images[0].size // _PIXELS_IN_A_BLOCK)
+    greys = (images[part].mean(axis=3, dtype=np.float32) for part in np.array_split(chosen, blocks))
+    return np.concatenate([down @ grey @ across.T for grey in greys])
 
 
 def _description(grey: Array) -> Array:
@@ -82,5 +94,6 @@ def _description(grey: Array) -> Array:
 def _cells(length: int, count: int) -> Array:
     """The weight of each position in each of `count` overlapping cells."""
     places = (np.arange(length) + 0.5) * count / length - 0.5
-    weights: Array = np.maximum(0, 1 - abs(places.clip(0, count - 1) - np.arange(count)[:, None]))
-    return weights.astype(np.float32)
+    weights = np.maximum(0, 1 - abs(places.clip(0, count - 1) - np.arange(count)[:, None]))
+    shares: Array = weights / weights.sum(axis=1, keepdims=True)
+    return shares.astype(np.float32)
