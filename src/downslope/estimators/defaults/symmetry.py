@@ -40,7 +40,8 @@ def is_mirror_symmetric(images: Array, labels: Array, rng: np.random.Generator) 
             return False
     if (count := sum(map(len, told))) < _FEWEST_IMAGES:
         return False
-    return bool(np.concatenate(told).mean() + 0.5 / count**0.5 < _TOLD_IN_ALL)
+    two_standard_errors = 1 / count**0.5
+    return bool(np.concatenate(told).mean() + two_standard_errors < _TOLD_IN_ALL)
 
 
 def place_decides(images: Array, labels: Array, shift: int, rng: np.random.Generator) -> bool:
