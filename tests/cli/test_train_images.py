@@ -62,6 +62,7 @@ def test_bad_pictures_and_wrong_uses_are_named(run):
     Path("set/train/cut.jpg").write_bytes(b"\xff\xd8\xff")
     run("train set").refused("set/train/cut.jpg", "damaged")
     run("train set/None").refused("no classes")
+    run("train set/None/000.PNG").refused("not a folder")
     run("train set --target y").refused("subfolders")
     ds.MLPClassifier(max_iter=1, n_networks=1).fit(np.eye(4), [0, 1, 0, 1]).save("m")
     run("predict m set/None/000.PNG").refused("did not learn from images")

@@ -77,6 +77,8 @@ def find_labelled(path: PathLike) -> PictureFolder:
     Those may be inside train/, test/ and val/. The last is for training too, unless there is no
     test/ with classes in it.
     """
+    if not Path(path).is_dir():
+        raise ValueError(f"{path} is not a folder; give one with a subfolder for each class")
     files, notes = find_pictures(path)
     top, places = Path(path), [file.relative_to(path).parts for file in files]
     depth = _wrapping_depth(places)
