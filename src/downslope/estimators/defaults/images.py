@@ -29,7 +29,7 @@ _UNITS, _CLASSES_FOR_THOSE = 128, 64  # More classes get twice the dense units.
 _FEWEST_ROWS_FOR_A_NORM = 16  # A dense unit has one value a row; fewer give no statistics.
 _FAR = 1e6  # in spreads; pixels are not clipped
 
-_EPOCHS_AT_60000, _EPOCH_EXPONENT, _FEWEST_EPOCHS, _MOST_EPOCHS = 5, 0.75, 4, 40
+_EPOCHS_AT_60000, _EPOCH_EXPONENT, _FEWEST_EPOCHS, _MOST_EPOCHS = 6, 0.7, 4, 40
 # The more often a run sees each image, the further it shifts it: pixels of a side for each of the
 # shift, from so many epochs on. A shorter run has no time to learn its images by heart.
 _SHIFTS = {24: 8, 12: 12, 4: 24}
