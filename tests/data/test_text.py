@@ -1,3 +1,4 @@
+import itertools
 import json
 import uuid
 
@@ -24,7 +25,7 @@ def dense(rows):
 def terms(sentence):
     words = sentence.split()
     padded = [f" {word} " for word in words]
-    pairs = [f" {a} {b} " for a, b in zip(words, words[1:], strict=False)]
+    pairs = [f" {a} {b} " for a, b in itertools.pairwise(words)]
     grams = [w[i : i + n] for w in padded for n in (3, 4) for i in range(len(w) - n + 1)]
     return padded + pairs + grams
 

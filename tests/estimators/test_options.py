@@ -120,7 +120,7 @@ def test_a_blow_up_recovers_by_itself_but_not_at_the_users_rate():
 
 
 def test_a_second_warm_start_trains_as_long_as_asked():
-    model = classifier(warm_start=True, max_iter=3).fit(X, y)
+    model = classifier(warm_start=True, max_iter=3, label_smoothing=0).fit(X, y)
     model.set_params(max_iter=5).fit(X, y)
     assert (model.n_iter_, len(model.loss_curve_)) == (5, 8)
     assert model.loss_curve_[3] < model.loss_curve_[0] / 3

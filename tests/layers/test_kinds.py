@@ -11,11 +11,11 @@ from scipy import signal
 
 import downslope as ds
 from downslope import layers as L
-from downslope.data.matrices import as_indicators
-from downslope.network.rows import Rows
 from downslope._compiled.vectors import lanes_of, load, store
+from downslope.data.matrices import as_indicators
 from downslope.engine.kernels.elementwise import times
 from downslope.engine.operations import Operation
+from downslope.network.rows import Rows
 
 STILL = {"loss": ds.mean_squared_error, "optimizer": ds.SGD(1e-30), "random_state": 0}
 

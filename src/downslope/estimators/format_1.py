@@ -10,7 +10,12 @@ Tree = dict[str, Any]
 
 _MOMENT_NAMES = {"plain": (), "momentum": ("velocity",), "adam": ("mean", "square")}
 _NOT_YET_RUNNING = "class_totals", "columns", "column_moments", "target_moments", "sparse_maxima"
-_PLAIN_LAYERS = {"periodic_sigma": 0.0, "scale_speed": 0.0, "elementwise_first": False}
+_PLAIN_LAYERS = {
+    "periodic_sigma": 0.0,
+    "scale_speed": 0.0,
+    "elementwise_first": False,
+    "ns_steps": 5,
+}
 
 
 def migrate(tree: Tree) -> Tree:

@@ -43,6 +43,7 @@ class Recipe:
     periodic_sigma: float = 0.0  # of a `PeriodicEmbedding` of the numbers; 0 for none
     scale_speed: float = 0.0  # of a `Scale` on the inputs; 0 for none
     elementwise_first: bool = False  # whether Muon leaves the first layer to Adam
+    ns_steps: int = 5  # Muon's
 
     def optimizer(self, slowdown: float = 1.0) -> Optimizer:
         peak = self.learning_rate_init / slowdown
@@ -53,8 +54,15 @@ class Recipe:
             return RMSprop(rate, self.beta_2, weight_decay=self.weight_decay)
         if self.solver == "adagrad":
             return AdaGrad(rate, weight_decay=self.weight_decay)
-        kind = Muon if self.solver == "muon" else Adam
-        return kind(rate, self.beta_1, self.beta_2, weight_decay=self.weight_decay)
+        if self.solver == "muon":
+            return Muon(
+                rate,
+                self.beta_1,
+                self.beta_2,
+                weight_decay=self.weight_decay,
+                ns_steps=self.ns_steps,
+            )
+        return Adam(rate, self.beta_1, self.beta_2, weight_decay=self.weight_decay)
 
     def for_increments(self, choices: Mapping[str, Any]) -> "Recipe":
         """One epoch of `partial_fit`. `choices` are the user's own settings."""
@@ -93,6 +101,7 @@ class Recipe:
             "periodic_sigma": self.periodic_sigma,
             "scale_speed": self.scale_speed,
             "elementwise_first": self.elementwise_first,
+            "ns_steps": self.ns_steps,
         }
 
     @classmethod
@@ -118,6 +127,7 @@ class Recipe:
             periodic_sigma=tree["periodic_sigma"],
             scale_speed=tree["scale_speed"],
             elementwise_first=tree["elementwise_first"],
+            ns_steps=tree["ns_steps"],
         )
 
 

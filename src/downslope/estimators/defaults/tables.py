@@ -33,6 +33,8 @@ _SCALE_SPEED = 3.0
 
 # The lasso is a multiple of the level to which a useless input's gradients average out.
 _LASSO = 0.17
+_SMOOTHING, _ROWS_TO_CALIBRATE = 0.05, 200
+_WORDY_ENTRIES, _WORDY_DROPOUT = 10, 0.15
 _EPOCHS_FOR_THE_LASSO = 15  # It acts once an epoch, and the network needs time to adapt.
 # Weight decay is set by how far it would shrink a weight over the whole run: by e to this power.
 _TOTAL_DECAY, _MOST_DECAY = 3.2, 0.6
@@ -45,6 +47,7 @@ _SHORTEST_RUN = 0.4  # of the usual epochs, at a low effort
 _SPARSE_ENTRY_COST = 4  # in dense inputs
 _SPARSE_WEIGHT_COST = 300  # operations in an epoch, for its updates and its copies
 _COSINE_COST = 150  # operations, with its gradient
+_NS_STEPS = 3  # Muon's usual five gain nothing on matrices this small.
 _MOST_MUON_COST = 4  # in passes over a batch; beyond that, Adam gets further in the same time
 
 # The first layer starts small, so that what it learns soon outweighs its noise; categories and
@@ -65,10 +68,13 @@ def _clip(value: float, low: float, high: float) -> float:
 
 
 class TableDefaults:
-    """The `Defaults` for these training rows, or for a larger table that they are a sample of."""
+    """The `Defaults` for these training rows, or for a larger table that they are a sample of.
 
-    def __init__(self, rows: Rows, n_outputs: int, seed: int) -> None:
-        self._rows, self._n_outputs = rows, n_outputs
+    `rarest` is the smallest class's share of the rows, or 0 for any other task.
+    """
+
+    def __init__(self, rows: Rows, n_outputs: int, rarest: float, seed: int) -> None:
+        self._rows, self._n_outputs, self._rarest = rows, n_outputs, rarest
         self._columns = rows.numbers.shape[1]
         self._sample = ColumnSample.of(rows.numbers, np.random.default_rng(seed))
         self._features_by_bins: dict[int, Features] = {}
@@ -117,6 +123,10 @@ class TableDefaults:
         rate, steps = 0.02, epochs * math.ceil(rows / batch)
         decay = min(_TOTAL_DECAY / (steps * rate / 2), _MOST_DECAY)
         dropout = _clip(0.1 * (5000 / rows) ** 0.5, 0, 0.15) if rows < _LARGE else 0.0
+        if self._is_wordy(rows):
+            dropout += _WORDY_DROPOUT
+        # Smoothing adds at most a third to the rarest class, which a temperature can still undo.
+        smoothing = min(_SMOOTHING, self._rarest * self._n_outputs / 3)
         wide = 64 if rows < _PLENTY else 128
         last = 256 if self._n_outputs > 64 else 128 if self._n_outputs > 16 else 64
         binned = Recipe(
@@ -128,13 +138,14 @@ class TableDefaults:
             max_iter=epochs,
             weight_decay=decay,
             dropout=dropout,
-            label_smoothing=0.0,
+            label_smoothing=smoothing if rows >= _ROWS_TO_CALIBRATE else 0.0,
             weight_averaging=0.1,
             sparsity=lasso,
             n_iter_no_change=max(10, 2 * epochs // 3),
             solver="muon",
             scale_speed=_SCALE_SPEED,
             elementwise_first=True,
+            ns_steps=_NS_STEPS,
         )
         both = replace(
             binned,
@@ -142,6 +153,7 @@ class TableDefaults:
             periodic_sigma=sigma,
             elementwise_first=False,
         )
+        # Hardly held back, it overfits on its own; but it has the detail that the others lack.
         periodic = replace(
             binned,
             hidden_layer_sizes=(128, wide, max(last, wide)),
@@ -149,6 +161,8 @@ class TableDefaults:
             periodic_sigma=1.5 * sigma,
             learning_rate_init=0.012,
             batch_size=2 * batch,
+            weight_decay=decay / 6,
+            dropout=0.0,
             sparsity=0.0,
         )
         smooth = replace(
@@ -164,6 +178,10 @@ class TableDefaults:
             recipes += _variants(recipes)[: round(2 * math.log2(choices["effort"]))]
         own = {name: choices[name] for name in _AFFECTS_WORK if name in choices}
         return [self._with_solver(replace(recipe, **own), choices) for recipe in recipes]
+
+    def _is_wordy(self, rows: int) -> bool:
+        """Whether the sparse inputs, as those of text, are enough to learn the rows by heart."""
+        return self._rows.sparse_width > rows / 2 and self._rows.entries_in_a_row > _WORDY_ENTRIES
 
     def _with_solver(self, recipe: Recipe, choices: Mapping[str, Any]) -> Recipe:
         """Adam takes the place of Muon where the layers are too wide for the batches."""
@@ -184,9 +202,11 @@ class TableDefaults:
         return 1 + 6 * (sparse + sum(a * b for a, b in matrices)) + _COSINE_COST * cosines
 
     def _muon_work(self, recipe: Recipe) -> float:
-        """In one step: five rounds of three products for each matrix."""
+        """In one step: three products for each matrix in each round."""
         shapes = map(sorted, self._matrices(recipe)[recipe.elementwise_first : -1])
-        return float(sum(5 * (4 * long + 2 * short) * short**2 for short, long in shapes))
+        return float(
+            _NS_STEPS * sum((4 * long + 2 * short) * short * short for short, long in shapes)
+        )
 
     def _work(self, rows: int, recipe: Recipe) -> float:
         """Floating-point operations to train one network, or their equivalent in time."""
