@@ -15,7 +15,8 @@ _BLOCK_ELEMENTS = 1 << 20
 
 def real_array(values: object, name: str) -> Array:
     """Return `values` as an array of booleans, integers or floats, without a copy if it is one."""
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+    is_plain = type(values) is np.ndarray  # NumPy imports `ma` on first use.
+    if not is_plain and isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise ValueError(f"{name} has masked entries; fill or remove them first")
     try:
         array = np.asarray(values)

@@ -27,6 +27,7 @@ from downslope.data.matrices import (
 )
 from downslope.data.names import quoted
 from downslope.data.notes import Notes
+from downslope.data.one_row import RowEncoder
 from downslope.data.ranges import Ranges, require_float32, surveyed_rows
 from downslope.data.schema import Field, ReadOptions, Schema
 from downslope.data.spelling.words import MISSING_MARKERS
@@ -136,6 +137,8 @@ class Encoder:
 
         New categories, and values far outside the training range, give a `DataWarning`.
         """
+        if type(X) is dict and self._row_encoder and (row := self._row_encoder.encode(X)):
+            return row
         rows = _rows(X)
         if not isinstance(rows, _TABLES):
             self._require_width(rows.shape[1])
@@ -204,6 +207,12 @@ class Encoder:
     def input_schema(self) -> Schema:
         """What a table must hold to be predicted."""
         return replace(self.schema, fields=tuple(self.schema.features), target=None)
+
+    @cached_property
+    def _row_encoder(self) -> RowEncoder | None:
+        if self.layout != "table" or self.matching != "name":
+            return None
+        return RowEncoder(self.input_schema, self.numbers, self.categories, self.ranges)
 
     @cached_property
     def _centres(self) -> Array:

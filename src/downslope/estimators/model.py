@@ -19,6 +19,7 @@ from downslope.evaluation.explaining.explainer import Explainer
 from downslope.evaluation.explaining.explanation import Explanation
 from downslope.evaluation.intervals import MOST_OUTPUTS, Intervals
 from downslope.network.rows import Rows
+from downslope.network.stacks import Stacks
 from downslope.storage import write_tree
 
 _BLOCK_OUTPUTS = 1 << 20  # so that the sum over the networks stays in the cache
@@ -39,6 +40,7 @@ class Model:
     parameters: dict[str, Any] = field(default_factory=dict)  # of the estimator that saved it
     background: Rows | None = None  # made-up rows, against which `explain` compares
     intervals: Intervals | None = None
+    stacks: Stacks = field(default_factory=Stacks)  # of the networks that a file held
 
     @property
     def task(self) -> str:
@@ -83,11 +85,14 @@ class Model:
         return outputs
 
     def mean_logits(self, rows: Rows, threads: int | None) -> Array:
-        total = self.members[0].network.logits(rows, threads)
-        for member in self.members[1:]:
-            total += member.network.logits(rows, threads)
-        if len(self.members) > 1:
-            total /= len(self.members)
+        networks = [member.network for member in self.members]
+        if (mean := self.stacks.mean_logits(networks, rows)) is not None:
+            return mean
+        total = networks[0].logits(rows, threads)
+        for network in networks[1:]:
+            total += network.logits(rows, threads)
+        if len(networks) > 1:
+            total /= len(networks)
         return total
 
     def predict(self, X: object, threads: int | None = None) -> Array:
@@ -177,6 +182,8 @@ class Model:
             intervals=tree["intervals"] and Intervals.from_tree(tree["intervals"]),
         )
         model._require_parts_to_fit()
+        networks = [member.network for member in model.members]
+        model.stacks = Stacks(networks, model.encoder.indicator_width)
         return model
 
     def _require_parts_to_fit(self) -> None:

@@ -1,6 +1,7 @@
 """The part of a network that training stands on: its arrays, and its forward pass."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from downslope._checks import Array, one_of, real_array
 from downslope._compiled.deferred import is_numba_loaded
+from downslope._compiled.prefetch import CACHE_LINE
 from downslope.engine.buffers import Shape, aligned_zeros
 from downslope.engine.inference import predictor_of
 from downslope.engine.layer import Layer, predict_layers
@@ -52,6 +54,18 @@ class ForwardNetwork:
         self.structure, self.output, self.features = structure, output, features
         self._values = aligned_zeros(structure.value_count, np.dtype(dtype))
         self._parameters = self._values[: structure.parameter_count]
+
+    @staticmethod
+    def stack_values(networks: Sequence["ForwardNetwork"]) -> Array:
+        """Move the values of networks of one structure into the rows of a new matrix."""
+        structure, dtype = networks[0].structure, networks[0].dtype
+        line = CACHE_LINE // dtype.itemsize
+        width = -(-structure.value_count // line) * line
+        matrix = aligned_zeros(len(networks) * width, dtype).reshape(-1, width)
+        for network, row in zip(networks, matrix[:, : structure.value_count], strict=True):
+            row[:] = network._values
+            network._values, network._parameters = row, row[: structure.parameter_count]
+        return matrix
 
     @property
     def layers(self) -> tuple[Layer, ...]:

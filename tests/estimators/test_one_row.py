@@ -1,0 +1,128 @@
+"""The short ways for one row give what the general ones give, and a quick start has no Numba."""
+
+import copy
+import datetime as dt
+import json
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+import downslope as ds
+from downslope.data.encoding import Encoder
+from downslope.network import stacks
+
+TINY = {"max_iter": 3, "batch_size": 32, "random_state": 0, "threads": 1}
+ODD = [
+    *(
+        None,
+        np.nan,
+        pd.NA,
+        pd.NaT,
+        True,
+        0,
+        1,
+        1.0,
+        -3,
+        np.float32(0.1),
+        np.int64(2),
+        2**70,
+        np.inf,
+    ),
+    *("", "NA", "1", "0.5", "1,5", "50%", "yes", "maybe", "Paris", "PARIS ", "Lyon", "02134"),
+    *("2024-02-03", "3/2/2024", dt.date(2024, 2, 3), pd.Timestamp("2024-02-03", tz="UTC")),
+    *([1], (1, 2), b"Paris"),
+]
+
+
+@pytest.fixture(scope="module")
+def frame():
+    rng = np.random.default_rng(0)
+    columns = {
+        "size": rng.lognormal(size=200),
+        "share": [f"{n}%" for n in rng.integers(100, size=200)],
+        "town": rng.choice(["Paris", "Rome", "None"], 200),
+        "zip": pd.Categorical([f"{n:05}" for n in rng.integers(3000, size=200)]),
+        "lift": rng.random(200) < 0.5,
+        "sold": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(400, size=200), "D"),
+    }
+    return pd.DataFrame(columns)
+
+
+def outcome(encoder, X):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            numbers, entries = encoder.transform(X)
+        except (TypeError, ValueError) as error:
+            return repr(error)
+    arrays = [(array.dtype, array.shape, array.tobytes()) for array in (numbers, *entries[:3])]
+    return arrays, entries.width, [str(warning.message) for warning in caught]
+
+
+@pytest.mark.parametrize("percentages", [False, True])
+def test_a_dict_is_encoded_as_a_list_of_one_dict_is(frame, percentages):
+    frame = frame if percentages else frame.drop(columns="share")
+    encoder, usual = Encoder.fit(frame), frame.to_dict("records")
+    changed = [usual[0] | {name: value} for name in frame for value in ODD]
+    for row in [*usual[:20], *changed, *changed, usual[0] | {"more": 1}, {"size": 1}]:
+        assert outcome(encoder, row) == outcome(encoder, [row]), row
+    assert encoder._row_encoder.encode(usual[0]) is not None or percentages
+
+
+@pytest.fixture
+def without_engine(monkeypatch):
+    monkeypatch.setattr(stacks, "is_numba_loaded", lambda: False)
+
+
+@pytest.mark.parametrize("activation", ["auto", "relu", "tanh"])
+@pytest.mark.parametrize("form", ["frame", "categories", "array", "sparse"])
+def test_stacked_networks_agree_with_the_engine(tmp_path, frame, without_engine, form, activation):
+    numbers = np.random.default_rng(0).normal(size=(200, 3)).clip(0)
+    forms = {"frame": frame, "categories": frame[["town"]], "array": numbers}
+    X = forms.get(form, sparse.csr_array(numbers))
+    fitted = ds.MLPRegressor(activation=activation, n_networks=5, **TINY).fit(X, frame["size"])
+    fitted.save(tmp_path / "model")
+    model = ds.load(tmp_path / "model")
+    assert model.model_.stacks.mean_logits(model.networks_, model.model_.rows(X[:1])) is not None
+    found = [model.predict(X[row : row + 1])[0] for row in range(9)]
+    np.testing.assert_allclose(found, fitted.predict(X[:9]), rtol=1e-5)
+    np.testing.assert_array_equal(model.predict(X), fitted.predict(X))
+
+
+def test_stacks_follow_changes_to_the_networks(tmp_path, frame, without_engine):
+    ds.MLPRegressor(n_networks=2, **TINY).fit(frame, frame["size"]).save(tmp_path / "model")
+    loaded = ds.load(tmp_path / "model")
+    for model in (copy.deepcopy(loaded), loaded):
+        before = model.predict(frame[:1])
+        model.networks_[0].biases[-1][:] += 1
+        edited = model.predict(frame[:1])
+        assert edited > before + 0.1
+        model.partial_fit(frame, frame["size"])
+        np.testing.assert_allclose(model.predict(frame[:1]), model.predict(frame)[:1], rtol=1e-5)
+
+
+def test_a_few_rows_are_predicted_without_numba(tmp_path, frame):
+    X = frame[["size", "town", "lift"]]
+    model = ds.MLPClassifier(n_networks=2, **TINY).fit(X, X["size"] > 1)
+    model.save(tmp_path / "model")
+    X.to_csv(tmp_path / "rows.csv", index=False)
+    rows = X[:3].to_dict("records")
+    script = f"""
+import sys, downslope as ds
+from downslope.cli import main
+assert main(["predict", "model", "rows.csv", "--output", "result.csv"]) == 0
+assert not {{"sklearn", "scipy", "downslope.derivatives"}} & set(sys.modules)
+model, rows = ds.load("model"), {rows}
+print([*model.predict_proba(rows).tolist(), *model.predict_proba(rows[0]).tolist()])
+assert not {{"numba", "llvmlite"}} & set(sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)
+    expected = model.predict_proba(X)
+    np.testing.assert_allclose(json.loads(printed), expected[[0, 1, 2, 0]], atol=1e-6)
+    np.testing.assert_allclose(
+        pd.read_csv(tmp_path / "result.csv").iloc[:, 1:], expected, atol=1e-5
+    )
