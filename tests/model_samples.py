@@ -17,6 +17,7 @@ import downslope as ds
 ROWS = pd.read_csv(Path(__file__).parent / "estimators" / "format_1" / "rows.csv")
 FRAME = ROWS.drop(columns=["label", "before", "after", "network"])
 NUMBERS = ROWS[["a", "b"]].fillna(0).to_numpy()
+IMAGES = (np.arange(len(ROWS) * 144) ** 2 % 251).astype(np.uint8).reshape(-1, 6, 8, 3)
 SMALL = {"hidden_layer_sizes": (6, 5), "n_networks": 2, "max_iter": 16, "random_state": 0}
 
 # For each sample: how it is first trained, the estimator, X and y.
@@ -26,6 +27,14 @@ CASES = {
     "counts": ("fit", ds.MLPRegressor(loss="poisson", **SMALL), NUMBERS, abs(NUMBERS[:, 0])),
     "multilabel": ("fit", ds.MLPClassifier(solver="sgd", momentum=0, **SMALL), FRAME, NUMBERS > 0),
     "online": ("partial_fit", ds.MLPRegressor(**SMALL), NUMBERS[:20], NUMBERS[:20, 0]),
+    "images": (
+        "fit",
+        ds.ImageClassifier(
+            2, shift=1, flip=True, solver="sgd", hidden_layer_sizes=3, max_iter=2, random_state=0
+        ),
+        IMAGES,
+        ROWS.label,
+    ),
 }
 
 

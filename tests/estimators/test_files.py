@@ -92,6 +92,8 @@ def test_files_of_format_1_still_open_whole():
 @pytest.mark.parametrize("name", model_samples.CASES)
 @pytest.mark.parametrize("version", range(1, storage.FORMAT_VERSION + 1))
 def test_each_formats_samples_predict_and_train_on_as_they_did(version, name, tmp_path):
+    if (version, name) == (1, "images"):
+        pytest.skip("format 1 had no ImageClassifier")
     sample = Path(__file__).parent / f"format_{version}" / f"{name}.downslope"
     assert storage.read(sample).version == version
     found = model_samples.behaviour(sample)
