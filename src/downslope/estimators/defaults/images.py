@@ -97,7 +97,7 @@ class ImageDefaults:
         epochs = choices.get("max_iter", max(1, round(usual * effort / wider**2)))
         batch = choices.get("batch_size", min(max(2 ** round(math.log2(rows**0.5)), 32), 256))
         rate, steps = _RATES[choices.get("solver", "muon")], epochs * math.ceil(rows / batch)
-        shift, flip = self._augmentation(0 if choices.get("gradient") == "numerical" else epochs)
+        shift, flip = self._augmentation(epochs)
         recipe = ImageRecipe(
             filters=tuple(
                 _VECTOR * math.ceil(n * wider / _VECTOR) for n in _FILTERS[:convolutions]
