@@ -73,6 +73,7 @@ _CHECKS = {
     "filters": _filters,
     "shift": lambda value, name: whole_number(value, name, 0),
     "flip": _truth,
+    "gradient": _choice("backprop", "numerical"),
     "activation": _choice(*ACTIVATIONS, "logistic"),
     "effort": lambda value, name: number(value, name, above=0, at_most=MAX_EFFORT),
     "solver": _choice(*SOLVERS),
