@@ -9,6 +9,7 @@ from downslope._checks import Array
 from downslope.data.columns.cells import Coded
 from downslope.data.columns.typed import Values
 from downslope.data.encoding import Encoder
+from downslope.data.matrices import Indicators, take_rows
 from downslope.network.rows import Rows
 
 Sparse: TypeAlias = tuple[Array, Array, Array, int]
@@ -81,13 +82,7 @@ def unpadded(slots: Array, values: Array, width: int) -> Sparse:
 
 def taken(rows: Rows, chosen: Array) -> Rows:
     """A copy of some rows, numbered as in the whole."""
-    if rows.sparse is None:
-        return Rows(rows.numbers.take(chosen, 0))
-    starts, columns, values, width = rows.sparse
-    lengths = starts[chosen + 1] - starts[chosen]
-    ends = lengths.cumsum()
-    entries = np.repeat(starts[chosen] - (ends - lengths), lengths) + np.arange(lengths.sum())
-    sparse = np.r_[0, ends], columns[entries], values[entries], width
+    sparse = rows.sparse and take_rows(Indicators(*rows.sparse), chosen)
     return Rows(rows.numbers.take(chosen, 0), sparse)
 
 

@@ -37,7 +37,7 @@ _LARGEST_LOG = 7.0  # of a gap, against the usual one
 
 _FEWEST_TO_LEARN = 100  # held-out rows; with fewer, all rows get the same bounds
 _MOST_NUMBERS, _MOST_SLOTS = 500, 2000  # Wider inputs cost more than they tell about the spread.
-_HIDDEN, _RATE, _DECAY = (32, 32), 0.01, 0.1
+_HIDDEN, _RATE, _DECAY = (32, 32), 0.02, 0.1
 _EPOCHS, _STEPS_IN_AN_EPOCH = 10, 24
 _PREDICTION_BINS = 8
 _KEPT_SCORES = 2000
@@ -80,8 +80,8 @@ class Intervals:
                 networks.append(_trained(parts[0], parts[1], features, loss, seed))
                 outputs[other] = networks[-1].logits(parts[1][0], 1)
         quantiles = _quantiles(outputs, typical)
-        errors = errors * _ensemble_factor(errors, held.disagreement, quantiles)
-        scores = _scores(errors, quantiles)[held.calibrating]
+        factor = _ensemble_factor(errors, held.disagreement, quantiles)
+        scores = factor * _scores(errors, quantiles)[held.calibrating]
         kept = np.array([_spaced(s, held.weights[held.calibrating]) for s in scores.T])
         return cls(networks, typical, kept, len(scores), _limits(held.actual))
 

@@ -13,6 +13,7 @@ from downslope.report.run import Run
 _COLUMNS, _CATEGORIES = 6, 7
 _MOST_ROWS, _FEWEST_ROWS, _CELLS = 200, 20, 8000  # to explain
 _TREND_BINS = 8
+_OWN_SHARE = 0.2  # of the contributions' variance, which a trend must account for
 _STEADY = 0.8  # the share of a trend's movement that must go one way
 
 
@@ -61,11 +62,10 @@ def _of_numbers(name: str, kind: str, x: Array, pushes: Array, chance: bool) -> 
         y_scale="percent" if chance else "number",
         frame=SMALL_FRAME,
     )
-    return {
-        "name": name,
-        "way": _way(means, "Later" if kind == "date" else "Higher"),
-        "chart": drawn,
-    }
+    way = _way(means, "Later" if kind == "date" else "Higher")
+    if means[bins].var() < _OWN_SHARE * pushes.var():
+        way = "The way it pushes depends on the other columns."
+    return {"name": name, "way": way, "chart": drawn}
 
 
 def _way(means: Array, more: str) -> str:

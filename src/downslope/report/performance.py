@@ -16,6 +16,7 @@ _BINS, _ROWS_IN_A_BIN, _EVENTS_IN_A_BIN = 10, 20, 8
 _PERIODS = 120  # points on a line over time
 _FEWEST_FLAGGED = 10  # rows; the precision of fewer jumps about
 _FLAGGED_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
+_MOST_RECALL = 0.95  # The last few of a rare class would stretch the axis by powers of ten.
 _ENDS = np.array([0.0, 1.0])
 
 
@@ -24,15 +25,9 @@ def charts(run: Run) -> list[dict[str, Any]]:
     card, over_time = run.card, _over_time(run)
     if not card.labels:
         return over_time + _fit_charts(run)
-    if (curve := threshold_curve(card)) is None:
+    if (curve := card.curve) is None:
         return [_calibration(card)]
     return [_trade_off(card, curve), _gains(card, curve), _calibration(card), *over_time]
-
-
-def threshold_curve(card: Scorecard) -> ThresholdCurve | None:
-    if card.positive is None or not 0 < card.truth_of(card.positive).mean() < 1:
-        return None
-    return ThresholdCurve.of(card.truth_of(card.positive), card.values[:, card.positive])
 
 
 def _label(card: Scorecard) -> str:
@@ -42,7 +37,8 @@ def _label(card: Scorecard) -> str:
 def _trade_off(card: Scorecard, curve: ThresholdCurve) -> dict[str, Any]:
     shown = curve.flagged * len(card.y) >= min(_FEWEST_FLAGGED, len(card.y) / 10)
     rare = card.rare_class == card.positive
-    shown &= curve.recall < 1 if rare and (curve.recall[shown] < 1).sum() > 1 else True
+    if rare and (shown & (curve.recall <= _MOST_RECALL)).sum() > 1:
+        shown &= curve.recall <= _MOST_RECALL
     series = [
         Series(style, *thinned(curve.thresholds[shown], values[shown], 600), name)
         for style, name, values in (
@@ -81,7 +77,7 @@ def _gains(card: Scorecard, curve: ThresholdCurve) -> dict[str, Any]:
 
 def thresholds(card: Scorecard) -> list[dict[str, Any]]:
     """Some thresholds to choose from."""
-    if (curve := threshold_curve(card)) is None:
+    if (curve := card.curve) is None:
         return []
     shares = [share for share in _FLAGGED_SHARES if share * len(card.y) >= _FEWEST_FLAGGED]
     best = curve.best_f1()
@@ -123,7 +119,7 @@ def _calibration(card: Scorecard) -> dict[str, Any]:
         Series("dots", x, y),
     ]
     note = (
-        "Near the dashed line, the probabilities can be taken at face value. Bars are 95% ranges."
+        "Where a point is on the dashed line, the probability came true. Bars are 95% ranges."
     )
     return chart("Calibration", *labels, series, x_scale=scale, y_scale=scale, note=note)
 
@@ -168,9 +164,9 @@ def _over_time(run: Run) -> list[dict[str, Any]]:
 def _fit_charts(run: Run) -> list[dict[str, Any]]:
     actual, predicted = thinned(run.card.y.ravel(), run.card.values.ravel())
     name, span = f"{run.target:.28}", np.array([actual.min(), actual.max()])
-    against = [Series("guide", span, span, "ideal"), Series("dots", actual, predicted)]
+    against = [Series("dots", actual, predicted), Series("guide", span, span, "ideal")]
     zero = Series("guide", np.array([predicted.min(), predicted.max()]), np.zeros(2))
-    residuals = [zero, Series("dots", predicted, actual - predicted)]
+    residuals = [Series("dots", predicted, actual - predicted), zero]
     return [
         chart("Predicted against actual", f"actual {name}", "predicted", against),
         chart("Residuals", f"predicted {name}", "actual − predicted", residuals),

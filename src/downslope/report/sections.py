@@ -17,7 +17,7 @@ _MEANINGS = {
     "accuracy": "share of rows predicted right",
     "cross_entropy": "error of the probabilities; lower is better",
     "roc_auc": "quality of the ranking; 1 is perfect",
-    "average_precision": "share of flagged rows that are right",
+    "average_precision": "precision, averaged over the thresholds",
     "mae": "how far off it is on average",
     "median_absolute_error": "half of the rows are closer",
     "rmse": "weighs large errors more",

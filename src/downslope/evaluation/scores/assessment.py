@@ -46,6 +46,14 @@ class Assessment:
                 text + (f", for {card.labels[card.positive or 0]!r}" if about_one else ""),
             )
         yield from described_classes(card)
+        rare = card.rare_class is not None and card.rare_class == card.positive
+        if rare and card.threshold is None and not self.hard_labels and card.curve:
+            curve, best = card.curve, card.curve.best_f1()
+            yield "Threshold", (
+                f"one of {curve.thresholds[best]:.3g} would flag {curve.flagged[best]:.1%} of these"
+                f" rows, with precision {curve.precision[best]:.0%} and recall"
+                f" {curve.recall[best]:.0%} (the best F1)"
+            )
         yield from (("Interval", described_interval(found)) for found in self.intervals)
         if not self.hard_labels:
             yield "Verdict", self.verdict.text

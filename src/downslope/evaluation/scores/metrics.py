@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from downslope._checks import Array
-from downslope.evaluation.scores.thresholds import decisions
+from downslope.evaluation.scores.thresholds import ThresholdCurve, decisions
 from downslope.losses import cross_entropy, mean_squared_error
 
 RARE = 0.15  # Below this share, never predicting a class is right so often that accuracy misleads.
@@ -124,6 +124,13 @@ class Scorecard:
             {"precision": p, "recall": r, "rows": int(count)}
             for p, r, count in zip(precision.tolist(), recall.tolist(), rows, strict=True)
         ]
+
+    @cached_property
+    def curve(self) -> ThresholdCurve | None:
+        """Of the positive class, if some rows have it and some do not."""
+        if self.positive is None or not 0 < self.truth_of(self.positive).mean() < 1:
+            return None
+        return ThresholdCurve.of(self.truth_of(self.positive), self.values[:, self.positive])
 
     @cached_property
     def rare_class(self) -> int | None:

@@ -69,6 +69,7 @@ def described_classes(card: Scorecard) -> Iterator[tuple[str, str]]:
         pairs = pairs[: _LISTED_CLASSES // 2]
     for label, found in pairs:
         shares = ", ".join(f"{n} {formatted(n, found[n])}" for n in ("precision", "recall"))
+        shares = shares.replace("precision undefined", "never predicted")
         heading = "Class" if len(pairs) == len(card.labels) else "Weak class"
         yield heading, f"{label}: {shares}, of {found['rows']:,} rows"
 
