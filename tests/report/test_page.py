@@ -71,3 +71,36 @@ def test_any_range_gets_distinct_ticks(y):
     series = [Series("line", np.arange(len(y)), np.array(y, float))]
     texts = [text for _, text in chart("", "", "", series, may_be_log=True)["y_ticks"]]
     assert 2 <= len(set(texts)) == len(texts) <= 7
+
+
+def report_of(browser, frame):
+    frame.to_csv("t.csv", index=False)
+    line = "train t.csv --target y --epochs 15 --layers 16 --networks 1 --report r.html"
+    assert main(line.split()) == 0
+    page = opened(browser, "r.html")
+    headings = page.locator("h2").all_inner_texts()
+    assert headings.index("What to expect") < headings.index("Training")
+    return page, [text.split("\n")[0] for text in page.locator("figcaption").all_inner_texts()]
+
+
+def test_a_rare_class_gets_thresholds_gains_and_directions(browser):
+    rng = np.random.default_rng(0)
+    up, down = rng.normal(size=(2, 6000))
+    y = np.where(rng.random(6000) < 1 / (1 + np.exp(4.5 - up + down)), "fraud", "ok")
+    page, figures = report_of(browser, pd.DataFrame({"up": up, "down": down, "y": y}))
+    assert [text.split()[0] for text in figures[:3]] == ["Precision", "Gains", "Calibration"]
+    assert "ranks" in page.locator(".verdict").first.inner_text()
+    assert page.locator(".thresholds .best").count() == 1
+    assert sorted(page.locator(".effects figcaption").all_inner_texts()) == [
+        "down\nHigher values push it down.",
+        "up\nHigher values push it up.",
+    ]
+
+
+def test_dated_rows_are_drawn_over_time(browser):
+    days, walk = pd.date_range("2020", periods=900), np.random.default_rng(0).normal(size=900)
+    page, figures = report_of(browser, pd.DataFrame({"day": days, "y": walk.cumsum()}))
+    assert figures[0].startswith("Over time")
+    assert "latest rows by 'day'" in page.locator(".split").inner_text()
+    assert "2022-03" in page.locator("svg").first.text_content()
+    assert page.locator(".intervals td:first-child").all_inner_texts() == ["80%", "95%"]

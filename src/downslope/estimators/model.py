@@ -124,7 +124,7 @@ class Model:
     ) -> Explanation:
         rows, explainer, against = self.rows(X), self._explainer(threads), self.background
         if background is not None:
-            against = explainer.background(self.rows(background))
+            against = explainer.given_background(self.rows(background))
         one_class = self.task in ("classes", "soft")
         known = self.classes.tolist() if one_class else list(range(self.n_outputs))
         chosen = None

@@ -60,9 +60,6 @@ class Padded(NamedTuple):
     slots: Array
     values: Array
 
-    def take(self, rows: Array) -> "Padded":
-        return Padded(self.slots[rows], self.values[rows])
-
 
 def padded(rows: Rows) -> Padded:
     if rows.sparse is None:

@@ -52,7 +52,6 @@ class HeldOutErrors(NamedTuple):
     actual: Array
     weights: Array
     disagreement: Array  # the standard deviation of what averaging all the networks removes
-    calibrating: Array  # whether the row is like those to come, and so may set the coverage
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +65,10 @@ class Intervals:
     @classmethod
     def learn(cls, held: HeldOutErrors, ties: Ties, seed: int) -> "Intervals":
         errors, count = held.actual - held.predicted, len(held.actual)
+        over_time = ties.time is not None
+        if over_time:
+            # A whole stretch of time errs to one side, and the next may err to the other.
+            errors = errors * np.random.default_rng(seed).choice((-1, 1), errors.shape)
         typical = _typical(errors, held.actual)
         networks, outputs = [], np.zeros((count, typical.size))
         if count >= _FEWEST_TO_LEARN:
@@ -80,9 +83,10 @@ class Intervals:
                 networks.append(_trained(parts[0], parts[1], features, loss, seed))
                 outputs[other] = networks[-1].logits(parts[1][0], 1)
         quantiles = _quantiles(outputs, typical)
-        factor = _ensemble_factor(errors, held.disagreement, quantiles)
-        scores = factor * _scores(errors, quantiles)[held.calibrating]
-        kept = np.array([_spaced(s, held.weights[held.calibrating]) for s in scores.T])
+        scores = _scores(errors, quantiles)
+        if not over_time:  # Networks that extrapolate all err alike.
+            scores *= _ensemble_factor(errors, held.disagreement, quantiles)
+        kept = np.array([_spaced(column, held.weights) for column in scores.T])
         return cls(networks, typical, kept, len(scores), _limits(held.actual))
 
     def bounds(

@@ -118,9 +118,7 @@ def _calibration(card: Scorecard) -> dict[str, Any]:
         Series("line", x, y),
         Series("dots", x, y),
     ]
-    note = (
-        "Where a point is on the dashed line, the probability came true. Bars are 95% ranges."
-    )
+    note = "Where a point is on the dashed line, the probability came true. Bars are 95% ranges."
     return chart("Calibration", *labels, series, x_scale=scale, y_scale=scale, note=note)
 
 

@@ -11,11 +11,8 @@ from downslope.estimators.model import Model
 from downslope.evaluation import intervals
 from downslope.evaluation.encoded import stacked, taken
 from downslope.evaluation.intervals import HeldOutErrors, Intervals
-from downslope.evaluation.splitting.folds import Ties
 from downslope.network.rows import Rows
 from downslope.network.training.datasets import Dataset
-
-_FEWEST_LATEST = 200  # rows; with fewer, earlier stretches help to set the coverage
 
 
 def keep_evidence(model: Model, dataset: Dataset, split: Splitter, threads: int | None) -> None:
@@ -49,17 +46,7 @@ def _intervals(model: Model, split: Splitter, threads: int | None) -> Intervals 
     errors = HeldOutErrors(stacked(rows), *map(np.concatenate, columns))
     if not np.isfinite(errors.predicted).all():
         return None
-    ties = held.ties.of_rows(np.concatenate(chosen))
-    if ties.time is not None and ties.groups is None:
-        errors = errors._replace(calibrating=_latest(ties, len(chosen[0])))
-    return Intervals.learn(errors, ties, model.split_seed)
-
-
-def _latest(ties: Ties, in_a_fold: int) -> Array:
-    """Only the latest rows were predicted from their past alone, as the rows to come will be."""
-    assert ties.time is not None
-    latest: Array = ties.time >= np.sort(ties.time)[-max(in_a_fold, _FEWEST_LATEST) :][0]
-    return latest
+    return Intervals.learn(errors, held.ties.of_rows(np.concatenate(chosen)), model.split_seed)
 
 
 def _errors(
@@ -81,7 +68,6 @@ def _errors(
         split.given_y[chosen].reshape(predicted.shape).astype(np.float64),
         np.ones(len(chosen)) if weights is None else weights[chosen].astype(np.float64),
         disagreement,
-        np.ones(len(chosen), bool),
     )
 
 

@@ -13,7 +13,8 @@ from downslope._checks import Array
 from downslope.evaluation.encoded import ColumnOwners, padded, stacked, taken, unpadded
 from downslope.network.rows import Rows
 
-_ROWS, _ROWS_IF_WIDE, _WIDE = 32, 16, 40
+# Each row costs a walk through all the columns, so wide tables get fewer.
+_MOST_ROWS, _FEWEST_ROWS, _STEPS = 64, 24, 640
 _SAMPLED_ROWS, _SAMPLED_CELLS = 2000, 500_000
 _CANDIDATES = 256
 _NEIGHBOURS = 6
@@ -51,7 +52,9 @@ def typical_rows(sample: Rows, owners: ColumnOwners, predict: Callable[[Rows], A
     outputs = (outputs - outputs[:count].mean(axis=0)) / abs(outputs).max(axis=0).clip(1e-300)
     outputs *= _OUTPUT_WEIGHT / outputs[:count].std(axis=0).clip(1e-12)
     offsets = np.column_stack((_traits(blends, sample) - traits.mean(axis=0), outputs[count:]))
-    return taken(blends, _balanced(offsets, _ROWS_IF_WIDE if owners.count > _WIDE else _ROWS))
+    return taken(
+        blends, _balanced(offsets, max(_FEWEST_ROWS, min(_MOST_ROWS, _STEPS // owners.count)))
+    )
 
 
 def _traits(rows: Rows, sample: Rows) -> Array:

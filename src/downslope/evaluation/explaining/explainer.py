@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
 from downslope._checks import Array
 from downslope.data.encoding import Encoder
 from downslope.evaluation.encoded import ColumnOwners
@@ -12,6 +10,7 @@ from downslope.evaluation.explaining import background, shapley
 from downslope.evaluation.explaining.explanation import Explanation
 from downslope.network.rows import Rows
 
+_MOST_GIVEN = 128
 _MOST_STEPS = 4096  # Past this many dense columns, a walk's cost grows with their square.
 
 
@@ -30,13 +29,13 @@ class Explainer:
             return background.mean_picture(sample)
         return background.typical_rows(sample, self._owners(rows), self.predict)
 
+    def given_background(self, rows: Rows) -> Rows | None:
+        """The user's rows serve as they are, if they are few enough."""
+        return rows if rows.used <= _MOST_GIVEN and not self.image_shape else self.background(rows)
+
     def explain(self, rows: Rows, against: Rows | None, chosen: Array | None) -> Explanation:
         """`chosen` is the output to explain in each row. Without it, all are."""
-
-        def outputs(mixed: Rows, sources: Array) -> Array:
-            values = self.predict(mixed).reshape(mixed.used, -1)
-            return values if chosen is None else values[np.arange(len(values)), chosen[sources]]
-
+        outputs = shapley.Outputs(self.predict, chosen)
         owners = self._owners(rows)
         names = list(self.encoder.inputs) or [f"x{index}" for index in range(owners.count)]
         if self.encoder.layout == "sparse":

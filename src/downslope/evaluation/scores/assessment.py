@@ -8,7 +8,12 @@ from typing import Any
 from downslope._checks import Array
 from downslope.evaluation.scores.metrics import Scorecard
 from downslope.evaluation.scores.verdict import Verdict, verdict
-from downslope.evaluation.scores.wording import described, described_classes, described_interval
+from downslope.evaluation.scores.wording import (
+    described,
+    described_classes,
+    described_interval,
+    described_threshold,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,12 +53,7 @@ class Assessment:
         yield from described_classes(card)
         rare = card.rare_class is not None and card.rare_class == card.positive
         if rare and card.threshold is None and not self.hard_labels and card.curve:
-            curve, best = card.curve, card.curve.best_f1()
-            yield "Threshold", (
-                f"one of {curve.thresholds[best]:.3g} would flag {curve.flagged[best]:.1%} of these"
-                f" rows, with precision {curve.precision[best]:.0%} and recall"
-                f" {curve.recall[best]:.0%} (the best F1)"
-            )
+            yield "Threshold", described_threshold(card.curve)
         yield from (("Interval", described_interval(found)) for found in self.intervals)
         if not self.hard_labels:
             yield "Verdict", self.verdict.text

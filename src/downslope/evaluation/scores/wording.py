@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from downslope.evaluation.scores.metrics import Scorecard
+from downslope.evaluation.scores.thresholds import ThresholdCurve
 
 NAMES = {
     "accuracy": "Accuracy",
@@ -72,6 +73,14 @@ def described_classes(card: Scorecard) -> Iterator[tuple[str, str]]:
         shares = shares.replace("precision undefined", "never predicted")
         heading = "Class" if len(pairs) == len(card.labels) else "Weak class"
         yield heading, f"{label}: {shares}, of {found['rows']:,} rows"
+
+
+def described_threshold(curve: ThresholdCurve) -> str:
+    best = curve.best_f1()
+    return (
+        f"{curve.thresholds[best]:.3g} would flag {curve.flagged[best]:.1%} of these rows, with"
+        f" precision {curve.precision[best]:.0%} and recall {curve.recall[best]:.0%} (the best F1)"
+    )
 
 
 def described_interval(found: Mapping[str, float]) -> str:

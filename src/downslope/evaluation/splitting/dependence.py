@@ -16,6 +16,7 @@ from downslope.data.columns.values import has_fractions
 from downslope.data.identifiers import named_as_identifier
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_CLASSES, _MOST_PANELS = 30_000, 100, 6, 5
+_MOST_JOINT = 20
 _FEWEST_PAIRS = 30
 _BINS, _TREND_BINS, _ROWS_IN_A_BIN = 16, 32, 20
 _SWEEPS = 4  # of backfitting; correlated columns need a few
@@ -34,6 +35,10 @@ _CLOCK = re.compile(
     r"|day|week|month|quarter|year|yyyymm(dd)?|날짜|일자|일시|시각|연도|日付|日時|時刻|年)$"
 )
 _BIRTH = re.compile(r"(?i)birth|born|(^|[\W_])dob($|[\W_])|생년|생일|生年|誕生")
+# Dates that describe a person or thing, and not when its row was recorded.
+_TRAIT = re.compile(
+    r"(?i)hire|join|sign[\W_]?up|regist|enrol|built|found|releas|입사|가입|入社|登録"
+)
 _ENTITY = re.compile(
     r"(?i)(^|[\W_])(person|people|individual|patient|subject|participant|respondent|user|customer"
     r"|client|student|employee|worker|player|speaker|household|firm|company|store|shop|device"
@@ -73,7 +78,8 @@ class Dependence:
             moments = len(np.unique(column[present]))
             ordered = _runs(column[present])
             # The day of a month, or a car's year, is no clock. A clock runs down the file.
-            if moments >= _FEWEST_MOMENTS and (ordered or (dated and not only_in_order)):
+            any_order = dated and not only_in_order and not _TRAIT.search(name)
+            if moments >= _FEWEST_MOMENTS and (ordered or any_order):
                 rows = present[np.argsort(column[present], kind="stable")][-_MOST_ROWS:]
                 if dated or _is_sorted(column[present]) or moments > _WEEKS:
                     strengths[name] = self._along_time(name, rows, ordered)
@@ -126,7 +132,7 @@ class Dependence:
         return max(strengths)
 
     def _residuals(self, rows: Array, names: list[str], trend: str | None = None) -> Array:
-        """What a sum of one effect for each column leaves of the target, whose variance is 1."""
+        """What a sum of simple effects of the columns leaves of the target, whose variance is 1."""
         y = self._y[rows]
         if self._by_class:
             targets = y[:, None] == np.argsort(-np.bincount(y), kind="stable")[:_MOST_CLASSES]
@@ -140,7 +146,12 @@ class Dependence:
         levels = [_levels(self._columns[name], rows, min(_BINS, affordable)) for name in names]
         if trend:
             levels.append(_levels(self._columns[trend], rows, min(_TREND_BINS, len(rows) // 5)))
-        for codes in levels * _SWEEPS:
+        if not levels:
+            return residuals
+        # What the strongest column does together with each other would drown what neighbours share.
+        main = max(levels, key=lambda c: _means(c, residuals, _PRIOR_ROWS)[c].var(axis=0).sum())
+        joint = [main * (codes.max() + 1) + codes for codes in levels[:_MOST_JOINT]]
+        for codes in levels * _SWEEPS + [cells for cells in joint if cells.max() < affordable]:
             residuals -= _means(codes, residuals, _PRIOR_ROWS)[codes]
         return residuals
 
