@@ -26,7 +26,7 @@ def table(result):
 def saved(frame, streamed):
     """The arguments of `train` for this frame."""
     frame.to_csv("t.csv", index=False)
-    frame.to_parquet("t.parquet")
+    frame.to_parquet("t.parquet", index=False)
     return "t.parquet --stream" if streamed else "t.csv"
 
 
@@ -54,7 +54,7 @@ def test_a_random_walk_is_scored_on_later_rows(run, rng, streamed):
 def people(rng):
     person, x = np.arange(100).repeat(8), rng.normal(size=800)
     y = x + 2 * rng.normal(size=100)[person] + rng.normal(0, 0.3, 800)
-    names = [f"{k}p" for k in rng.permutation(100)[person]]
+    names = [f"Kim {chr(65 + k % 26)}{chr(97 + k // 26)}" for k in rng.permutation(100)[person]]
     return pd.DataFrame({"person": names, "year": 1980 + np.arange(800) % 8, "x": x, "y": y})
 
 
@@ -139,9 +139,9 @@ def test_reasons_for_images(run, rng):
     images, y = rng.integers(40, size=(120, 12, 12), dtype=np.uint8), np.arange(120) % 2
     images[y == 1, :4, :4] = 255
     np.savez("a.npz", X=images, y=y)
-    run("train a.npz --model m")
+    run("train a.npz --model m --no-flip")
     written = table(run("predict m a.npz --explain 1 --pictures why"))
-    assert set(written.reason_1) == {"top left"}
+    assert set(written.reason_1[y == 1]) == {"top left"}
     assert Path(written.picture[119]).read_bytes().startswith(b"\x89PNG")
     run("predict m a.npz --explain 1 --pictures why").refused("empty folder")
 

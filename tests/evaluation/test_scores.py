@@ -44,7 +44,7 @@ def test_a_rare_class_is_judged_on_its_ranking(rng):
     overconfident = 1 / (1 + np.exp(12 - 3 * rng.normal(1.2 * y)))
     useful = verdict_of(overconfident, y, ["ok", "fraud"])
     assert useful.standing == "better"
-    assert "AUC 0.8" in useful.text
+    assert f"AUC {metrics.roc_auc_score(y, overconfident):.2f}" in useful.text
     assert "order only" in useful.text
     assert verdict_of(rng.random(4000) / 30, y, ["ok", "fraud"]).standing == "unclear"
     assert verdict_of(1 - overconfident, y, ["ok", "fraud"]).standing == "worse"
