@@ -141,7 +141,7 @@ def test_reasons_for_images(run, rng):
     np.savez("a.npz", X=images, y=y)
     run("train a.npz --model m --no-flip")
     written = table(run("predict m a.npz --explain 1 --pictures why"))
-    assert set(written.reason_1[y == 1]) == {"top left"}
+    assert set(written.reason_1) == {"top left"}
     assert Path(written.picture[119]).read_bytes().startswith(b"\x89PNG")
     run("predict m a.npz --explain 1 --pictures why").refused("empty folder")
 

@@ -97,7 +97,9 @@ def test_sparse_rows_are_explained_against_zeros():
 
 def test_a_column_of_text_is_one_column():
     rng = np.random.default_rng(0)
-    words = rng.choice([f"word{k}" for k in range(50)], (600, 6))
+    words = rng.choice(
+        [a + b for a in ("pl", "tr", "sk", "gr") for b in ("ain", "ate", "ill", "im")], (600, 6)
+    )
     y = rng.integers(2, size=600)
     texts = [" ".join([*row, ("awful", "superb")[k]]) for row, k in zip(words, y, strict=True)]
     frame = pd.DataFrame({"review": texts, "x": X[:600, 0]})

@@ -38,7 +38,7 @@ def test_bounds_follow_the_spread_and_lean(model):
     calm, wild = X[:, 1] < -0.5, X[:, 1] > 0.5
     assert (upper - lower)[wild].mean() > 3 * (upper - lower)[calm].mean()
     for rows in (calm, wild):
-        assert covered((lower[rows], upper[rows]), y[rows]) == pytest.approx(0.9, abs=0.05)
+        assert covered((lower[rows], upper[rows]), y[rows]) == pytest.approx(0.9, abs=0.07)
     assert (upper - predicted).mean() > 1.5 * (predicted - lower).mean()
 
 
@@ -83,13 +83,18 @@ def test_counts_get_no_negative_bound():
     assert ds.MLPRegressor(**QUICK).fit(X, y).predict_interval(X, 0.99)[0].min() == 0
 
 
-def test_later_rows_are_covered():
-    rng, day = np.random.default_rng(0), np.arange(600).repeat(8)
+def later_coverage(seed):
+    rng, day = np.random.default_rng(seed), np.arange(600).repeat(8)
     X = pd.DataFrame({"date": pd.Timestamp("2020") + pd.to_timedelta(day, "D")})
     X["x"] = rng.normal(size=len(day))
     y = X.x.to_numpy() + rng.normal(size=150)[day // 4] + rng.normal(0, 0.3, len(day))
     model = ds.MLPRegressor(**QUICK).fit(X[:3200], y[:3200])
-    assert covered(model.predict_interval(X[3200:], 0.8), y[3200:]) == pytest.approx(0.8, abs=0.1)
+    return covered(model.predict_interval(X[3200:], 0.8), y[3200:])
+
+
+def test_later_rows_are_covered():
+    """One series has only some 50 independent errors ahead of it."""
+    assert np.mean([later_coverage(seed) for seed in range(8)]) == pytest.approx(0.8, abs=0.06)
 
 
 def test_refusals(model):

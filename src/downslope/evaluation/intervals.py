@@ -17,7 +17,7 @@ from downslope._checks import Array
 from downslope.data.notes import Notes
 from downslope.descent.rules import Adam
 from downslope.descent.schedules import OneCycle
-from downslope.evaluation.splitting.folds import Folds, Ties
+from downslope.evaluation.splitting.folds import Fold, Folds, Ties
 from downslope.network import Network, train
 from downslope.network.own_loss import OwnLoss
 from downslope.network.rows import Features, Rows
@@ -40,6 +40,9 @@ _MOST_NUMBERS, _MOST_SLOTS = 500, 2000  # Wider inputs cost more than they tell 
 _HIDDEN, _RATE, _DECAY = (32, 32), 0.02, 0.1
 _EPOCHS, _STEPS_IN_AN_EPOCH = 10, 24
 _PREDICTION_BINS = 8
+# A stretch of time has few independent errors, so the epoch that was chosen on it flatters it, and
+# averaging does not help networks that all extrapolate alike. Measured on autocorrelated series.
+_MARGIN_IN_TIME = 1.1
 _KEPT_SCORES = 2000
 _REPEATED_END = 0.005  # the share of rows at the least or greatest target that marks a bound
 
@@ -76,7 +79,7 @@ class Intervals:
             features = _features(rows.numbers, errors.shape[1])
             units = typical[:, 1:].sum(axis=1)
             loss = _Pinball(typical / units[:, None])
-            for taught, other in Folds(np.ones(count, bool), None, ties, seed).partition(2):
+            for taught, other in _halves(count, ties, seed):
                 parts = [
                     (rows._replace(subset=p), errors / units, held.weights) for p in (taught, other)
                 ]
@@ -84,8 +87,9 @@ class Intervals:
                 outputs[other] = networks[-1].logits(parts[1][0], 1)
         quantiles = _quantiles(outputs, typical)
         scores = _scores(errors, quantiles)
-        if not over_time:  # Networks that extrapolate all err alike.
-            scores *= _ensemble_factor(errors, held.disagreement, quantiles)
+        scores *= (
+            _MARGIN_IN_TIME if over_time else _ensemble_factor(errors, held.disagreement, quantiles)
+        )
         kept = np.array([_spaced(column, held.weights) for column in scores.T])
         return cls(networks, typical, kept, len(scores), _limits(held.actual))
 
@@ -135,6 +139,13 @@ class Intervals:
     def from_tree(cls, tree: Mapping[str, Any]) -> "Intervals":
         networks = [Network.from_tree(network) for network in tree["networks"]]
         return cls(networks, tree["typical"], tree["scores"], tree["n_rows"], tree["limits"])
+
+
+def _halves(count: int, ties: Ties, seed: int) -> list[Fold]:
+    if ties.time is not None and ties.groups is None:
+        ties = Ties(groups=(ties.time > np.median(ties.time)).astype(float))
+    folds = Folds(np.ones(count, bool), None, ties, seed)
+    return folds.partition(2) if folds.n_units > 1 else _halves(count, Ties(), seed)
 
 
 def _typical(errors: Array, actual: Array) -> Array:

@@ -19,6 +19,7 @@ _SAMPLED_ROWS, _SAMPLED_CELLS = 2000, 500_000
 _CANDIDATES = 256
 _NEIGHBOURS = 6
 _ENTRIES_OF_TEXT = 6  # in a cell, on average; a code with its prefixes has fewer
+_PICTURES = (1, 2, 4, 8, 16)  # which share the walks evenly
 _COMMON_SLOTS = 200
 _OUTPUTS = 10
 _OUTPUT_WEIGHT = 4  # of each output against each input, so that the baseline is the mean prediction
@@ -32,10 +33,16 @@ def sampled(rows: Rows) -> Rows:
     return taken(rows, rows.indices()[np.sort(chosen)])
 
 
-def mean_picture(sample: Rows) -> Rows:
-    mean = sample.numbers.mean(axis=0, keepdims=True, dtype=np.float64)
-    whole = sample.numbers.dtype.kind in "biu"
-    return Rows((mean.round() if whole else mean).astype(sample.numbers.dtype))
+def mean_pictures(sample: Rows, predict: Callable[[Rows], Array]) -> Rows:
+    """Means of images that are predicted alike. One mean of them all could be any class's."""
+    outputs = predict(sample).reshape(sample.used, -1)
+    order = np.lexsort((outputs.max(axis=1), outputs.argmax(axis=1)))
+    count = max(n for n in _PICTURES if n == 1 or n * _NEIGHBOURS <= sample.used)
+    pixels = sample.numbers
+    means = np.array(
+        [pixels[part].mean(axis=0, dtype=float) for part in np.array_split(order, count)]
+    )
+    return Rows((means.round() if pixels.dtype.kind in "biu" else means).astype(pixels.dtype))
 
 
 def typical_rows(sample: Rows, owners: ColumnOwners, predict: Callable[[Rows], Array]) -> Rows:

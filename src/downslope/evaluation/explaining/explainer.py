@@ -26,7 +26,7 @@ class Explainer:
             return None
         sample = background.sampled(rows)
         if self.image_shape:
-            return background.mean_picture(sample)
+            return background.mean_pictures(sample, self.predict)
         return background.typical_rows(sample, self._owners(rows), self.predict)
 
     def given_background(self, rows: Rows) -> Rows | None:

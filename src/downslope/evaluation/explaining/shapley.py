@@ -99,15 +99,15 @@ def of_pixels(
         distinct, patches = np.unique(patches, return_inverse=True)
         order = rng.permutation(len(distinct))[patches]
         grids += [order + 1, len(distinct) - order]
-    walks = _Walks(np.array(grids), np.zeros(len(grids), np.int64))
+    walks = _Walks(np.array(grids), np.arange(len(grids)) * background.used // len(grids))
     baseline, values = [], list[Array]()
     for start, changes in _walked(outputs, rows, background, ColumnOwners.of_matrix(rows), walks):
         for change in changes:
-            distance = abs(rows.numbers[len(values)].astype(float) - background.numbers[0]) + 1e-12
-            by_walk = [
-                change[walk, steps - 1] * (distance / np.bincount(steps, distance)[steps])[:, None]
-                for walk, steps in enumerate(walks.steps)
-            ]
+            image, by_walk = rows.numbers[len(values)].astype(float), []
+            for walk, steps in enumerate(walks.steps):
+                distance = abs(image - background.numbers[walks.starts[walk]]) + 1e-12
+                shares = distance / np.bincount(steps, distance)[steps]
+                by_walk.append(change[walk, steps - 1] * shares[:, None])
             values.append(np.mean(by_walk, axis=0))
         baseline.append(start)
     return Contributions(np.concatenate(baseline), np.array(values))
