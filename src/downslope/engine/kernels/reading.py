@@ -11,7 +11,7 @@ from downslope._checks import Array
 from downslope._compiled.deferred import cgutils, native, types
 from downslope._compiled.lanes import maximum, minimum, where
 from downslope._compiled.policy import instruction
-from downslope._compiled.prefetch import prefetch, start_of
+from downslope._compiled.prefetch import CACHE_LINE, prefetch, start_of
 from downslope._compiled.tracing import lanewise
 from downslope._compiled.vectors import Memory, filled, lanes_of, load, store, sum_lanes
 from downslope.engine.buffers import Given, Shape, Space, Tensor
@@ -118,12 +118,17 @@ def _shape(picks: Array, shaping: Array, width: int, x: Array) -> int:
 
 @Operation
 def _list_upcoming(span: Span, numbers: Array, order: Array, upcoming: Array) -> None:
-    """Note the bytes in a row, and where this thread's rows of the next batch start."""
+    """Note the bytes in a row, and where this thread's rows of the next batch start.
+
+    Short rows are prefetched here, and long ones during the first layer's gradient.
+    """
     top, bottom = share_of(span, span.rows)
     upcoming[0] = numbers.shape[1] * numbers.strides[1]
     for i in range(min(bottom - top, len(upcoming) - 1)):
         row = order[min(span.start + span.rows + top + i, len(order) - 1)]
-        upcoming[1 + i] = start_of(numbers) + row * numbers.strides[0]
+        upcoming[1 + i] = start = start_of(numbers) + row * numbers.strides[0]
+        prefetch(start)
+        prefetch(start + min(upcoming[0], 2 * CACHE_LINE) - 1)
 
 
 def read_rows(

@@ -77,6 +77,12 @@ def _int(value: Any) -> Any:
     return cgutils.intp_t(value) if isinstance(value, int) else value
 
 
+def _opaque(x: Lanes) -> Lanes:
+    """Hide that `x` is a broadcast, or LLVM makes its half first and widens that with a shuffle."""
+    kind = ir.FunctionType(x.value.type, [x.value.type])
+    return x.new(x.builder.asm(kind, "", "=v,0", [x.value], side_effect=False))
+
+
 class _Operand:
     """A strided, gathered or scattered matrix, as instructions are emitted."""
 
@@ -208,6 +214,7 @@ class _Product:
             in_this_column = self.left.along_row(loop.index)
             for start, slots in zip(starts, sums, strict=True):
                 x = Lanes.repeat(builder, builder.load(in_this_column(start)), lanes)
+                x = _opaque(x) if widths[0] > widths[-1] else x
                 for w, slot in zip(panel_row, slots, strict=True):
                     total = x.new(builder.load(slot)) + x.shuffle([*range(w.count)]) * w
                     builder.store(total.value, slot)
