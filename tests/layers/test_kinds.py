@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from reference import blobs
-from scipy import signal
+from scipy import signal, sparse
 
 import downslope as ds
 from downslope import layers as L
@@ -15,6 +15,7 @@ from downslope._compiled.vectors import lanes_of, load, store
 from downslope.data.matrices import as_indicators
 from downslope.engine.kernels.elementwise import times
 from downslope.engine.operations import Operation
+from downslope.engine.session import Session
 from downslope.network.rows import Rows
 
 STILL = {"loss": ds.mean_squared_error, "optimizer": ds.SGD(1e-30), "random_state": 0}
@@ -216,6 +217,7 @@ def nested(depth):
         (lambda: network_of(3, nested(5000)), "nested too deeply"),
         (lambda: network_of(3, *[L.Dense(3)] * 2001), "too many layers"),
         (lambda: network_of((9000, 9000, 1), L.Conv(64, 3)), "past the limit"),
+        (lambda: network_of((900, 900, 1), L.MaxPool(300, 1)), "windows would cover"),
         (lambda: L.Conv(4, (3, 3, 3)), "a pair"),
         (lambda: L.Conv(4, 3, stride=0), "stride"),
         (lambda: L.Conv(4, 3, padding="valid"), "same"),
@@ -255,3 +257,21 @@ def test_scale_multiplies_the_dense_inputs_and_has_the_right_gradient(sparse_wid
         embedded, scaled, _ = network.activations(X)
         np.testing.assert_allclose(scaled, embedded * (1 + 3 * offsets))
     assert network.check_gradient(X, y).ok
+
+
+def test_ctrl_c_after_a_call_leaves_idle_sparse_inputs_in_step(monkeypatch):
+    X = sparse.random_array((3000, 5000), density=0.002, rng=0, format="csr")
+    y, start = np.arange(3000) % 3, ds.Network([5000, 40, 3], random_state=0)
+    options = {"batch_size": 16, "epochs": 1, "threads": 1, "random_state": 0}
+    whole, cut, run = start.copy(), start.copy(), Session.run
+    ds.train(whole, X, y, **options)
+
+    def interrupted(session, rows, **arguments):
+        done = run(session, rows, **arguments)
+        if rows > 2000:
+            raise KeyboardInterrupt
+        return done
+
+    monkeypatch.setattr(Session, "run", interrupted)
+    assert ds.train(cut, X, y, **options).status == "interrupted"
+    np.testing.assert_array_equal(cut.parameters, whole.parameters)

@@ -15,7 +15,7 @@ from downslope.engine.operations import address_for, leaves, words_of
 from downslope.engine.parameters import packing_table
 
 
-class Run(NamedTuple):
+class CallRun(NamedTuple):
     """Neighbouring calls that take each block of rows in turn, while it is in the cache."""
 
     first_call: int
@@ -40,7 +40,7 @@ class Program:
         phases = [graph.before] * bool(graph.before.calls) + [*graph.phases, graph.closing]
         self.first_phase = len(phases) - len(graph.phases) - 1  # where `graph.phases` begin
         calls: list[Call] = []
-        runs: list[Run] = []
+        runs: list[CallRun] = []
         starts = [0]
         self.uses: dict[Allocation, list[_Use]] = defaultdict(list)
         for index, phase in enumerate(phases):
@@ -52,9 +52,9 @@ class Program:
                     for buffer in call.buffers:
                         self.uses[buffer.allocation].append(_Use(index, len(runs), len(calls)))
                     calls.append(call)
-                runs.append(Run(first, len(calls), *key))
+                runs.append(CallRun(first, len(calls), *key))
             starts.append(len(runs))
-        self.runs = np.array(runs, [(name, np.int64) for name in Run._fields])
+        self.runs = np.array(runs, [(name, np.int64) for name in CallRun._fields])
         self.phase_starts, self.closing_starts = np.array(starts[:-1]), np.array(starts[-2:])
         self.follows_chunks = any(
             run.sweep == Sweep.BY_CHUNKS and run.when != When.MIRRORED for run in runs
@@ -68,7 +68,9 @@ class Program:
                 self.constants[memory.start :][: values.nbytes] = values.reshape(-1).view(np.uint8)
         self._write(calls)
 
-    def _place(self, allocations: Iterable[Allocation], runs: list[Run], is_packed: bool) -> None:
+    def _place(
+        self, allocations: Iterable[Allocation], runs: list[CallRun], is_packed: bool
+    ) -> None:
         """Rows that live within one run need room for only a block. Dead buffers are reused."""
         placed: dict[tuple[Space, int], list[tuple[int, int]]] = defaultdict(list)
         for memory in dict.fromkeys(allocations):

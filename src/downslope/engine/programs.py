@@ -93,7 +93,7 @@ def _positions(node: Node) -> int:
     return math.prod(node.output_shape[:-1])
 
 
-class Training(NamedTuple):
+class TrainingSetup(NamedTuple):
     """What a training program depends on, besides the architecture."""
 
     batch_size: int
@@ -121,7 +121,7 @@ def _exposed(buffer: Buffer) -> Buffer:
     return buffer
 
 
-def _step_work(architecture: Architecture, training: Training) -> int:
+def _step_work(architecture: Architecture, training: TrainingSetup) -> int:
     weights, row_work = architecture.weights_and_work(training.entries_in_a_row)
     work = training.batch_size * row_work + _UPDATE_IN_ROWS * weights
     for node in walk(architecture.nodes):
@@ -132,13 +132,13 @@ def _step_work(architecture: Architecture, training: Training) -> int:
     return work
 
 
-def _has_idle_inputs(architecture: Architecture, training: Training) -> bool:
+def _has_idle_inputs(architecture: Architecture, training: TrainingSetup) -> bool:
     width, used = architecture.sparse_width, training.batch_size * training.entries_in_a_row
     is_wide = width > _IDLE_RATIO * used and width * architecture.sparse_units > _IDLE_WEIGHTS
     return is_wide and not training.is_numerical
 
 
-def _training_graph(architecture: Architecture, training: Training, useful: int) -> Graph:
+def _training_graph(architecture: Architecture, training: TrainingSetup, useful: int) -> Graph:
     """Choose the chunks, which must not depend on the threads, since they order the sums.
 
     Moving data between cores can cost more than anything but the products. So if all weights fit
@@ -170,7 +170,7 @@ def _training_graph(architecture: Architecture, training: Training, useful: int)
 
 
 @functools.lru_cache(64)
-def training_program(architecture: Architecture, training: Training) -> TrainingProgram:
+def training_program(architecture: Architecture, training: TrainingSetup) -> TrainingProgram:
     work = _step_work(architecture, training)
     positions = max(map(_positions, walk(architecture.nodes))) * training.batch_size
     by_work = work * architecture.dtype.itemsize // (4 * _WORK_FOR_A_THREAD)

@@ -22,7 +22,7 @@ from downslope.engine.parameters import parameter
 COUNT, MEAN, SQUARES = range(3)  # the rows of some positions' moments; SQUARES is about their mean
 
 
-class _Statistics(NamedTuple):
+class _MeanAndVariance(NamedTuple):
     """Each is one line of channels."""
 
     means: Any
@@ -63,8 +63,8 @@ def _measure(x: Array, moments: Array) -> None:
 def _pool_chunks(
     span: Span,
     moments: Array,
-    batch: _Statistics,
-    running: _Statistics,
+    batch: _MeanAndVariance,
+    running: _MeanAndVariance,
     positions: int,
     pace: float,
 ) -> None:
@@ -84,7 +84,7 @@ def _pool_chunks(
 
 @Operation
 def _forward(
-    x: Array, used: _Statistics, epsilon: float, scales: Array, shifts: Array, y: Array
+    x: Array, used: _MeanAndVariance, epsilon: float, scales: Array, shifts: Array, y: Array
 ) -> None:
     for column in range(0, x.shape[1], lanes_of(x)):
         at = 0, column
@@ -102,7 +102,7 @@ _input_gradient = lanewise(
 
 @Operation
 def _backward_to_parameters(
-    dy: Array, x: Array, batch: _Statistics, epsilon: float, of_scales: Array, of_shifts: Array
+    dy: Array, x: Array, batch: _MeanAndVariance, epsilon: float, of_scales: Array, of_shifts: Array
 ) -> None:
     for column in range(0, x.shape[1], lanes_of(x)):
         at = 0, column
@@ -124,7 +124,7 @@ def _mean_over_batch(span: Span, sums: Array, positions: int, mean: Array) -> No
 def _backward_to_input(
     dy: Array,
     x: Array,
-    batch: _Statistics,
+    batch: _MeanAndVariance,
     epsilon: float,
     scales: Array,
     mean_of_scales: Array,
@@ -177,7 +177,9 @@ class BatchNorm(Layer):
 
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
         scales, shifts = (parameter(graph, node.slot(name)) for name in ("scales", "shifts"))
-        used = _Statistics(*(parameter(graph, node.slot(n)).values for n in _Statistics._fields))
+        used = _MeanAndVariance(
+            *(parameter(graph, node.slot(n)).values for n in _MeanAndVariance._fields)
+        )
         y = graph.like(x)
 
         def line() -> Buffer:
@@ -189,7 +191,7 @@ class BatchNorm(Layer):
             moments, running, used = (
                 running_sums(graph, 3, x.data.shape[1]),
                 used,
-                _Statistics(line(), line()),
+                _MeanAndVariance(line(), line()),
             )
             graph.add(_measure, x.data, moments)
             graph.barrier()

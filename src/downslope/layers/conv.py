@@ -130,7 +130,7 @@ class Conv(Layer):
         frame = Frame(
             graph, x, (down.before, down.after), (across.before, across.after), block_rows
         )
-        _, line_step, step = frame.grid
+        _, line_step, step = frame.spacing
         corners = frame.corners((down.stops, across.stops), (down.stride, across.stride))
         taps = offsets(graph, (down.size, line_step), (across.size, step), (x.channels, 1))
         affine(graph, Gathered(frame.around(x).flat, corners, taps), weights, biases, y)

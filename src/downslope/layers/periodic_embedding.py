@@ -21,7 +21,7 @@ from downslope.engine.operations import Operation
 from downslope.engine.parameters import parameter
 
 
-class _Arrays(NamedTuple):
+class _Waves(NamedTuple):
     """The parameters, or their gradients. Each has the embedded columns along its rows."""
 
     frequencies: Any
@@ -29,7 +29,7 @@ class _Arrays(NamedTuple):
     mixing: Any  # for each output, a row for each frequency
 
 
-class _Columns(NamedTuple):
+class _Embedded(NamedTuple):
     start: int
     number: int
     inputs: int  # in all
@@ -50,7 +50,7 @@ def _copy_columns(source: Array, result: Array, count: int) -> None:
 
 
 @Operation
-def _forward(x: Array, columns: _Columns, arrays: _Arrays, cosines: Array, y: Array) -> None:
+def _forward(x: Array, columns: _Embedded, arrays: _Waves, cosines: Array, y: Array) -> None:
     _copy_columns(x, y, columns.inputs)
     waves = len(arrays.frequencies)
     for column in range(0, columns.number, lanes_of(x)):
@@ -73,7 +73,7 @@ def _forward(x: Array, columns: _Columns, arrays: _Arrays, cosines: Array, y: Ar
 
 @Operation
 def _backward(
-    dy: Array, x: Array, columns: _Columns, arrays: _Arrays, sums: _Arrays, parts: Array, dx: Array
+    dy: Array, x: Array, columns: _Embedded, arrays: _Waves, sums: _Waves, parts: Array, dx: Array
 ) -> None:
     _copy_columns(dy, dx, columns.inputs)
     waves = len(arrays.frequencies)
@@ -142,7 +142,7 @@ class PeriodicEmbedding(Layer):
     def initialize(
         self, arrays: Mapping[str, Array], rng: np.random.Generator, gain: float
     ) -> None:
-        frequencies, phases, mixing = (arrays[name] for name in _Arrays._fields)
+        frequencies, phases, mixing = (arrays[name] for name in _Waves._fields)
         frequencies[:] = rng.normal(0, self.sigma, frequencies.shape)
         phases[:] = rng.uniform(-0.5, 0.5, phases.shape)
         mixing[:] = rng.uniform(-1, 1, mixing.shape) / self.frequencies**0.5
@@ -159,16 +159,16 @@ class PeriodicEmbedding(Layer):
         return y
 
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
-        learned = [parameter(graph, node.slot(name)) for name in _Arrays._fields]
-        arrays, chosen = _Arrays(*(array.values for array in learned)), self._range(x.shape)
-        columns = _Columns(chosen.start - x.sparse_width, len(chosen), x.size - x.sparse_width)
+        learned = [parameter(graph, node.slot(name)) for name in _Waves._fields]
+        arrays, chosen = _Waves(*(array.values for array in learned)), self._range(x.shape)
+        columns = _Embedded(chosen.start - x.sparse_width, len(chosen), x.size - x.sparse_width)
         y = graph.tensor((columns.inputs + self.width * columns.number,))
         y = replace(y, shape=node.output_shape, sparse_width=x.sparse_width)
         cosines = graph.array((self.frequencies, graph.lanes), Space.PRIVATE)
         graph.add(_forward, x.data, columns, arrays, cosines, y.data)
 
         def backward(dy: Tensor) -> Tensor:
-            dx, sums = graph.like(x), _Arrays(*(gradient_sums(graph, array) for array in learned))
+            dx, sums = graph.like(x), _Waves(*(gradient_sums(graph, array) for array in learned))
             parts = graph.array((self.width, graph.lanes), Space.PRIVATE)
             graph.add(_backward, dy.data, x.data, columns, arrays, sums, parts, dx.data)
             return dx

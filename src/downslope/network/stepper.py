@@ -13,7 +13,7 @@ from downslope.descent.rules.optimizer import Formula, Optimizer
 from downslope.engine.driver import BAD_INPUT
 from downslope.engine.kernels.sparse import MissedSteps
 from downslope.engine.pace import pace_of
-from downslope.engine.programs import Architecture, Training, training_program
+from downslope.engine.programs import Architecture, TrainingSetup, training_program
 from downslope.engine.session import Session
 from downslope.losses.loss import Loss
 from downslope.network.differences import Prober, element_columns
@@ -95,7 +95,7 @@ class Stepper(Generic[AnyNetwork]):
         self._given = given_arrays(rows, self.network.features, self.dtype)
         stored = self._given["numbers"].dtype
         architecture = self.network.architecture(stored, rows, self.dtype, self._dropout)
-        training = Training(
+        training = TrainingSetup(
             self.batch_size,
             self._formula,
             scoring=None if self._is_numerical else self.objective.scoring(targets),
@@ -108,7 +108,7 @@ class Stepper(Generic[AnyNetwork]):
         losses = self.objective.given_arrays(targets, self.batch_size)
         self._session.give({**self._given, **losses, "limit": self._limit})
 
-    def _start_session(self, architecture: Architecture, training: Training) -> None:
+    def _start_session(self, architecture: Architecture, training: TrainingSetup) -> None:
         """Rows that are stored in another way need another program, which takes over the state."""
         earlier = (self._values(), self.rule_state) if self._key else None
         self._key = architecture, training
@@ -200,8 +200,6 @@ class Stepper(Generic[AnyNetwork]):
         done, halt = session.run(
             len(order), shares=shares, key=key, patience=self._pace.patience, pause=pause
         )
-        if self._missed:
-            self._missed.count += done
         self._pace.report(shares > 1, done, time.perf_counter() - started)
         if halt == BAD_INPUT:
             refuse_values(self.rows, self.network.features, self.dtype)

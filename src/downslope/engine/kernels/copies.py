@@ -9,7 +9,7 @@ from downslope.engine.graph import Graph
 from downslope.engine.operations import Operation, Span
 
 
-class Grid(NamedTuple):
+class Spacing(NamedTuple):
     """Where position (i, j) starts within a row: at start + i · line_step + j · position_step."""
 
     start: int
@@ -17,13 +17,18 @@ class Grid(NamedTuple):
     position_step: int
 
 
-def grid_of(x: Tensor) -> Grid:
-    return Grid(0, x.shape[-2] * x.position_step, x.position_step)
+def spacing_of(x: Tensor) -> Spacing:
+    return Spacing(0, x.shape[-2] * x.position_step, x.position_step)
 
 
 @Operation
 def _copy(
-    source: Array, origin: Grid, target: Array, goal: Grid, shape: tuple[int, int, int], room: int
+    source: Array,
+    origin: Spacing,
+    target: Array,
+    goal: Spacing,
+    shape: tuple[int, int, int],
+    room: int,
 ) -> None:
     lines, positions, channels = shape
     for row in range(len(target)):
@@ -37,7 +42,7 @@ def _copy(
 
 
 def copy(
-    graph: Graph, like: Tensor, source: tuple[Buffer, Grid], target: tuple[Buffer, Grid]
+    graph: Graph, like: Tensor, source: tuple[Buffer, Spacing], target: tuple[Buffer, Spacing]
 ) -> None:
     """Copy the positions of a tensor shaped `like`, and zero any padding after their channels."""
     (data, origin), (result, goal) = source, target
@@ -54,7 +59,7 @@ def laid_out(graph: Graph, x: Tensor, *, flat: bool) -> Tensor:
     if x.positions == 1 or x.is_flat == flat:
         return x
     result = graph.tensor(x.shape, flat=flat, reusable=not flat)
-    copy(graph, x, (x.data, grid_of(x)), (result.data, grid_of(result)))
+    copy(graph, x, (x.data, spacing_of(x)), (result.data, spacing_of(result)))
     return result
 
 

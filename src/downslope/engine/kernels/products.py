@@ -20,7 +20,7 @@ from downslope.engine.kernels.tiles import (
     panel_width,
 )
 from downslope.engine.kernels.transposition import transpose_rows
-from downslope.engine.kernels.updates import Target, target_of, update_from_sums
+from downslope.engine.kernels.updates import Destination, destination_of, update_from_sums
 from downslope.engine.operations import Operation, Span, share_of
 from downslope.engine.parameters import Panels, Parameter, corner, multiply_by_panels
 
@@ -39,7 +39,8 @@ def affine(
     graph: Graph, left: Buffer | Gathered, weights: Parameter, biases: Parameter, y: Tensor
 ) -> None:
     """y = left · weights + biases."""
-    multiply = multiplier(graph.dtype, Gathered if isinstance(left, Gathered) else None)
+    is_gathered = isinstance(left, Gathered)
+    multiply = multiplier(graph.dtype, Gathered) if is_gathered else multiplier(graph.dtype)
     nothing = graph.nothing(1, np.int64)
     graph.add(_affine, left, weights.panels, biases.values.repeated(), y.data, multiply, nothing)
 
@@ -110,7 +111,7 @@ def _gradient_and_update(
     x: Array,
     dy: Array,
     weights: Panels,
-    target: Target,
+    destination: Destination,
     by_halves: int,
     scratch: Array,
     upcoming: Array,
@@ -118,7 +119,7 @@ def _gradient_and_update(
 ) -> None:
     """Each block of this thread's weights gets its gradient over the whole batch, and its step."""
     top, bottom = share_of(span, weights.rows)
-    middle, coefficients = span.rows // 2 if by_halves else 0, target.coefficients[span.step]
+    middle, coefficients = span.rows // 2 if by_halves else 0, destination.coefficients[span.step]
     ahead, pace = _rows_ahead(span, upcoming, middle or min(_DEPTH, span.rows))
     for index, column in enumerate(range(0, weights.columns, weights.width)):
         width, unit = min(weights.width, weights.columns - column), top
@@ -134,7 +135,7 @@ def _gradient_and_update(
                 )
                 ahead, first = ahead[tiles:], last
             at, shape = (row + unit, left), (height, width)
-            call(target.apply, target.stack, at, shape, block, (1, 0), coefficients)
+            call(destination.apply, destination.stack, at, shape, block, (1, 0), coefficients)
             unit += height
 
 
@@ -157,7 +158,7 @@ def weight_gradient(
             x.for_batch(graph.batch_size) if x.per_row else x,
             dy.data.for_batch(graph.batch_size),
             weights.panels,
-            target_of(graph, weights),
+            destination_of(graph, weights),
             by_halves=int(graph.may_mirror),
             scratch=graph.array(shape, Space.PRIVATE, reusable=True),
             upcoming=upcoming,

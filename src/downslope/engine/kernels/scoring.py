@@ -41,7 +41,7 @@ class Scoring(NamedTuple):
     divisor: float  # what a row's loss is divided by: 1, or its number of elements
 
 
-class _Targets(NamedTuple):
+class _TargetArrays(NamedTuple):
     """An empty array stands for one that is not given."""
 
     values: Any
@@ -50,7 +50,7 @@ class _Targets(NamedTuple):
 
 
 @part
-def _take(span: Span, order: Array, source: _Targets, batch: _Targets) -> _Targets:
+def _take(span: Span, order: Array, source: _TargetArrays, batch: _TargetArrays) -> _TargetArrays:
     """Copy the targets of the rows at hand, and ask memory for those of the next batch."""
     columns, rows = source.values.shape[1], span.stop - span.first
     for i in range(rows):
@@ -66,7 +66,7 @@ def _take(span: Span, order: Array, source: _Targets, batch: _Targets) -> _Targe
             values = load_first(source.values, (row, column), columns - column, 0)
             store_first(batch.values, (i, column), values, columns - column)
             prefetch(start_of(source.values) + later * source.values.strides[0])
-    return _Targets(
+    return _TargetArrays(
         batch.values[: len(source.values)],
         batch.labels[: len(source.labels)],
         batch.weights[: len(source.weights)],
@@ -79,8 +79,8 @@ def _apply_loss(
     loss: Any,
     predicted: Array,
     order: Array,
-    source: _Targets,
-    batch: _Targets,
+    source: _TargetArrays,
+    batch: _TargetArrays,
     class_weights: Array,
     settings: Array,
     divisor: float,
@@ -106,7 +106,9 @@ def _apply_loss(
 
 
 @Operation
-def _apply_link(link: Any, logits: Array, absent: _Targets, settings: Array, result: Array) -> None:
+def _apply_link(
+    link: Any, logits: Array, absent: _TargetArrays, settings: Array, result: Array
+) -> None:
     none, labels, weights = absent
     call(link, logits, none, labels, weights, none, none, settings, 1.0, none, result)
 
@@ -151,7 +153,9 @@ def score(graph: Graph, scoring: Scoring, logits: Tensor, row_losses: Buffer) ->
     outputs, dtype = logits.size, graph.dtype
     predicted, gradient = logits.data.columns(outputs), graph.like(logits)
     if scoring.link:
-        absent = _Targets(graph.nothing(2), graph.nothing(1, np.int64), graph.nothing(1, float))
+        absent = _TargetArrays(
+            graph.nothing(2), graph.nothing(1, np.int64), graph.nothing(1, float)
+        )
         link, probabilities = (
             callee(compiled(scoring.link)),
             graph.like(logits).data.columns(outputs),
@@ -163,12 +167,12 @@ def score(graph: Graph, scoring: Scoring, logits: Tensor, row_losses: Buffer) ->
         callee(compiled(scoring.loss)),
         predicted,
         ORDER,
-        source=_Targets(
+        source=_TargetArrays(
             Given("targets", dtype, 2),
             Given("labels", np.dtype(np.int64)),
             Given("weights", _REALS),
         ),
-        batch=_Targets(
+        batch=_TargetArrays(
             graph.like(logits).data.columns(outputs),
             graph.per_row((1,), dtype=np.int64),
             graph.per_row((1,), dtype=float),

@@ -24,7 +24,7 @@ from downslope.engine.kernels.elementwise import add_scaled, set_to_zero
 from downslope.engine.kernels.matrices import COEFFICIENTS, unless_faint
 from downslope.engine.kernels.reading import ORDER
 from downslope.engine.kernels.stacks import first_items, load_stack
-from downslope.engine.kernels.updates import Target, target_of
+from downslope.engine.kernels.updates import Destination, destination_of
 from downslope.engine.operations import Operation, Span, operation_for, share_of, source_key
 from downslope.engine.parameters import Parameter
 
@@ -47,6 +47,7 @@ class Past(NamedTuple):
     log_kept: Any  # for each number of steps, the logarithm of what weight decay has left
     log_fading: Any  # with no gradient, of the factor by which a step and each state shrink
     steps_taken: Any  # by each input
+    done: Any  # holds the number of steps, which Ctrl-C could keep Python from counting
 
 
 def _sparse_rows(graph: Graph) -> SparseRows:
@@ -103,28 +104,34 @@ def _add_gradient(span: Span, rows: SparseRows, dy: Array, gradient: Array) -> N
 
 
 @part
-def _step_inputs(span: Span, target: Target, gradient: Array, top: int, bottom: int) -> None:
-    block, coefficients = gradient[top:bottom], target.coefficients[span.step]
-    call(target.apply, target.stack, (top, 0), block.shape, block, (1, 0), coefficients)
+def _step_inputs(
+    span: Span, destination: Destination, gradient: Array, top: int, bottom: int
+) -> None:
+    block, coefficients = gradient[top:bottom], destination.coefficients[span.step]
+    call(destination.apply, destination.stack, (top, 0), block.shape, block, (1, 0), coefficients)
     set_to_zero(block)
 
 
 @Operation
-def _step_all(span: Span, target: Target, gradient: Array) -> None:
+def _step_all(span: Span, destination: Destination, gradient: Array) -> None:
     top, bottom = share_of(span, len(gradient))
-    _step_inputs(span, target, gradient, top, bottom)
+    _step_inputs(span, destination, gradient, top, bottom)
 
 
 @Operation
-def _step_used(span: Span, rows: SparseRows, target: Target, gradient: Array, past: Past) -> None:
-    now = len(past.coefficients) - len(target.coefficients) + span.step
+def _step_used(
+    span: Span, rows: SparseRows, destination: Destination, gradient: Array, past: Past
+) -> None:
+    now = len(past.coefficients) - len(destination.coefficients) + span.step
     top, bottom = share_of(span, len(gradient))
     for i in range(span.rows):
         for entry in _entries(span, rows, i):
             unit = rows.columns[entry]
             if top <= unit < bottom and past.steps_taken[unit] == now:
-                _step_inputs(span, target, gradient, unit, unit + 1)
+                _step_inputs(span, destination, gradient, unit, unit + 1)
                 past.steps_taken[unit] = now + 1
+    if span.share == 0:
+        past.done[0] = now + 1
 
 
 @functools.cache
@@ -185,20 +192,21 @@ def sparse_weight_gradient(graph: Graph, weights: Parameter, dy: Tensor) -> None
     rows, gradient = _sparse_rows(graph), graph.array(weights.values.shape, Space.SHARED)
 
     def add_update() -> None:
-        target = target_of(graph, weights)
+        destination = destination_of(graph, weights)
         graph.add(_add_gradient, rows, dy.data.for_batch(graph.batch_size), gradient)
         if not graph.skips_idle_inputs:
-            graph.add(_step_all, target, gradient)
+            graph.add(_step_all, destination, gradient)
             return
         past = Past(
             Given("past coefficients", _REALS, 2),
             Given("log kept", _REALS),
             Given("log fading", _REALS),
             graph.array(gradient.shape[:1], Space.SHARED, np.int64),
+            Given("steps done", np.dtype(np.int64)),
         )
         used, everyone = _catching_up(graph.formula)
         graph.add(used, rows, weights.stack, past, COEFFICIENTS, to=graph.before.calls)
-        graph.add(_step_used, rows, target, gradient, past)
+        graph.add(_step_used, rows, destination, gradient, past)
         graph.add(everyone, weights.stack, past, to=graph.closing.calls)
 
     graph.updates.append(add_update)
@@ -208,11 +216,15 @@ class MissedSteps:
     """Keeps the given arrays of a `Past`."""
 
     def __init__(self, formula: Formula) -> None:
-        self._formula, self.count = formula, 0
+        self._formula, self._done = formula, np.zeros(1, np.int64)
         self._coefficients, self._log_kept = (
             np.empty((0, len(formula.coefficient_names))),
             np.zeros(1),
         )
+
+    @property
+    def count(self) -> int:
+        return int(self._done[0])
 
     def given(self, coming: Array) -> dict[str, Array]:
         """The arrays for a call that takes steps with these coefficients."""
@@ -227,12 +239,13 @@ class MissedSteps:
 
     def settled(self) -> dict[str, Array]:
         """The arrays with which all inputs catch up. The count then starts again."""
-        end, self.count = self.count, 0
+        end, self._done[0] = self.count, 0
         return self._arrays(end)
 
     def _arrays(self, end: int) -> dict[str, Array]:
         return {
             "past coefficients": self._coefficients[:end],
+            "steps done": self._done,
             "log kept": self._log_kept[: end + 1],
             "log fading": self._log_fading(self._coefficients[end - 1]),
         }

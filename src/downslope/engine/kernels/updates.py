@@ -33,7 +33,7 @@ def _keep(x: Any, gradient: Any) -> tuple[Any, ...]:
 _KEEP = Formula("keep", _keep)
 
 
-class Target(NamedTuple):
+class Destination(NamedTuple):
     """Where gradients go: `call(apply, stack, corner, shape, gradient, parts, coefficients)`."""
 
     apply: Any
@@ -74,38 +74,40 @@ def applier(formula: Formula, dtype: np.dtype[Any]) -> Callee:
     return callee(kernel(apply, signature, f"{name}_{dtype}", for_python=False))
 
 
-def target_of(graph: Graph, parameter: Parameter) -> Target:
+def destination_of(graph: Graph, parameter: Parameter) -> Destination:
     """For operations in the update phase, each of which must take its `share_of` the rows."""
     assert graph.formula is not None
     if not parameter.takes_matrix_step:
-        return Target(applier(graph.formula, graph.dtype), parameter.stack, COEFFICIENTS)
+        return Destination(applier(graph.formula, graph.dtype), parameter.stack, COEFFICIENTS)
     gradient = graph.array(parameter.values.shape, Space.SHARED, reusable=True)
     phase = len(graph.phases) - 1
     graph.updates.append(lambda: add_matrix_step(graph, parameter, gradient, phase))
-    return Target(applier(_KEEP, graph.dtype), gradient, COEFFICIENTS)
+    return Destination(applier(_KEEP, graph.dtype), gradient, COEFFICIENTS)
 
 
 @Operation
-def _update_from_sums(span: Span, sums: Panels, distance: int, target: Target, whole: int) -> None:
+def _update_from_sums(
+    span: Span, sums: Panels, distance: int, destination: Destination, whole: int
+) -> None:
     top, bottom = (0, sums.rows) if whole else share_of(span, sums.rows)
     for index, column in enumerate(range(0, sums.columns, sums.width)):
         row, left = corner(sums, index)
         call(
-            target.apply,
-            target.stack,
+            destination.apply,
+            destination.stack,
             (row + top, left),
             (bottom - top, min(sums.width, sums.columns - column)),
             sums.data[row + top :, left:],
             (span.chunks, distance),
-            target.coefficients[span.step],
+            destination.coefficients[span.step],
         )
 
 
 def update_from_sums(graph: Graph, parameter: Parameter, sums: Buffer, when: When) -> None:
     """In the update phase: add up the chunks' gradients, and apply the rule."""
     panels = parameter.panels.over(sums.for_all_chunks(graph.chunks))
-    target, whole = target_of(graph, parameter), int(when == When.MIRRORED)
-    graph.add(_update_from_sums, panels, sums.shape[0], target, whole, when=when)
+    destination, whole = destination_of(graph, parameter), int(when == When.MIRRORED)
+    graph.add(_update_from_sums, panels, sums.shape[0], destination, whole, when=when)
 
 
 def running_sums(graph: Graph, rows: int, width: int) -> Buffer:

@@ -6,7 +6,7 @@ import numpy as np
 
 from downslope.engine.buffers import Buffer, Tensor
 from downslope.engine.graph import Graph
-from downslope.engine.kernels.copies import Grid, copy, grid_of
+from downslope.engine.kernels.copies import Spacing, copy, spacing_of
 from downslope.engine.kernels.elementwise import clear
 
 Margins = tuple[int, int]  # before and after
@@ -27,7 +27,7 @@ class Frame:
         self._graph, self._x, self._block_rows = graph, x, block_rows
         self._has_margins, step = any(down + across), x.position_step
         line_step = (x.shape[1] + sum(across)) * step
-        self.grid = Grid(down[0] * line_step + across[0] * step, line_step, step)
+        self.spacing = Spacing(down[0] * line_step + across[0] * step, line_step, step)
         self._size = graph.padded((x.shape[0] + sum(down)) * line_step)
         if not self._has_margins:
             self._size = x.data.allocation.size
@@ -37,8 +37,8 @@ class Frame:
         return offsets(
             self._graph,
             (min(self._block_rows, self._graph.batch_size), self._size),
-            (stops[0], strides[0] * self.grid.line_step),
-            (stops[1], strides[1] * self.grid.position_step),
+            (stops[0], strides[0] * self.spacing.line_step),
+            (stops[1], strides[1] * self.spacing.position_step),
         )
 
     def _new(self, *, reusable: bool) -> Buffer:
@@ -50,7 +50,7 @@ class Frame:
         if not self._has_margins:
             return image.data
         framed = self._new(reusable=False)
-        copy(self._graph, image, (image.data, grid_of(image)), (framed, self.grid))
+        copy(self._graph, image, (image.data, spacing_of(image)), (framed, self.spacing))
         return framed
 
     def blank(self, *, zeros: bool) -> Buffer:
@@ -63,5 +63,5 @@ class Frame:
     def cropped(self, framed: Buffer) -> Tensor:
         """The image without its margins, and with zeros past its channels."""
         image = self._graph.like(self._x)
-        copy(self._graph, image, (framed, self.grid), (image.data, grid_of(image)))
+        copy(self._graph, image, (framed, self.spacing), (image.data, spacing_of(image)))
         return image

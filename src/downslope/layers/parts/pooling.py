@@ -8,7 +8,9 @@ import numpy as np
 from downslope.engine.buffers import Shape, Tensor
 from downslope.engine.graph import Graph
 from downslope.engine.layer import Layer
-from downslope.layers.parts.window import Axis, Sides, axes, checked_sides, pair
+from downslope.layers.parts.window import Sides, Slide, axes, checked_sides, pair
+
+MAX_TAPS = 100_000_000  # in one image; a table lists them
 
 
 class Taps(NamedTuple):
@@ -42,12 +44,16 @@ class Pooling(Layer):
         if any(p >= side for p, side in zip(pair(self.padding), pair(self.size or 1), strict=True)):
             raise ValueError("padding must be less than the window's size")
 
-    def window(self, shape: Shape) -> tuple[Axis, Axis]:
+    def window(self, shape: Shape) -> tuple[Slide, Slide]:
         size = self.size or (shape[0], shape[1 % len(shape)])
         return axes(shape, size, self.stride or size, self.padding)
 
     def output_shape(self, shape: Shape, inner_shape: Shape) -> Shape:
         down, across = self.window(shape)
+        if down.stops * down.size * across.stops * across.size > MAX_TAPS:
+            raise ValueError(
+                f"its windows would cover more than the limit of {MAX_TAPS:,} positions"
+            )
         return (down.stops, across.stops, shape[-1]) if self.size else shape[-1:]
 
     def slide(self, graph: Graph, x: Tensor) -> tuple[Tensor, Coverage]:

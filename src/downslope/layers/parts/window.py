@@ -27,7 +27,7 @@ def pair(sides: Sides) -> tuple[int, int]:
     return (sides, sides) if isinstance(sides, int) else sides
 
 
-class Axis(NamedTuple):
+class Slide(NamedTuple):
     """How a window moves down an image, or across it."""
 
     length: int
@@ -38,7 +38,7 @@ class Axis(NamedTuple):
     stops: int  # the length of the output
 
 
-def axes(shape: Shape, size: Sides, stride: Sides, padding: Sides | str) -> tuple[Axis, Axis]:
+def axes(shape: Shape, size: Sides, stride: Sides, padding: Sides | str) -> tuple[Slide, Slide]:
     """Down and across an image of this `shape`. A misfit is a ValueError."""
     if len(shape) != 3:
         raise ValueError(
@@ -56,11 +56,13 @@ def axes(shape: Shape, size: Sides, stride: Sides, padding: Sides | str) -> tupl
             raise ValueError(f"padding is limited to {MAX_PADDING}")
         if side > length + sum(margins):
             raise ValueError(f"its window of {pair(size)} is larger than the image")
-        found.append(Axis(length, side, step, *margins, (length + sum(margins) - side) // step + 1))
+        found.append(
+            Slide(length, side, step, *margins, (length + sum(margins) - side) // step + 1)
+        )
     return found[0], found[1]
 
 
-def _patches(x: Array, window: tuple[Axis, Axis], fill: float) -> Array:
+def _patches(x: Array, window: tuple[Slide, Slide], fill: float) -> Array:
     """Shaped rows × height × width × channels × the window's height and width."""
     down, across = window
     margins = (0, 0), (down.before, down.after), (across.before, across.after), (0, 0)
@@ -71,16 +73,16 @@ def _patches(x: Array, window: tuple[Axis, Axis], fill: float) -> Array:
 
 # NumPy has no names for these three. Export registers its own operators under ours.
 @functools.singledispatch
-def correlate(x: Any, weights: Array, window: tuple[Axis, Axis]) -> Any:
+def correlate(x: Any, weights: Array, window: tuple[Slide, Slide]) -> Any:
     return np.tensordot(_patches(x, window, 0), weights, ([4, 5, 3], [0, 1, 2]))
 
 
 @functools.singledispatch
-def largest(x: Any, window: tuple[Axis, Axis]) -> Any:
+def largest(x: Any, window: tuple[Slide, Slide]) -> Any:
     return _patches(x, window, -np.inf).max(axis=(4, 5))
 
 
 @functools.singledispatch
-def average(x: Any, window: tuple[Axis, Axis]) -> Any:
+def average(x: Any, window: tuple[Slide, Slide]) -> Any:
     counts = _patches(np.ones((1, *x.shape[1:3], 1), x.dtype), window, 0).sum(axis=(4, 5))
     return _patches(x, window, 0).sum(axis=(4, 5)) / counts

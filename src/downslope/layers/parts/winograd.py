@@ -25,7 +25,7 @@ from downslope.engine.layer import Backward, Node
 from downslope.engine.operations import Operation, Span
 from downslope.engine.parameters import Panels, parameter, side_by_side
 from downslope.layers.parts.frames import Frame, offsets
-from downslope.layers.parts.window import Axis
+from downslope.layers.parts.window import Slide
 
 _BT = np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]])
 _G = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
@@ -36,7 +36,7 @@ _GROUP = 48  # tiles at a time: a multiple of the product's heights, that stays 
 _FEWEST_CHANNELS = 12  # With fewer, on either side, the transforms cost what the products save.
 
 
-def pays(x: Tensor, window: tuple[Axis, Axis], filters: int) -> bool:
+def pays(x: Tensor, window: tuple[Slide, Slide], filters: int) -> bool:
     fits = all(axis.size == 3 and axis.stride == 1 and axis.stops > 3 for axis in window)
     return fits and not x.is_flat and min(x.channels, filters) >= _FEWEST_CHANNELS
 
@@ -234,7 +234,7 @@ def _scratch(graph: Graph, rows: int, width: int, *, reusable: bool) -> _Transfo
 
 
 def convolve(
-    graph: Graph, node: Node, x: Tensor, window: tuple[Axis, Axis]
+    graph: Graph, node: Node, x: Tensor, window: tuple[Slide, Slide]
 ) -> tuple[Tensor, Backward]:
     """As `Layer.forward`."""
     weights, biases = (parameter(graph, node.slot(name)) for name in ("weights", "biases"))
@@ -250,10 +250,10 @@ def convolve(
     x_corners, y_corners = (frame.corners(stops, (2, 2)) for frame in (x_frame, y_frame))
 
     def patches(framed: Buffer) -> _Squares:
-        return _Squares(framed.flat, x_corners, *x_frame.grid[1:])
+        return _Squares(framed.flat, x_corners, *x_frame.spacing[1:])
 
     def tiles(framed: Buffer) -> _Squares:
-        return _Squares(framed.flat, y_corners, *y_frame.grid[1:])
+        return _Squares(framed.flat, y_corners, *y_frame.spacing[1:])
 
     def taps(matrix: Buffer) -> _Squares:
         step = x.channels * matrix.strides[0]
