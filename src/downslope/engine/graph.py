@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from downslope._checks import Array
-from downslope.descent.rules.optimizer import Formula
+from downslope.descent.rules.optimizer import StepFormula
 from downslope.engine.buffers import (
     BLOCK_POSITIONS,
     Allocation,
@@ -67,7 +67,7 @@ class Graph:
 
     dtype: np.dtype[Any]
     batch_size: int
-    formula: Formula | None = None
+    formula: StepFormula | None = None
     is_random: bool = False  # whether dropout and augmentation act
     is_packed: bool = True  # or whether the weights are read from the network's own array
     chunks: int = 1

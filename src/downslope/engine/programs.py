@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from downslope.descent.rules.optimizer import Formula
+from downslope.descent.rules.optimizer import StepFormula
 from downslope.engine.buffers import BLOCK_POSITIONS, Buffer, Shape, Tensor
 from downslope.engine.graph import Graph
 from downslope.engine.kernels.copies import write_out
@@ -97,7 +97,7 @@ class TrainingSetup(NamedTuple):
     """What a training program depends on, besides the architecture."""
 
     batch_size: int
-    formula: Formula
+    formula: StepFormula
     scoring: Scoring | None  # or else Python fills in the losses and gradients
     is_numerical: bool  # whether it does so for every layer with parameters
     is_learning: bool  # or just measuring a gradient, with nothing random

@@ -13,7 +13,7 @@ from downslope._checks import Array
 from downslope.engine.buffers import Tensor
 from downslope.engine.programs import Architecture, probing_program
 from downslope.engine.session import Session
-from downslope.network.objective import Objective, Targets
+from downslope.network.objective import LogitLoss, Targets
 
 _STEP = np.finfo(np.float64).eps ** (1 / 3)  # balances truncation against rounding
 _ELEMENTS = 1 << 18  # in the nudged copies held at once, so that they stay in the cache
@@ -28,7 +28,7 @@ def _slopes(
     z: Array,
     group: int,
     logits_after: Callable[[Array, Array], Array],
-    objective: Objective,
+    objective: LogitLoss,
     targets: Targets,
 ) -> Array:
     """The derivative of each row's loss in each column of `z`.
@@ -54,7 +54,7 @@ def _write_nudged(copies: Array, columns: Array, nudged: Array) -> None:
     by_copy[:, np.arange(len(columns)), :, columns] = nudged.swapaxes(0, 1)
 
 
-def output_slopes(logits: Array, objective: Objective, targets: Targets) -> Array:
+def output_slopes(logits: Array, objective: LogitLoss, targets: Targets) -> Array:
     """The derivative of each row's loss in its float64 logits."""
 
     def logits_after(chosen: Array, nudged: Array) -> Array:
@@ -85,7 +85,7 @@ class Prober:
         self.session = Session(self._probing.program)
 
     def slopes(
-        self, given: Mapping[str, Array], batch: Array, objective: Objective, targets: Targets
+        self, given: Mapping[str, Array], batch: Array, objective: LogitLoss, targets: Targets
     ) -> list[Array]:
         """At the weights that are packed in `session`."""
         session, probing, rows = self.session, self._probing, len(batch)

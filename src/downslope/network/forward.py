@@ -14,7 +14,7 @@ from downslope.engine.buffers import Shape, aligned_zeros
 from downslope.engine.inference import predictor_of
 from downslope.engine.layer import Layer, predict_layers
 from downslope.engine.programs import Architecture
-from downslope.network.objective import LINKS, Objective, Targets
+from downslope.network.objective import LINKS, LogitLoss, Targets
 from downslope.network.rows import (
     ALL_ROWS,
     Features,
@@ -168,7 +168,7 @@ class ForwardNetwork:
     def mean_loss(
         self,
         rows: Rows,
-        objective: Objective,
+        objective: LogitLoss,
         targets: Targets,
         threads: int | None,
         name: str = "X",

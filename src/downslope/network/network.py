@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from downslope._checks import Array, whole_number
-from downslope.descent.rules.optimizer import Formula
+from downslope.descent.rules.optimizer import StepFormula
 from downslope.engine.layer import Layer, checked_layers, walk
 from downslope.layers import Activation, Dense
 from downslope.layers.parts.initialization import Init
@@ -34,7 +34,7 @@ def _add_gradient(x: Any, gradient: Any, total: Any, share: Any) -> tuple[Any, .
     return x, total + share * gradient
 
 
-_GRADIENT = Formula("gradient", _add_gradient, ("total",))
+_GRADIENT = StepFormula("gradient", _add_gradient, ("total",))
 
 
 def generator(random_state: Seed) -> np.random.Generator:

@@ -47,7 +47,7 @@ class Targets(NamedTuple):
         return Targets(values, labels, NO_WEIGHTS)
 
 
-class Objective(ABC):
+class LogitLoss(ABC):
     def __init__(self, outputs: int, link: str | None, dtype: np.dtype[Any]) -> None:
         self.outputs, self.link, self.dtype = outputs, link, dtype
 
@@ -109,7 +109,7 @@ def link_of(loss: object) -> str | None:
     return _FUSED[builtin.formula][0] if builtin and builtin.formula in _FUSED else None
 
 
-class BuiltinObjective(Objective):
+class BuiltinLogitLoss(LogitLoss):
     def __init__(self, loss: Loss, outputs: int, link: str | None, dtype: np.dtype[Any]) -> None:
         if loss.formula == "entropy":
             raise ValueError("entropy has no target, so it cannot train; use cross_entropy")

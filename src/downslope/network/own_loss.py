@@ -11,7 +11,7 @@ from downslope._checks import Array, require_finite
 from downslope.engine.kernels.scoring import through_link_kernel
 from downslope.losses.kernels import NO_LABELS
 from downslope.network.differences import output_slopes
-from downslope.network.objective import Objective, Targets
+from downslope.network.objective import LogitLoss, Targets
 
 RowFunction = Callable[[Array, Array], ArrayLike]
 
@@ -30,7 +30,7 @@ class OwnLoss:
     gradient: RowFunction | None = None
 
 
-class OwnObjective(Objective):
+class OwnLogitLoss(LogitLoss):
     """Calls the user's function in float64. `sample` gives the logits of the first rows."""
 
     def __init__(

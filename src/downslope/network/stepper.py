@@ -9,7 +9,7 @@ import numpy as np
 
 from downslope._checks import Array, one_of
 from downslope._compiled.threads import thread_count
-from downslope.descent.rules.optimizer import Formula, Optimizer
+from downslope.descent.rules.optimizer import Optimizer, StepFormula
 from downslope.engine.driver import BAD_INPUT
 from downslope.engine.kernels.sparse import MissedSteps
 from downslope.engine.pace import pace_of
@@ -18,8 +18,8 @@ from downslope.engine.session import Session
 from downslope.losses.loss import Loss
 from downslope.network.differences import Prober, element_columns
 from downslope.network.forward import ForwardNetwork
-from downslope.network.objective import BuiltinObjective, Objective, Targets, builtin_loss
-from downslope.network.own_loss import OwnLoss, OwnObjective, RowFunction
+from downslope.network.objective import BuiltinLogitLoss, LogitLoss, Targets, builtin_loss
+from downslope.network.own_loss import OwnLogitLoss, OwnLoss, RowFunction
 from downslope.network.rows import Rows, given_arrays, refuse_values
 
 AnyLoss: TypeAlias = Loss | OwnLoss | RowFunction
@@ -30,17 +30,17 @@ MAX_BATCH_UNITS = 4_000_000_000  # batch rows × units
 
 def objective_for(
     loss: object, network: ForwardNetwork, rows: Rows, dtype: np.dtype[Any]
-) -> Objective:
+) -> LogitLoss:
     shape = network.n_outputs, network.output, dtype
     if builtin := builtin_loss(loss):
-        return BuiltinObjective(builtin, *shape)
+        return BuiltinLogitLoss(builtin, *shape)
     if not (isinstance(loss, OwnLoss) or callable(loss)):
         raise TypeError(
             f"loss must be a loss such as downslope.softmax_cross_entropy, or a function of outputs"
             f" and target, not {loss!r}"
         )
     sample = network.logits(rows._replace(subset=rows.indices(0, 8)))
-    return OwnObjective(loss if isinstance(loss, OwnLoss) else OwnLoss(loss), *shape, sample)
+    return OwnLogitLoss(loss if isinstance(loss, OwnLoss) else OwnLoss(loss), *shape, sample)
 
 
 class Stepper(Generic[AnyNetwork]):
@@ -55,7 +55,7 @@ class Stepper(Generic[AnyNetwork]):
         rows: Rows,
         loss: object,
         batch_size: int,
-        optimizer: Optimizer | Formula,
+        optimizer: Optimizer | StepFormula,
         gradient: str = "backprop",
         dropout: float = 0.0,
         threads: int | None = None,
@@ -215,7 +215,7 @@ class Stepper(Generic[AnyNetwork]):
                 self._prober.session.pack(self._values())
                 slopes = self._prober.slopes(self._given, batch, self.objective, targets)
             else:
-                assert isinstance(self.objective, OwnObjective)
+                assert isinstance(self.objective, OwnLogitLoss)
                 slopes = [self.objective.slopes(logits, targets)]
             for (gradient, columns), slope in zip(self._gradients, slopes, strict=True):
                 if len(targets.weights):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from downslope._checks import Array, number
-from downslope.descent.rules.optimizer import Formula, Optimizer
+from downslope.descent.rules.optimizer import Optimizer, StepFormula
 from downslope.descent.schedules import LearningRate
 
 
@@ -27,7 +27,7 @@ class AdaGrad(Optimizer):
     epsilon: float = 1e-10
     weight_decay: float = 0.0
 
-    formula = Formula("adagrad", adagrad_step, ("sum_of_squares",))
+    formula = StepFormula("adagrad", adagrad_step, ("sum_of_squares",))
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from downslope._checks import Array, number
-from downslope.descent.rules.optimizer import Formula, Optimizer
+from downslope.descent.rules.optimizer import Optimizer, StepFormula
 from downslope.descent.schedules import LearningRate
 
 
@@ -40,7 +40,7 @@ class Adam(Optimizer):
     epsilon: float = 1e-8
     weight_decay: float = 0.0
 
-    formula = Formula("adam", adam_step, ("mean", "square"))
+    formula = StepFormula("adam", adam_step, ("mean", "square"))
 
     def __post_init__(self) -> None:
         super().__post_init__()

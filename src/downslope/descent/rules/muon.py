@@ -6,7 +6,7 @@ from typing import Any
 
 from downslope._checks import number, whole_number
 from downslope.descent.rules.adam import Adam, adam_step
-from downslope.descent.rules.optimizer import Formula, normalized
+from downslope.descent.rules.optimizer import StepFormula, normalized
 from downslope.descent.schedules import LearningRate
 
 # Five steps of s ← as + bs³ + cs⁵ bring every singular value above 0.002 to between 0.68 and 1.21.
@@ -27,7 +27,7 @@ def orthogonalized(matrix: Any, steps: int) -> Any:
 
 
 @functools.cache
-def _formula(ns_steps: int) -> Formula:
+def _formula(ns_steps: int) -> StepFormula:
     def muon_step(
         x: Any, gradient: Any, mean: Any, square: Any, rate: Any, kept: Any, share: Any, *_: Any
     ) -> tuple[Any, ...]:
@@ -35,7 +35,7 @@ def _formula(ns_steps: int) -> Formula:
         direction = orthogonalized(mean + share * (gradient - mean), ns_steps)
         return kept * x - rate * (_ADAM_STEP_SIZE * max(x.shape) ** 0.5 * direction), mean, square
 
-    return Formula("muon", adam_step, ("mean", "square"), muon_step)
+    return StepFormula("muon", adam_step, ("mean", "square"), muon_step)
 
 
 @dataclass(frozen=True)
@@ -56,5 +56,5 @@ class Muon(Adam):
         number(whole_number(self.ns_steps, "ns_steps"), "ns_steps", at_most=_MOST_STEPS)
 
     @property
-    def formula(self) -> Formula:  # type: ignore[override]
+    def formula(self) -> StepFormula:  # type: ignore[override]
         return _formula(self.ns_steps)

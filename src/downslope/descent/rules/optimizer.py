@@ -17,7 +17,7 @@ Step = Callable[..., tuple[Any, ...]]
 
 
 @dataclass(frozen=True)
-class Formula:
+class StepFormula:
     """`step(x, gradient, *state, rate, kept, *coefficients)` returns the new x and state.
 
     It is plain arithmetic, so it runs as it stands on floats, on NumPy arrays and on the engine's
@@ -83,7 +83,7 @@ class Optimizer(ABC):
 
     @property
     @abstractmethod
-    def formula(self) -> Formula: ...
+    def formula(self) -> StepFormula: ...
 
     @abstractmethod
     def _own_coefficients(self, updates: Array) -> Mapping[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from downslope._checks import Array, number
-from downslope.descent.rules.optimizer import Formula, Optimizer
+from downslope.descent.rules.optimizer import Optimizer, StepFormula
 from downslope.descent.schedules import LearningRate
 
 
@@ -27,8 +27,8 @@ def momentum_step(
     return kept * x - rate * (of_gradient * gradient + of_velocity * velocity), velocity
 
 
-PLAIN = Formula("plain", plain_step)
-_MOMENTUM = Formula("momentum", momentum_step, ("velocity",))
+PLAIN = StepFormula("plain", plain_step)
+_MOMENTUM = StepFormula("momentum", momentum_step, ("velocity",))
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class SGD(Optimizer):
             raise ValueError("nesterov=True needs a momentum above 0, such as momentum=0.9")
 
     @property
-    def formula(self) -> Formula:
+    def formula(self) -> StepFormula:
         return _MOMENTUM if self.momentum else PLAIN
 
     def _own_coefficients(self, updates: Array) -> Mapping[str, Any]:

@@ -17,7 +17,7 @@ from downslope._compiled.lanes import Lanes
 from downslope._compiled.policy import part
 from downslope._compiled.tracing import lanewise
 from downslope._compiled.vectors import lanes_of, load, store
-from downslope.descent.rules.optimizer import Formula
+from downslope.descent.rules.optimizer import StepFormula
 from downslope.engine.buffers import Given, Space, Tensor
 from downslope.engine.graph import Graph
 from downslope.engine.kernels.elementwise import add_scaled, set_to_zero
@@ -135,7 +135,7 @@ def _step_used(
 
 
 @functools.cache
-def _catching_up(formula: Formula) -> tuple[Operation, Operation]:
+def _catching_up(formula: StepFormula) -> tuple[Operation, Operation]:
     """For the inputs that the coming batch uses, and for all of them.
 
     With no gradient a rule's state, and with it each step, shrinks by a steady factor. So the
@@ -215,7 +215,7 @@ def sparse_weight_gradient(graph: Graph, weights: Parameter, dy: Tensor) -> None
 class MissedSteps:
     """Keeps the given arrays of a `Past`."""
 
-    def __init__(self, formula: Formula) -> None:
+    def __init__(self, formula: StepFormula) -> None:
         self._formula, self._done = formula, np.zeros(1, np.int64)
         self._coefficients, self._log_kept = (
             np.empty((0, len(formula.coefficient_names))),

@@ -15,7 +15,7 @@ from downslope._compiled.lanes import Lanes
 from downslope._compiled.policy import array_type, kernel
 from downslope._compiled.tracing import lanewise
 from downslope._compiled.vectors import lanes_of, load
-from downslope.descent.rules.optimizer import Formula
+from downslope.descent.rules.optimizer import StepFormula
 from downslope.engine.buffers import Buffer, Space
 from downslope.engine.graph import Graph, When
 from downslope.engine.kernels.elementwise import clear, plus
@@ -30,7 +30,7 @@ def _keep(x: Any, gradient: Any) -> tuple[Any, ...]:
     return (gradient,)
 
 
-_KEEP = Formula("keep", _keep)
+_KEEP = StepFormula("keep", _keep)
 
 
 class Destination(NamedTuple):
@@ -42,7 +42,7 @@ class Destination(NamedTuple):
 
 
 @functools.cache
-def applier(formula: Formula, dtype: np.dtype[Any]) -> Callee:
+def applier(formula: StepFormula, dtype: np.dtype[Any]) -> Callee:
     """Steps a block of a stack. Its gradient is the sum of some parts, a distance in rows apart."""
     name = f"{formula.name}_{source_key(formula.step)}"
     levels, factor_count = 1 + len(formula.state_names), len(formula.coefficient_names)
