@@ -29,6 +29,7 @@ def test_activations_and_outputs(serve, name, output):
 def test_slopes_are_left_out(serve):
     operators = serve(ds.Network([4, 8, 2])).operators
     assert operators == ["MatMul", "Add", "Relu", "MatMul", "Add", "Identity"]
+    assert "Sub" not in serve(ds.Network([4, 8, 2], "mish")).operators  # Only its slope subtracts.
 
 
 @dataclass(frozen=True)

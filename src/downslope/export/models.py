@@ -8,8 +8,9 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.data.images.encoding import ImageEncoder
-from downslope.engine.layer import Layer, walk
+from downslope.engine.layer import Layer, predict_layers, walk
 from downslope.estimators.model import Model
+from downslope.export.activations import with_native_activations
 from downslope.export.columns import TableInputs
 from downslope.export.graph import OnnxGraph
 from downslope.export.operators import take
@@ -90,7 +91,9 @@ def _logits(network: Network, numbers: Any, sparse: Any) -> Any:
     elif sparse is not None:
         first = sparse.astype(_FLOAT32)
         inputs = first if inputs is None else np.concatenate([first, inputs], axis=1)
-    return network.copy(_FLOAT32).predict_inputs(inputs)
+    nodes, values = with_native_activations(network.structure.nodes), network.values
+    x = predict_layers(nodes, values.astype(_FLOAT32), inputs.reshape(-1, *network.input_shape))
+    return x.reshape(-1, network.n_outputs)
 
 
 def _labels(classes: Array) -> Array:

@@ -71,17 +71,9 @@ def _typed(operand: Any) -> Any:
     )
 
 
-def _is_number(operand: Any, value: float) -> bool:
-    return isinstance(operand, int | float) and operand == value
-
-
-def _maximum(x: Any, floor: Any) -> Symbol:
-    """Runtimes fuse a Relu into the product before it."""
-    return _emit("Relu", [x], x.example) if _is_number(floor, 0) else _ufunc(np.maximum, x, floor)
-
-
 def _power(x: Any, exponent: Any) -> Symbol:
-    return _ufunc(np.sqrt, x) if _is_number(exponent, 0.5) else _ufunc(np.power, x, exponent)
+    is_root = isinstance(exponent, float) and exponent == 0.5
+    return _ufunc(np.sqrt, x) if is_root else _ufunc(np.power, x, exponent)
 
 
 def _where(condition: Any, *choices: Any) -> Symbol:
@@ -105,7 +97,6 @@ def _full_like(x: Symbol, value: float) -> Symbol:
 
 
 _COMPOSED: dict[Any, Callable[..., Any]] = {
-    np.maximum: _maximum,
     np.power: _power,
     np.where: _where,
     np.concatenate: _concatenate,
