@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -167,6 +168,19 @@ def test_images(serve):
     images[::2, :5] += 100
     model = ds.ImageClassifier(4, **TINY).fit(images, np.arange(90) % 2)
     assert_agreement(serve(model), model, images)
+
+
+def test_a_model_from_the_first_release(serve):
+    folder = Path(__file__).parents[1] / "estimators" / "format_1"
+    model, X = ds.load(folder / "frame.downslope"), pd.read_csv(folder / "rows.csv")
+    assert_agreement(serve(model), model, X)
+
+
+def test_a_bare_network_with_features_and_sparse_columns(serve, table, regressor):
+    network, rows = regressor.networks_[0], regressor.model_.rows(table[0])
+    starts, columns, values, width = rows.sparse
+    X = np.c_[sparse.csr_array((values, columns, starts), (ROWS, width)).toarray(), rows.numbers]
+    np.testing.assert_allclose(serve(network)(X)["prediction"], network(rows), atol=1e-5)
 
 
 def test_a_column_cannot_take_an_outputs_name(tmp_path, table):

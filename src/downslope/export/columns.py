@@ -106,16 +106,22 @@ class TableInputs:
         texts = [*_spellings([*feature.categories, *self._gap_markers]), _UNSEEN]
         cells = self._converter.categories(_column(texts), self._fields[feature.name])
         found = feature.indicators(cells, np.arange(len(texts)), Notes())
-        lengths = np.diff(found.indptr)
-        filled = np.arange(max(1, lengths.max())) < lengths[:, None]
-        entries = np.zeros((*filled.shape, 2))
-        entries[filled] = np.column_stack([found.indices, found.values])
-        if feature.vocabulary:  # Terms that the stand-in for new texts has are its own.
-            entries[-1, entries[-1, :, 0] >= feature.width - len(feature.vocabulary)] = 0
-        distinct, places = np.unique(entries, axis=0, return_inverse=True)
-        *known, unseen = places.ravel().tolist()
-        tables = distinct[..., 0].astype(np.int64), distinct[..., 1].astype(np.float32)
-        return looked_up(self._inputs[feature.name], texts[:-1], known, unseen), tables
+        starts, stops = found.indptr[:-1].tolist(), found.indptr[1:].tolist()
+        if feature.vocabulary:  # A new text has the rare slot, but not the stand-in's terms.
+            stops[-1] = starts[-1] + feature.rare
+        entries = [
+            (found.indices[start:stop].tobytes(), found.values[start:stop].tobytes())
+            for start, stop in zip(starts, stops, strict=True)
+        ]
+        place_of = {key: place for place, key in enumerate(dict.fromkeys(entries))}
+        shape = len(place_of), max(1, np.diff(found.indptr).max())
+        columns, values = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
+        for (own_columns, own_values), place in place_of.items():
+            own = np.frombuffer(own_columns, found.indices.dtype)
+            columns[place, : len(own)] = own
+            values[place, : len(own)] = np.frombuffer(own_values, found.values.dtype)
+        *known, unseen = map(place_of.__getitem__, entries)
+        return looked_up(self._inputs[feature.name], texts[:-1], known, unseen), (columns, values)
 
 
 def _input(graph: OnnxGraph, field: Field) -> Symbol:
