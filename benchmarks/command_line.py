@@ -129,8 +129,7 @@ def one_row(folder: Path, work: Path):
             ).result()
         text = [column for column in X if X[column].dtype.kind == "O"]
         X, X_test = (part.fillna(dict.fromkeys(text, "missing")) for part in (X, X_test))
-        # A tenth of its default trees, which can only make it quicker.
-        options = {"iterations": 100, "verbose": 0, "allow_writing_files": False}
+        options = {"verbose": 0, "allow_writing_files": False}
         peer = getattr(catboost, f"CatBoost{kind}")(cat_features=text, **options).fit(X, y)
         frames = [X_test[row : row + 1] for row in range(50)]
         theirs = best_seconds(lambda p=peer, f=frames: [*map(p.predict, f)]) / len(frames)

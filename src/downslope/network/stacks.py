@@ -15,14 +15,17 @@ from downslope._compiled.deferred import is_numba_loaded
 from downslope.engine.layer import Node
 from downslope.layers import Activation, Dense, PeriodicEmbedding, Scale
 from downslope.network.forward import ForwardNetwork
-from downslope.network.rows import Rows
+from downslope.network.rows import Features, Rows
+from downslope.network.structure import Structure
 
-_Step = Callable[[Array], Any]  # on networks × 1 × units
+_Step = Callable[[Array], Array]  # on networks × 1 × units
 _SAFE = np.float64(1e30)  # Larger inputs may overflow, which the networks themselves explain.
+_FLOAT32 = np.dtype(np.float32)
+_ONE = np.ones((), _FLOAT32)  # Converting a Python number takes as long as the call.
 # The usual activations without their slopes, which are two thirds of the layer's own calls.
 _VALUES: dict[str, _Step] = {
     "relu": lambda z: np.maximum(z, 0),
-    "silu": lambda z: z / (1 + np.exp(-z)),
+    "silu": lambda z: z / (_ONE + np.exp(-z)),
 }
 
 
@@ -31,13 +34,17 @@ class Stacks:
 
     def __init__(self, networks: Sequence[ForwardNetwork] = (), sparse_width: int = 0) -> None:
         self._networks, self._features = list(networks), [n.features for n in networks]
-        alike: dict[object, list[ForwardNetwork]] = {}
+        alike: dict[tuple[Features, Structure], list[ForwardNetwork]] = {}
+        distinct: dict[tuple[bytes, ...], Features] = {}
         if all(_can_stack(network, sparse_width) for network in networks):
-            for network, features in zip(networks, self._features, strict=True):
-                assert features is not None
-                scaling = (array.tobytes() for array in features.to_tree().values())
-                alike.setdefault((network.structure, network.dtype, *scaling), []).append(network)
-        self._stacks = [_Stack(group, sparse_width) for group in alike.values()]
+            for network, own in zip(networks, self._features, strict=True):
+                assert own is not None
+                features = distinct.setdefault(
+                    tuple(a.tobytes() for a in own.to_tree().values()), own
+                )
+                alike.setdefault((features, network.structure), []).append(network)
+        self._distinct_features = list(distinct.values())
+        self._stacks = [(key[0], _Stack(group, sparse_width)) for key, group in alike.items()]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stacks, ()  # Copies of the networks would not share its memory.
@@ -51,7 +58,8 @@ class Stacks:
         with np.errstate(all="ignore"):
             if (abs(rows.numbers) > _SAFE).any():
                 return None
-            logits = np.concatenate([stack.logits(rows) for stack in self._stacks])
+            inputs = {f: f.apply(rows.numbers, _FLOAT32)[None] for f in self._distinct_features}
+            logits = np.concatenate([stack.logits(inputs[f], rows) for f, stack in self._stacks])
         mean: Array = np.add.reduce(logits) / len(logits)
         return mean
 
@@ -66,13 +74,13 @@ def _can_stack(network: ForwardNetwork, sparse_width: int) -> bool:
             return False
         del layers[0]
     is_plain = all(type(layer) in (Dense, Activation) for layer in layers)
-    return bool(layers) and is_plain and network.features is not None
+    return bool(layers) and is_plain and network.features is not None and network.dtype == _FLOAT32
 
 
 class _Stack:
     def __init__(self, networks: list[ForwardNetwork], sparse_width: int) -> None:
         self._values = ForwardNetwork.stack_values(networks)
-        self._features, self._sparse_width = networks[0].features, sparse_width
+        self._sparse_width = sparse_width
         nodes = networks[0].structure.nodes
         first = next(at for at, node in enumerate(nodes) if isinstance(node.layer, Dense))
         self._before = [self._step(node) for node in nodes[:first]]
@@ -80,9 +88,8 @@ class _Stack:
         weights, self._biases = (self._view(nodes[first], name) for name in ("weights", "biases"))
         self._sparse_weights, self._weights = np.split(weights, [sparse_width], axis=1)
 
-    def logits(self, rows: Rows) -> Array:
-        assert self._features is not None
-        x: Array = self._features.apply(rows.numbers, self._values.dtype)[None]
+    def logits(self, x: Array, rows: Rows) -> Array:
+        """From the dense inputs `x`, and the sparse part of `rows`."""
         for step in self._before:
             x = step(x)
         x = x @ self._weights + self._biases
@@ -105,7 +112,7 @@ class _Stack:
         if isinstance(layer, Dense):
             return lambda x: x @ arrays["weights"] + arrays["biases"]
         if isinstance(layer, Scale):
-            return lambda x: x * (1 + layer.speed * arrays["offsets"])
+            return lambda x: x * (_ONE + layer.speed * arrays["offsets"])
         if isinstance(layer, Activation):
             return _VALUES.get(layer.name, lambda x: layer.predict(x, arrays, x))
         assert isinstance(layer, PeriodicEmbedding) and layer.columns is not None
