@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
 from scipy.optimize import lsq_linear, rosen, rosen_der
+from scipy.special import expit
 
 import downslope as ds
 
@@ -176,6 +177,19 @@ def test_an_asymptote_is_no_minimum():
     )
     assert not result.converged
     assert result.evaluations < 20_000
+
+
+@pytest.mark.parametrize("x0", [[100, 9, 0.1], [30, 12, 4], [100, 20, 1], [10, 3, 2]])
+def test_a_saturated_sigmoid_is_no_minimum(x0):
+    t = np.arange(1.0, 16)
+    y = 700 * expit(0.7 * t - 5) + np.random.default_rng(0).normal(0, 20, t.size)
+
+    def squares(p):
+        return np.sum((y - p[0] * expit(p[2] * t - p[1])) ** 2)
+
+    result = ds.minimize(squares, x0)
+    assert result.converged
+    assert result.value < squares([700, 5, 0.7])
 
 
 def test_an_ode_at_default_tolerances_converges_to_its_noise():

@@ -162,6 +162,28 @@ def test_no_optimum_is_claimed_against_what_may_be_a_bug():
     assert "invalid literal" in fit.message
 
 
+def test_a_valley_without_an_end_is_given_up_early():
+    bent_up = 1 + T + 0.02 * T**2 + np.random.default_rng(0).normal(0, 0.02, T.size)
+    fit = ds.least_squares(lambda p: bent_up - p[0] * -np.expm1(-(p[1] ** 2) * T) - p[2], [1, 1, 0])
+    assert (fit.status, fit.undetermined) == ("diverged", [0, 1])
+    assert fit.evaluations < 10_000
+
+
+@pytest.mark.parametrize("second_rate", [None, 1.301])
+def test_many_residuals_give_the_same_answer_by_their_short_cuts(second_rate):
+    t = np.linspace(0, 4, 3000)
+    y = 3 * np.exp(-1.3 * t) + 0.5 + np.random.default_rng(0).normal(0, 0.05, t.size)
+    shapes = np.exp(-np.outer(t, [1.3, 1.3 if second_rate is None else second_rate]))
+
+    def residuals(p):
+        curve = p[0] * np.exp(-p[1] * t) if second_rate is None else shapes @ p[:2]
+        return y - curve - p[2]
+
+    fit, (x, errors) = ds.least_squares(residuals, [1, 1, 0]), reference(residuals, [1, 1, 0])
+    np.testing.assert_allclose((fit.x - x) / errors, 0, atol=1e-5)
+    np.testing.assert_allclose(fit.standard_errors, errors, rtol=1e-5)
+
+
 def test_an_asymptote_is_no_optimum():
     y = 2 * (T > 0) + 0.01 * np.cos(3 * T)
     fit = ds.least_squares(lambda p: y - p[0] * (1 - np.exp(-p[1] * T)), [1, 1])

@@ -181,7 +181,7 @@ def test_single_precision(hide):
     np.testing.assert_allclose(fit.standard_errors, ERRORS, rtol=5e-3)
 
 
-def test_a_dip_between_jumps_gives_no_errors():
+def test_errors_come_from_the_trend_and_not_from_a_dip_between_jumps():
     random = np.random.default_rng(0)
 
     def jagged(x):
@@ -190,8 +190,8 @@ def test_a_dip_between_jumps_gives_no_errors():
         return (x - within - 100) ** 2 / 50 + 10 * within**2 + within + 1e-10 * random.normal()
 
     fit = ds.maximum_likelihood(jagged, 100.1)
-    assert np.isnan(fit.standard_errors)
-    assert "noisy" in fit.message
+    assert (fit.x, fit.standard_errors) == (pytest.approx(100, abs=1), pytest.approx(5, rel=0.1))
+    assert "jagged" in fit.message
 
 
 def test_noise_widens_the_steps():

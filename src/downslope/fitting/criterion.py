@@ -29,20 +29,54 @@ class Information(NamedTuple):
         level: Directions along which the fit does not change.
         undetermined: Which variables move along those.
         at_bound: Which variables were held on a bound. No direction moves them.
+        is_smoothed: Whether the axes are those of a surface fitted through a jagged function.
     """
 
     axes: Array
     level: Array
     undetermined: Array
     at_bound: Array
+    is_smoothed: bool = False
 
 
 class Optimum(NamedTuple):
-    """Where a local search ended. It has `information` only if it verified a minimum there."""
+    """Where a local search ended. It has `information` only if it verified a minimum there.
+
+    If it gave up in a valley without an end, `runaway` marks the variables that were leaving.
+    """
 
     x: Array
     value: float
     information: Information | None = None
+    runaway: Array | None = None
+
+
+class Pairs(NamedTuple):
+    """Points on opposite sides of a centre, one pair to a row.
+
+    Attributes:
+        offsets: From the centre, in standard errors along each axis.
+        bends: The squared length of each offset, as a share of the variables' sizes.
+    """
+
+    ahead: Array
+    behind: Array
+    offsets: Array
+    bends: Array
+
+
+class Surface(NamedTuple):
+    """A quadratic through noisy values, in units where the expected Hessian is the identity.
+
+    Attributes:
+        noise: The scatter around it, in the units of the function's result.
+        doubt: That scatter as a share of the change that the surface explains.
+    """
+
+    gradient: Array
+    hessian: Array
+    noise: float
+    doubt: float
 
 
 class Criterion(ABC):
@@ -87,6 +121,14 @@ class Criterion(ABC):
         """About how many axes make a standard error, and how much the value rises over one."""
 
     @abstractmethod
+    def surface_pairs(self, size: int) -> int:
+        """How many pairs of points a surface over this many axes needs."""
+
+    @abstractmethod
+    def surface(self, centre: Optimum, pairs: Pairs) -> Surface | None:
+        """The trend around `centre`, unless a point is outside the domain."""
+
+    @abstractmethod
     def is_noisy(self) -> bool:
         """Whether noise left the last derivatives only a few digits."""
 
@@ -96,21 +138,20 @@ class Criterion(ABC):
 
     def widest_steps(self, x: Array, is_noisy: bool) -> Array:
         """Limits for differences. Noise asks for ever wider ones, at which a solver may hang."""
-        widest: Array = (self.box.upper - self.box.lower) / 4
+        widest: Array = self.box.widths / 4
         return np.minimum(widest, _WIDEST_NOISY_STEP * self.sizes(x)) if is_noisy else widest
 
     def sizes(self, x: Array) -> Array:
         """The magnitude of each variable, as far as `x` and the start show it."""
         sizes = np.maximum(np.abs(x), np.abs(self.parameters.start))
-        return np.asarray(
-            np.minimum(np.where(sizes > 0, sizes, 1.0), self.box.upper - self.box.lower)
-        )
+        return np.asarray(np.minimum(sizes + (sizes == 0), self.box.widths))
 
     def irregular(self, optimum: Optimum) -> tuple[Array, Array]:
         """Which variables are undetermined, and which are on a bound."""
         if optimum.information:
             return optimum.information.undetermined, optimum.information.at_bound
-        return np.zeros(len(optimum.x), bool), self.box.touches(optimum.x)
+        none = np.zeros(len(optimum.x), bool)
+        return none if optimum.runaway is None else optimum.runaway, self.box.touches(optimum.x)
 
     def is_beaten(self, optimum: Optimum) -> bool:
         """Whether a clearly lower point was seen."""

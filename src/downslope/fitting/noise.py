@@ -7,16 +7,20 @@ import numpy as np
 from downslope._checks import Array
 from downslope.descent.problem.objective import largest
 from downslope.fitting.criterion import Criterion, Information, Optimum
+from downslope.fitting.smoothing import smoothed
 
 # Jumps are sought at these multiples of the longest standard error, if that is under this share of
 # the variables' sizes.
 _OFFSETS, _LOCAL = np.linspace(-3, 3, 13), 0.2
 _ORDER, _NOISE_GAIN = 6, math.sqrt(924)  # of the differences that measure them
 # At twice the spacing, those of a smooth function grow 64 times, and those of jumps less than this.
-_JAGGED_GROWTH = 8
-# Shares of the rise over a standard error that leave no errors: for such jumps, and for the
+_JAGGED_GROWTH = 8.0
+# Shares of the rise over a standard error that spoil differences: for such jumps, and for the
 # resolution, which is about ten times the noise.
-_JAGGED, _DROWNED = 0.05, 1.0
+_JAGGED, _DROWNED = 0.003, 1.0
+# A function with no more noise than rounding is suspected only if that rise is off by this share.
+# Its jumps must then be larger, and grow less than kinks would.
+_AS_EXPECTED, _CLEARLY_JAGGED, _JUMP_GROWTH = 0.1, 0.03, 1.5
 
 
 def past_hidden_noise(criterion: Criterion, found: Optimum) -> Optimum:
@@ -33,29 +37,38 @@ def past_hidden_noise(criterion: Criterion, found: Optimum) -> Optimum:
     return found
 
 
-def unless_drowned(criterion: Criterion, found: Optimum) -> Optimum:
-    """Noise near the rise over a standard error leaves an optimum, but no errors."""
+def through_jumps(criterion: Criterion, found: Optimum) -> Optimum:
+    """Where jumps spoil the differences, take the errors from the trend, or else give none."""
     information, count = found.information, len(found.x)
-    if not information or np.isnan(information.axes).any():
+    if not information or information.is_smoothed or np.isnan(information.axes).any():
         return found
+    is_blind = information.undetermined.any() and (
+        criterion.is_noisy() or (criterion.is_beyond_rounding(found) and not len(information.axes))
+    )
+    if is_blind and (trend := smoothed(criterion, found._replace(information=None))):
+        return trend
     is_coarse = criterion.resolution(found) >= _DROWNED * criterion.spread(found)[1]
-    if not (
-        (criterion.noise_floor and is_coarse) or _is_jagged(criterion, found, information.axes)
-    ):
+    if not ((criterion.noise_floor and is_coarse) or is_jagged(criterion, found, information.axes)):
         return found
+    if trend := smoothed(criterion, found):
+        return trend
     unknown = np.full((count - int(information.at_bound.sum()), count), math.nan)
     none = np.zeros(count, bool)
     return found._replace(information=Information(unknown, unknown[:0], none, information.at_bound))
 
 
-def _is_jagged(criterion: Criterion, found: Optimum, axes: Array) -> bool:
+def is_jagged(criterion: Criterion, found: Optimum, axes: Array) -> bool:
     """Between two jumps of an adaptive solver, a smooth dip can show far too much curvature."""
     (multiple, rise), sizes = criterion.spread(found), criterion.sizes(found.x)
-    if not (criterion.is_beyond_rounding(found) and rise > criterion.resolution(found)):
-        return False
     move = multiple * max(axes, key=lambda axis: largest(axis / sizes), default=0 * sizes)
-    if not 0 < largest(move / sizes) < _LOCAL:
+    if not (0 < largest(move / sizes) < _LOCAL and rise > criterion.resolution(found)):
         return False
+    least, growth = _JAGGED, _JAGGED_GROWTH
+    if not criterion.is_beyond_rounding(found):
+        mean = sum(criterion.value(found.x + way * move) for way in (1, -1)) / 2
+        if abs(mean - found.value - rise) < _AS_EXPECTED * rise:
+            return False
+        least, growth = _CLEARLY_JAGGED, _JUMP_GROWTH
     values = np.array([criterion.value(found.x + offset * move) for offset in _OFFSETS])
     fine, coarse = (largest(np.diff(part, _ORDER)) for part in (values, values[::2]))
-    return _JAGGED * rise * _NOISE_GAIN < fine < math.inf and coarse < _JAGGED_GROWTH * fine
+    return least * rise * _NOISE_GAIN < fine < math.inf and coarse < growth * fine

@@ -19,7 +19,8 @@ from downslope.descent.problem.objective import Objective, largest
 from downslope.descent.problem.parameters import Parameters
 from downslope.descent.verification.inspection import NEAREST_PROBE
 from downslope.fitting.criterion import Criterion, Information, Optimum
-from downslope.fitting.noise import past_hidden_noise, unless_drowned
+from downslope.fitting.noise import past_hidden_noise, through_jumps
+from downslope.fitting.smoothing import smoothed
 
 FitStatus = Literal["converged", "diverged", "flat", "stuck", "max_evaluations"]
 
@@ -50,7 +51,7 @@ def find_optimum(
     try:
         best = past_hidden_noise(criterion, criterion.optimize(start, np.ones(len(start), bool)))
         for _ in range(_MOST_RESTARTS):
-            best = unless_drowned(criterion, best)
+            best = through_jumps(criterion, best)
             # A search that never moved from a guess may have started on a maximum.
             is_still = is_guess and np.array_equal(best.x, start) and not criterion.noise_floor
             if best.information and not (best.information.undetermined.any() or is_still):
@@ -63,7 +64,7 @@ def find_optimum(
             if better is None:
                 break
             best = better
-        best = unless_drowned(criterion, _off_slack_bounds(criterion, best))
+        best = through_jumps(criterion, _off_slack_bounds(criterion, best))
         return best, _status(criterion, best)
     except BudgetSpentError:
         return criterion.best, "max_evaluations"
@@ -105,8 +106,22 @@ def _has_escaped(criterion: Criterion, found: Optimum) -> bool:
 def _other_routes(criterion: Criterion, best: Optimum, start: Array) -> Iterator[Optimum]:
     """For a search that verified nothing."""
     everything = np.ones(len(start), bool)
+    if best.runaway is not None:
+        # A valley often goes on beyond infinity, where its variables have the other sign.
+        halfway = np.sqrt(np.abs(best.x * np.where(start == 0, 1.0, start)))
+        mirrored = criterion.box.clip(np.where(best.runaway, -np.sign(best.x) * halfway, best.x))
+        for x in (mirrored, start):
+            found = criterion.optimize(x, everything, cautious=True)
+            # Unless it is an optimum, it must do more than follow the valley a little further.
+            if found.value < best.value - (0 if found.information else criterion.spread(best)[1]):
+                yield found
+        return
     has_escaped, earlier = _has_escaped(criterion, best), criterion.noise_floor
-    if not has_escaped and (noise := criterion.coarse_noise(best.x)) > earlier:
+    noise = 0.0 if has_escaped else criterion.coarse_noise(best.x)
+    if (noise or criterion.is_noisy()) and not has_escaped and (trend := smoothed(criterion, best)):
+        yield trend
+        criterion.noise_floor = earlier  # it did not help
+    if noise > earlier:
         criterion.noise_floor = noise
         yield criterion.optimize(best.x, everything)
         criterion.noise_floor = earlier  # it did not help
@@ -173,6 +188,8 @@ def _by_descent(criterion: Criterion, x: Array) -> Optimum:
 
 def _status(criterion: Criterion, best: Optimum) -> FitStatus:
     information = best.information
+    if best.runaway is not None:
+        return "diverged"
     if information is None:
         has_grown = largest(best.x) > largest(criterion.parameters.start)
         return "diverged" if has_grown and _has_escaped(criterion, best) else "stuck"

@@ -59,7 +59,7 @@ def explain(fit: Tabulated, criterion: Criterion, optimum: Optimum) -> str:
     sentences = [
         _SENTENCES[fit.status].format(calls=fit.evaluations, undetermined=listed(undetermined))
     ]
-    if fit.status == "diverged" and not optimum.information:
+    if fit.status == "diverged" and not undetermined.any():
         sentences = [
             "The function keeps falling as the parameters run away. Check its sign, or add bounds."
         ]
@@ -78,7 +78,12 @@ def explain(fit: Tabulated, criterion: Criterion, optimum: Optimum) -> str:
     if fit.status == "converged" and criterion.is_beaten(optimum):
         sentences.append("This optimum is local: elsewhere the function falls without an end.")
     is_drowned = optimum.information is not None and np.isnan(optimum.information.axes).any()
-    if fit.status != "max_evaluations" and (is_drowned or criterion.is_noisy()):
+    if fit.status == "converged" and optimum.information and optimum.information.is_smoothed:
+        sentences.append(
+            "The function is jagged, so the errors come from its trend and have a digit or two;"
+            " for more, tighten any solver in it."
+        )
+    elif fit.status != "max_evaluations" and (is_drowned or criterion.is_noisy()):
         sentences.append(
             "The function is noisy, which blurs or hides the errors; tighten any solver in it."
         )

@@ -69,6 +69,8 @@ def call_at_trial_point(f: Callable[[Any], Any], point: Any) -> tuple[Any, Excep
 
 def real_or_nan(value: Any, name: str) -> Array:
     """A float64 copy, since f may write its next result into the same array."""
+    if type(value) is np.ndarray and value.dtype.kind == "f":
+        return value.astype(np.float64)
     if np.iscomplexobj(value):  # Python's (-1.0) ** 0.5, outside the real domain.
         return np.where(np.imag(value) == 0, np.real(value), math.nan).astype(np.float64)
     return real_array(value, name).astype(np.float64)

@@ -11,7 +11,7 @@ class Box:
     """A lower and an upper bound for each variable. Without any, every method is a quick no-op."""
 
     def __init__(self, lower: Array, upper: Array) -> None:
-        self.lower, self.upper = lower, upper
+        self.lower, self.upper, self.widths = lower, upper, upper - lower
         self.is_bounded = bool(np.isfinite(lower).any() or np.isfinite(upper).any())
 
     def clip(self, x: Array) -> Array:
@@ -67,7 +67,7 @@ class Box:
         """Two values near each variable for differences, and where both are on one side of it."""
         first, second = x + steps, x - steps
         cramped = (first > self.upper) | (second < self.lower)
-        if cramped.any():
+        if self.is_bounded and cramped.any():
             move = self.inward(x, 2 * steps)
             first = np.where(cramped, self.clip(x + move), first)
             second = np.where(cramped, x + move / 2, second)
@@ -75,7 +75,7 @@ class Box:
 
     def pair(self, index: int, x: float, step: float) -> tuple[float, float]:
         """The same for one variable."""
-        if self.lower[index] <= x - step and x + step <= self.upper[index]:
+        if not self.is_bounded or self.lower[index] <= x - step <= x + step <= self.upper[index]:
             return x + step, x - step
         first, second, _ = self.select(np.array([index])).pairs(np.array([x]), np.array([step]))
         return float(first[0]), float(second[0])

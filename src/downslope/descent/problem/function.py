@@ -1,7 +1,7 @@
 """Calling the caller's function on free variables: counted, within bounds and within a budget."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -59,9 +59,8 @@ class CountedFunction:
         value, self.refusal = call_at_trial_point(self._f, self.parameters.argument(x))
         return value
 
-    def along_axes(self, x: Array, moves: Iterable[tuple[int, float]]) -> list[Any]:
+    def along_axes(self, x: Array, moves: list[tuple[int, float]]) -> list[Any]:
         """The values with one entry of `x` replaced at a time, shared among the workers."""
-        moves = list(moves)
         self._spend(len(moves))
         evaluate = partial(_with_entry, self._f, self.parameters, x)
         return self._run(evaluate, moves) if self._run else [*map(evaluate, moves)]
@@ -79,7 +78,10 @@ class CountedFunction:
 
 
 def _at_point(f: Callable[[Any], Any], parameters: Parameters, x: Array) -> Any:
-    value = call_at_trial_point(f, parameters.argument(x))[0]
+    return _kept(call_at_trial_point(f, parameters.argument(x))[0])
+
+
+def _kept(value: Any) -> Any:
     return value.copy() if isinstance(value, np.ndarray) else value  # f may reuse its array
 
 
@@ -88,7 +90,8 @@ def _with_entry(
 ) -> Any:
     moved = x.copy()
     moved[move[0]] = move[1]
-    return _at_point(f, parameters, moved)
+    argument = moved if parameters.is_vector else parameters.argument(moved)
+    return _kept(call_at_trial_point(f, argument)[0])
 
 
 def as_float(value: Any) -> float:

@@ -85,7 +85,7 @@ class Objective:
         self.start = self.start._replace(gradient=slopes)
 
     def value(self, x: Array) -> float:
-        value = self.function(x) if self.box.holds(x) else math.nan
+        value = self.function(x) if not self.box.is_bounded or self.box.holds(x) else math.nan
         if self._grad is True:
             value, slopes = value if isinstance(value, tuple | list) else (value, math.nan)
             self._remembered = x, self._flatten(slopes)
@@ -124,7 +124,7 @@ class Objective:
         values = np.array([*map(as_float, self.function.along_axes(x, moves))]).reshape(2, -1)
         self.gradient_evaluations += 1
         slopes: Array = (values[0] - values[1]) / (first - second)
-        if cramped.any():
+        if self.box.is_bounded and cramped.any():
             rises = values - self.value(x)
             slopes[cramped] = parabola(first - x, second - x, rises[0], rises[1])[0][cramped]
         return slopes
@@ -178,7 +178,7 @@ class Objective:
         floor = np.where(travel == 0, borrowed, _LEAST_BORROWED * borrowed)
         lengths = np.where(origin == 0, np.maximum(lengths, floor), lengths)
         box = self.box
-        return np.asarray(np.minimum(lengths, box.upper - box.lower) if box.is_bounded else lengths)
+        return np.asarray(np.minimum(lengths, box.widths) if box.is_bounded else lengths)
 
     def _values(self, points: Array) -> Array:
         values = [*map(as_float, self.function.at_each(points))]
@@ -239,4 +239,4 @@ def parabola(first: Any, second: Any, first_rise: Any, second_rise: Any) -> tupl
 
 def largest(values: Array) -> float:
     """The largest magnitude. Unlike a sum of squares, it neither overflows nor underflows."""
-    return float(np.abs(values).max(initial=0.0))
+    return float(np.maximum.reduce(np.abs(values), None, initial=0.0))

@@ -47,7 +47,7 @@ class InverseHessian:
         pull = step / diagonal
         share = pull * step / (pull @ step)
         diagonal = diagonal / (1 - share + change * diagonal * change / product)
-        if np.isfinite(diagonal).all() and (diagonal > 0).all():
+        if diagonal.min() > 0 and diagonal.max() < math.inf:
             self._diagonal = diagonal
         if self._diagonal is not None:
             self._pairs.append((step, change, product))
@@ -72,11 +72,11 @@ class InverseHessian:
             pairs = _without(pairs, held)
         step, weights = -box.projected(point.x, point.gradient), []
         for earlier, change, product in reversed(pairs):
-            weights.append(earlier @ step / product)
+            weights.append(float(earlier.dot(step)) / product)
             step -= weights[-1] * change
         step *= self._diagonal
         for earlier, change, product in pairs:
-            step += (weights.pop() - change @ step / product) * earlier
+            step += (weights.pop() - float(change.dot(step)) / product) * earlier
         return box.feasible(point.x, step)
 
 

@@ -40,7 +40,9 @@ def cautious_step(point: Point, box: Box) -> Array:
     return gradient / largest(gradient) * -length
 
 
-def line_search(objective: Searchable, start: Point, step: Array, noise: float) -> Point | None:
+def line_search(
+    objective: Searchable, start: Point, step: Array, noise: float, trials: int = _TRIALS
+) -> Point | None:
     """A point along `step` that meets Wolfe's conditions, else any lower one, else None.
 
     Where f changes by no more than its `noise`, the slope alone decides, so that a large constant
@@ -54,13 +56,13 @@ def line_search(objective: Searchable, start: Point, step: Array, noise: float) 
     corner = box.reach(start.x, step) * _PAST_THE_BOUND
     near, near_at, near_slope = start, 0.0, first_slope
     far_at, at = math.inf, 1.0
-    for attempt in range(_TRIALS):
+    for attempt in range(trials):
         # Backing off past the first bound would only creep towards it, so that point gets a try.
         if at < corner < far_at < math.inf:
             at = corner
-        x = box.clip(start.x + at * step)
+        x = box.clip(start.x + (step if at == 1 else at * step))
         value, slope = math.nan, math.nan
-        if np.array_equal(x, near.x):
+        if not np.count_nonzero(x != near.x):
             if far_at < math.inf:
                 break
             at *= _STRIDE_BELOW_ROUNDING

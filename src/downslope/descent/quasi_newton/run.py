@@ -11,6 +11,7 @@ from downslope.descent.problem.objective import Objective, Point, largest
 from downslope.descent.quasi_newton.edges import adopt_edges, edges_hold
 from downslope.descent.quasi_newton.lbfgs import InverseHessian
 from downslope.descent.quasi_newton.line_search import cautious_step, line_search
+from downslope.descent.quasi_newton.plateaus import lower_ground
 from downslope.descent.result import Ending, Trajectory
 from downslope.descent.verification.curvature import SubspaceHints
 from downslope.descent.verification.inspection import Inspection, inspect
@@ -99,10 +100,11 @@ class QuasiNewton:
     def _descend(self) -> Ending | bool:
         """Take steps until they become tiny (False), stop helping (True), or end the run."""
         objective, memory = self._objective, self._memory
-        idle, cut_short, least_gradient = 0, 0, self._steepness()
+        idle, cut_short, steepness = 0, 0, self._steepness()
+        least_gradient = steepness
         while idle < (_IDLE_NUMERICAL_STEPS if objective.numerical else _IDLE_STEPS):
             point = self._point
-            if not self._steepness():
+            if not steepness:
                 return True
             step = memory.step(point, objective.box)
             if self._steps >= self._max_steps or (memory and self._is_tiny(step)):
@@ -205,6 +207,8 @@ class QuasiNewton:
         stuck = stuck or self._objective.numerical
         found = inspect(self._objective, self._point, self._tol, hints, stuck)
         self._measured_noise = found.noise
+        if lower := lower_ground(self._objective, self._point, found):
+            return found._replace(kind="slope", lower=(lower.x, lower.value))
         return found
 
     def _way_on(self, found: Inspection) -> Point | None:

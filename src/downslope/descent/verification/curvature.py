@@ -123,7 +123,7 @@ class _HessianProduct:
             self._steps = self._steps_above(point, noise)
         # Beside a bound, the curvature is that of a point just inside.
         box = objective.box
-        margin = np.minimum(_STEPS_SPANNED * self._steps, (box.upper - box.lower) / 2)
+        margin = np.minimum(_STEPS_SPANNED * self._steps, box.widths / 2)
         self._centre = np.where(free, point.x.clip(box.lower + margin, box.upper - margin), point.x)
 
     def __call__(self, direction: Array) -> Array:
@@ -153,7 +153,7 @@ class _HessianProduct:
         """For each variable, a step over which f bends by far more than its noise."""
         steps: Array = self._steps.copy()
         box, lengths = self._objective.box, self._objective.lengths(point.x)
-        widest = _WIDEST * np.minimum(np.maximum(lengths, 1.0), box.upper - box.lower)
+        widest = _WIDEST * np.minimum(np.maximum(lengths, 1.0), box.widths)
         difference = second_difference(self._objective, point)
         for index in np.flatnonzero(self._free).tolist():
             while not math.isfinite(rise := difference(index, _STEPS_SPANNED * steps[index])):

@@ -15,14 +15,16 @@ _LEAST_CURVATURE = 0.01  # one update leaves this share of the curvature along i
 
 def newton_step(hessian: Array, point: Point, box: Box, free: Array) -> Array:
     """The Newton step among the variables that no bound holds."""
-    moving = free & ~box.blocks(point.x, -point.gradient) & (hessian.diagonal() > 0)
-    step = np.zeros_like(point.x)
+    moving, step = free & (hessian.diagonal() > 0), np.zeros(len(free))
+    is_on_bound = box.is_bounded and box.touches(point.x).any()
+    if is_on_bound:
+        moving &= ~box.blocks(point.x, -point.gradient)
     while moving.any() and np.isfinite(point.gradient).all():
         units = np.sqrt(hessian.diagonal()[moving])
-        block = hessian[np.ix_(moving, moving)] / units / units[:, None]
+        block = hessian[moving][:, moving] / units / units[:, None]
         step[:] = 0
         step[moving] = np.linalg.lstsq(block, -point.gradient[moving] / units)[0] / units
-        if not (blocked := box.blocks(point.x, step)).any():
+        if not (is_on_bound and (blocked := box.blocks(point.x, step)).any()):
             break
         moving &= ~blocked
     return step
@@ -35,5 +37,7 @@ def bfgs_update(hessian: Array, step: Array, change: Array) -> Array:
     if found < _LEAST_CURVATURE * expected:
         share = (1 - _LEAST_CURVATURE) * expected / (expected - found)
         change, found = share * change + (1 - share) * predicted, _LEAST_CURVATURE * expected
-    updated = hessian + np.outer(change, change / found) - np.outer(predicted, predicted / expected)
+    updated = (
+        hessian + change[:, None] * (change / found) - predicted[:, None] * (predicted / expected)
+    )
     return updated if np.isfinite(updated).all() else hessian

@@ -1,7 +1,7 @@
 """Maximum likelihood: BFGS to get close, then Newton steps on the measured Hessian."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,9 +10,18 @@ from downslope.descent.problem.function import CountedFunction, as_float, first_
 from downslope.descent.problem.noise import noise_plateau
 from downslope.descent.problem.objective import Point, largest
 from downslope.descent.quasi_newton.line_search import line_search
-from downslope.fitting.criterion import NEW_NOISE, PLAIN_ROUNDING, Criterion, Optimum
+from downslope.fitting.criterion import (
+    NEW_NOISE,
+    PLAIN_ROUNDING,
+    Criterion,
+    Optimum,
+    Pairs,
+    Surface,
+)
 from downslope.fitting.likelihood.bfgs import bfgs_update, newton_step
 from downslope.fitting.likelihood.hessian import Neighbourhood, Quadratic
+from downslope.fitting.likelihood.surface import pairs_needed, quadratic_surface, rough_optimum
+from downslope.fitting.smoothing import smoothed
 
 _FIRST_STEP = 1e-4  # as a share of x; it is tuned from there
 # A difference of log-likelihoods is taken to have at least this much noise. A maximum that is not
@@ -37,8 +46,18 @@ _LONGEST_MOVE, _ERRORS_FROM_ZERO = 0.87, 30
 _NEAR = 0.01  # an expected gain from which Newton's steps need no BFGS between them
 _STILL = 0.03  # a Newton step of this share of the differences' steps leaves the Hessian as it is
 _ON_BOUND = 0.1  # nearer to a bound than this share of its step, a variable is as good as on it
+_TRIALS = 12  # in a line search, whose first step is already within the variables' sizes
+# A step that gains under this share of its promise, and less than this, may have met a jump.
+_LET_DOWN, _SMALL_GAIN = 0.05, 0.5
+_MOST_TRENDS = 2  # attempts to fit a surface through the jumps
 _MARGIN = 10  # by which a change must exceed the noise
 _RESOLUTION = 1e-6  # a thousandth of a standard error
+
+
+class _Descent(NamedTuple):
+    point: Point
+    hessian: Array
+    is_settled: bool
 
 
 class Likelihood(Criterion):
@@ -92,13 +111,20 @@ class Likelihood(Criterion):
             self.value, x, self.sizes(x), self.box, NEW_NOISE * self.noise(value), size
         )
 
+    def surface_pairs(self, size: int) -> int:
+        return pairs_needed(size)
+
+    def surface(self, centre: Optimum, pairs: Pairs) -> Surface | None:
+        sides = np.array([[*map(self.value, side)] for side in (pairs.ahead, pairs.behind)])
+        return quadratic_surface(pairs, *sides - centre.value) if np.isfinite(sides).all() else None
+
     def refit(self, x: Array, free: Array) -> Optimum:
         value = self.value(x)
         if not (free.any() and math.isfinite(value)):
             return Optimum(x, value)
         self._free = free
-        point, settled = self._bfgs(self.point(x, value), self._hessian, _PROFILE_GAIN)
-        return Optimum(point.x, point.value) if settled else self.optimize(point.x, free)
+        point, _, is_settled = self._bfgs(self.point(x, value), self._hessian, _PROFILE_GAIN)
+        return Optimum(point.x, point.value) if is_settled else self.optimize(point.x, free)
 
     def optimize(self, x: Array, free: Array, *, cautious: bool = False) -> Optimum:
         value = self.value(x)
@@ -106,11 +132,16 @@ class Likelihood(Criterion):
             return Optimum(x, value)
         self._free, self._steps, self._measured_noise = free, _FIRST_STEP * self.sizes(x), 0.0
         point, hessian, gain = self.point(x, value, tune=True), None, math.inf
-        was_still = False
+        was_still, is_settled = False, True
+        trends = _MOST_TRENDS if free.all() and not self.noise_floor else 0
         for _ in range(_ROUNDS):
             if gain > _NEAR and not cautious:
-                point, _ = self._bfgs(point, hessian, _ROUGH_GAIN)
+                point, hessian, is_settled = self._bfgs(point, hessian, _ROUGH_GAIN)
             point = self._calibrated(point)
+            if trends and not is_settled and (rough := rough_optimum(self, point, hessian)):
+                if trend := smoothed(self, rough):
+                    return trend
+                trends -= 1
             margin = np.minimum(_ON_BOUND * self._steps, self.sizes(point.x) / 2)
             inside = free & (self.box.room(point.x) > margin)
             model = self._near.quadratic(self._steps, inside)
@@ -129,8 +160,8 @@ class Likelihood(Criterion):
                 was_still = largest(weights) <= _STILL
                 if (is_still or is_hidden) and model.is_smooth and not model.negative.any():
                     self._hessian = hessian if free.all() else self._hessian
-                    x, value, _ = reached or Optimum(point.x, point.value)
-                    return Optimum(x, value, model.information(free & ~inside))
+                    found = reached or Optimum(point.x, point.value)
+                    return found._replace(information=model.information(free & ~inside))
             if reached is None:
                 break
             point = self.point(reached.x, reached.value)
@@ -162,8 +193,8 @@ class Likelihood(Criterion):
         noise = largest(np.diff(values, _NOISE_POINTS - 1)) / _NOISE_GAIN
         return noise if math.isfinite(noise) else 0.0
 
-    def _bfgs(self, point: Point, hessian: Array | None, least_gain: float) -> tuple[Point, bool]:
-        """Descend until little is left to gain (True), or no step helps or many were taken."""
+    def _bfgs(self, point: Point, hessian: Array | None, least_gain: float) -> _Descent:
+        """Descend until little is left to gain, or the steps disappoint, or many were taken."""
         wary = _WARY_STEPS if hessian is None else 0
         if hessian is None:
             by_slope = np.abs(point.gradient) / self.sizes(point.x)
@@ -173,13 +204,26 @@ class Likelihood(Criterion):
         for count in range(_BFGS_STEPS + _BFGS_STEPS_EACH * len(point.x)):
             step, noise = newton_step(hessian, point, self.box, self._free), self.noise(point.value)
             if -float(point.gradient @ step) / 2 <= max(least_gain, noise):
-                return point, True
-            reached = line_search(self, point, self._limited(point.x, step, count < wary), 0.0)
+                return _Descent(point, hessian, True)
+            step = self._limited(point.x, step, count < wary)
+            reached = line_search(self, point, step, 0.0, _TRIALS)
             if reached is None or reached.value >= point.value:
                 break
             hessian = bfgs_update(hessian, reached.x - point.x, reached.gradient - point.gradient)
+            gain, promise = point.value - reached.value, -float(point.gradient @ step)
             point = reached
-        return point, False
+            if (
+                gain < min(_LET_DOWN * promise, _SMALL_GAIN)
+                and count >= wary
+                and self._is_rough(point)
+            ):
+                break
+        return _Descent(point, hessian, False)
+
+    def _is_rough(self, point: Point) -> bool:
+        """Whether there is more noise than rounding, so that a jump may have spoilt a step."""
+        move = self.box.inward(point.x, self._steps * self._free / _CLOSER)
+        return self._noise_along(point.x, move) > PLAIN_ROUNDING * max(abs(point.value), 1.0)
 
     def _limited(self, x: Array, step: Array, wary: bool) -> Array:
         errors = np.where((x == 0) & (self._diagonal > 0), 1 / np.sqrt(self._diagonal), 0.0)

@@ -10,11 +10,20 @@ from downslope._checks import Array
 from downslope.derivatives.precision import DOUBLE
 from downslope.descent.problem.noise import noise_plateau
 from downslope.descent.problem.objective import largest
-from downslope.fitting.criterion import NEW_NOISE, PLAIN_ROUNDING, Criterion, Information, Optimum
+from downslope.fitting.criterion import (
+    NEW_NOISE,
+    PLAIN_ROUNDING,
+    Criterion,
+    Information,
+    Optimum,
+    Pairs,
+    Surface,
+)
 from downslope.fitting.squares.gauss_newton import MARGIN, blurred, decompose, gauss_newton
 from downslope.fitting.squares.jacobian import FIRST_STEP, POOR_ERROR, Differencer, Jacobian, norm
 from downslope.fitting.squares.residuals import Residuals
 from downslope.fitting.squares.robust import LOSSES, RobustLoss
+from downslope.fitting.squares.tall import TALL, folded
 
 # A variable's scale is its size, but no more than this multiple of the distance over which its
 # column holds: a time of 1e9 seconds may matter to within one.
@@ -31,6 +40,10 @@ _BLURS = (1e-4, 3e-3)
 _COARSE = 1e-6  # noise above this share of the first residuals is more than their rounding
 _SLOW = 0.95  # a polishing step that leaves more than this share of the distance has stalled
 _LEAST_CURVATURE = 0.01  # as a share of a residual's weight, where a robust loss has none
+# A valley has no end if a round gains less than this much χ² while it takes a variable beyond the
+# first number of decades from its start. Those beyond the second are named with it.
+_IDLE_GAIN, _GONE_DECADES, _LEAVING_DECADES = 10, 3, 0.5
+_PAIRS_EACH = 3  # for each axis of a surface; those beyond the first show the noise
 _RESOLUTION = 1e-6  # of the cost, in units of the residuals' variance
 
 
@@ -73,7 +86,7 @@ class SumOfSquares(Criterion):
 
     def optimize(self, x: Array, free: Array, *, cautious: bool = False) -> Optimum:
         found = Optimum(x, self.value(x))
-        for _ in range(_ROUNDS if math.isfinite(found.value) else 0):
+        for count in range(_ROUNDS if math.isfinite(found.value) else 0):
             earlier, jacobian = found, self._linearize(found.x, free, calibrate=True)
             x = self._trust_region(found.x, free, jacobian, cautious)
             found = self._polish(x, free, jacobian.steps * self._growth(x, earlier.x))
@@ -84,7 +97,17 @@ class SumOfSquares(Criterion):
                     if (merged := self._polish(found.x, free, None, blur)).information:
                         return merged
                 break
+            if (count or cautious) and (runaway := self._runaway(earlier, found)).any():
+                return found._replace(runaway=runaway)
         return found
+
+    def _runaway(self, earlier: Optimum, found: Optimum) -> Array:
+        """The variables that a whole round took further out, if it gained nothing that counts."""
+        start = np.where(self.parameters.start == 0, 1.0, self.parameters.start)
+        before, after = (np.abs(np.log10(np.abs(at.x / start))) for at in (earlier, found))
+        leaving = (after > before) & (after > _LEAVING_DECADES) & np.isfinite(after)
+        is_idle = earlier.value - found.value < _IDLE_GAIN * self.spread(found)[1]
+        return np.asarray(leaving & (is_idle and largest(after[leaving]) > _GONE_DECADES))
 
     def refit(self, x: Array, free: Array) -> Optimum:
         if free.any() and math.isfinite(self.value(x)):
@@ -108,11 +131,28 @@ class SumOfSquares(Criterion):
         variance = 2 * optimum.value / self.residuals.first.size
         return math.sqrt(variance) * self.loss_scale, variance / 2
 
+    def surface_pairs(self, size: int) -> int:
+        return _PAIRS_EACH * size
+
+    def surface(self, centre: Optimum, pairs: Pairs) -> Surface | None:
+        ahead, behind = ([*map(self.residuals, side)] for side in (pairs.ahead, pairs.behind))
+        offsets, (deviation, _) = pairs.offsets, self.spread(centre)
+        changes = np.subtract(ahead, behind) / (2 * deviation)
+        if not np.isfinite(changes).all():
+            return None
+        slopes = np.linalg.lstsq(offsets, changes)[0]
+        residuals = self.residuals(centre.x)
+        pulls = residuals * self.loss.terms(residuals / self.loss_scale)[1] / deviation
+        scatter = norm((changes - offsets @ slopes).ravel()) / math.sqrt(len(offsets) - len(slopes))
+        signal = norm(offsets.ravel()) / math.sqrt(len(offsets))
+        return Surface(slopes @ pulls, slopes @ slopes.T, scatter * deviation, scatter / signal)
+
     def is_noisy(self) -> bool:
         return self._jacobian is not None and largest(self._jacobian.errors) > POOR_ERROR
 
     def _cost_noise(self, cost: float) -> float:
-        noise = (self._jacobian.noise if self._jacobian else 0.0) / self.loss_scale
+        noise = max(self._jacobian.noise if self._jacobian else 0.0, self.noise_floor)
+        noise /= self.loss_scale
         spread = math.sqrt(2 * cost / self.residuals.first.size)
         return MARGIN * (noise * (MARGIN * spread + noise) + DOUBLE * cost)
 
@@ -154,7 +194,7 @@ class SumOfSquares(Criterion):
         scales = np.minimum(
             np.where(start == 0, telling, np.abs(start)), _LENGTHS_PER_SCALE * jacobian.lengths
         )
-        scales = np.minimum(scales, self.box.upper - self.box.lower)[free]
+        scales = np.minimum(scales, self.box.widths)[free]
         # Where a central difference has error e, a forward one does best at ⁴√e times its step.
         steps = jacobian.steps * np.clip(jacobian.errors, FIRST_STEP**2, 1) ** (1 / 4)
         unit = size if self.loss.name == "linear" else self.loss_scale
@@ -164,16 +204,25 @@ class SumOfSquares(Criterion):
             x[free] += (z - 1) * scales
             return self.box.clip(x)
 
+        is_folded = self.loss.name == "linear" and len(centre) >= TALL
+
         def scaled_residuals(z: Array) -> Array:
             is_finite = math.isfinite(self.value(x := point(z)))
-            return self.residuals(x) / unit if is_finite else np.full_like(centre, math.inf)
+            residuals = self.residuals(x) if is_finite else np.full_like(centre, math.inf)
+            if is_folded:
+                residuals = np.append(norm(residuals), np.zeros(len(z)))
+            return np.asarray(residuals / unit)
 
         def scaled_jacobian(z: Array) -> Array:
             x = point(z)
             if np.array_equal(x, start):
-                return np.asarray(jacobian.matrix[:, free] * (scales / unit))
-            differencer = self._differencer(x, free)
-            return np.asarray(differencer.forward(steps * self._growth(x, start)) * (scales / unit))
+                matrix = jacobian.matrix[:, free]
+            else:
+                matrix = self._differencer(x, free).forward(steps * self._growth(x, start))
+            matrix *= scales / unit
+            if is_folded:
+                return folded(matrix, self.residuals(x) / (norm(self.residuals(x)) or 1.0))
+            return matrix
 
         lower, upper = (
             1 + (side - start)[free] / scales for side in (self.box.lower, self.box.upper)

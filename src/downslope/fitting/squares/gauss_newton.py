@@ -10,6 +10,7 @@ from downslope.derivatives.precision import DOUBLE
 from downslope.descent.problem.box import Box
 from downslope.fitting.criterion import embed, taking_part
 from downslope.fitting.squares.jacobian import POOR_ERROR, Jacobian, norm
+from downslope.fitting.squares.tall import singular_vectors
 
 MARGIN = 5  # by which a singular value, or a change of the cost, must exceed its error
 
@@ -38,6 +39,8 @@ def gauss_newton(
 
 def blurred(jacobian: Jacobian, change: float) -> Jacobian:
     """Distrust whatever part of a column bends away before it changes the residuals this much."""
+    if not change:
+        return jacobian
     effects = np.array([*map(norm, jacobian.matrix.T)]) * jacobian.lengths
     errors = np.fmax(jacobian.errors, np.where(effects > 0, change / effects, 0.0))
     is_lost = (change >= effects / MARGIN) & (effects > 0) & np.isfinite(jacobian.errors)
@@ -61,14 +64,12 @@ def decompose(matrix: Array, errors: Array, free: Array) -> _Decomposition:
     Large errors are bounds on a solver's worst jumps, and need no further margin.
     """
     count = int(free.sum())
-    lengths = np.array([norm(column) or 1.0 for column in matrix.T[free]])
-    basis, values, vectors = np.linalg.svd(
-        matrix[:, free] / lengths, full_matrices=len(matrix) < count
-    )
+    columns = matrix.T if count == len(free) else matrix.T[free]
+    lengths = np.array([norm(column) or 1.0 for column in columns])
+    basis, values, vectors = singular_vectors(columns.T / lengths)
     doubts = np.linalg.norm(vectors * errors[free], axis=1) + count * DOUBLE
-    kept = (
-        np.pad(values, (0, count - len(values))) > np.where(doubts > POOR_ERROR, 1, MARGIN) * doubts
-    )
+    values = np.concatenate([values, np.zeros(count - len(values))])
+    kept = values > np.where(doubts > POOR_ERROR, 1, MARGIN) * doubts
     firm = np.flatnonzero(kept)
     undetermined = np.zeros(len(free), bool)
     if not kept.all():
@@ -76,4 +77,4 @@ def decompose(matrix: Array, errors: Array, free: Array) -> _Decomposition:
         undetermined[free] = taking_part(vectors[~kept], doubt)
     axes = embed(vectors[firm] / values[firm, None] / lengths, free)
     level = embed(vectors[~kept] / lengths, free) * undetermined
-    return _Decomposition(basis[:, firm], axes, level, undetermined)
+    return _Decomposition(basis if kept.all() else basis[:, firm], axes, level, undetermined)

@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import norm as _scaled_norm
+from scipy.linalg.blas import dnrm2
 
 from downslope._checks import Array
 from downslope.derivatives.precision import DOUBLE
@@ -30,16 +30,20 @@ _NOISE_POINTS = 4  # beside the centre, for one fourth difference
 _NOISE_GAIN = math.sqrt(70)  # of a fourth difference
 _UNDERRATED = 30  # steps are chosen again if the noise is this many times what was assumed
 _CALIBRATIONS = 4
+_SAFE_SQUARES = (1e-280, 1e280)
 _FEWEST_ULPS = 8  # in a step, so that its points differ
 
 
 def norm(vector: Array) -> float:
     """The Euclidean length, without overflow or underflow."""
-    return float(_scaled_norm(vector, check_finite=False))
+    square = float(vector.dot(vector))
+    if _SAFE_SQUARES[0] < square < _SAFE_SQUARES[1] or not vector.size:
+        return math.sqrt(square)
+    return float(dnrm2(vector))
 
 
 class _JacobianColumn(NamedTuple):
-    slopes: Array  # or a single zero
+    slopes: Array | float
     error: float
     length: float
 
@@ -108,30 +112,33 @@ class Differencer:
 
     def forward(self, steps: Array) -> Array:
         """One call for each variable, and about half the digits; only the free columns."""
-        x, matrix = self._x, np.zeros((len(self._centre), len(self._free)), order="F")
+        x, matrix = self._x, np.empty((len(self._centre), len(self._free)), order="F")
         moves = self._box.inward(x, np.maximum(steps, _FEWEST_ULPS * np.spacing(np.abs(x))))
         for column, index in zip(matrix.T, self._free, strict=True):
             for entry in (x[index] + moves[index], x[index] - moves[index]):
-                change = self._change(index, entry)
-                if math.isfinite(change.sum()):
-                    np.divide(change, entry - x[index], out=column)
+                self._change(index, entry, column)
+                if math.isfinite(norm(column)):
+                    column /= entry - x[index]
                     break
+            else:
+                column[:] = 0
         return matrix
 
-    def _change(self, index: int, entry: float) -> Array:
+    def _change(self, index: int, entry: float, out: Array) -> None:
         moved = self._x.copy()
         moved[index] = entry
-        change: Array = self._residuals(moved) - self._centre
-        return change
+        np.subtract(self._residuals(moved), self._centre, out=out)
 
     def _column(self, index: int, noise: float, step: float) -> tuple[_JacobianColumn, float]:
         """The column at this step, and the factor that would balance its two errors."""
-        x, nothing = self._x[index], np.zeros(1)
+        x, nothing = self._x[index], 0.0
         ends = self._box.pair(index, x, step)
-        rises = [self._change(index, end) for end in ends]
+        rises = np.empty((2, len(self._centre)))
+        for end, rise in zip(ends, rises, strict=True):
+            self._change(index, end, rise)
         # The parabola is fitted in units of the step, so that no unit of x can overflow it.
-        weights = parabola((ends[0] - x) / step, (ends[1] - x) / step, *np.eye(2))
-        first, second = np.array(weights) @ rises
+        offsets = np.float64(ends[0] - x) / step, np.float64(ends[1] - x) / step
+        first, second = np.array([parabola(*offsets, 1, 0), parabola(*offsets, 0, 1)]).T.dot(rises)
         change, curvature = norm(first), norm(second)
         if not math.isfinite(change + curvature):
             return _JacobianColumn(nothing, math.inf, step), RETREAT

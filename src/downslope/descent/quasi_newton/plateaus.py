@@ -1,0 +1,73 @@
+"""Telling a minimum from a plateau, where a sigmoid or an exponential in f has saturated.
+
+No test at the point can: f is level there to the last digit. But a plateau lies far out, so short
+descents from the way back to the start find the lower ground beside it.
+"""
+
+import math
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.descent.problem.objective import Objective, Point
+from downslope.descent.quasi_newton.lbfgs import InverseHessian
+from downslope.descent.quasi_newton.line_search import line_search
+from downslope.descent.verification.inspection import Inspection
+
+# A variable may have saturated if it is undetermined and has moved by the first share of its start;
+# or if it has changed by the second factor, and noise or rounding could hide a level valley.
+_MOVED, _FAR = 0.5, 30
+_SHARES = (0.3, 0.05, 0.0)  # of the way from the start, at which the descents begin
+_STEPS, _STEPS_EACH, _MOST_STEPS = 10, 5, 60  # for a descent, for each variable, and in all
+_TRIALS = 12  # in each line search
+# Lower ground is lower by this many times the noise, and by this share of f.
+_CLEAR_OF_NOISE, _REAL_SHARE = 100, 1e-6
+# A run whose fall left less than this share of f has reached a zero of f, and no plateau.
+_ZERO = 1e-16
+
+
+def lower_ground(objective: Objective, point: Point, found: Inspection) -> Point | None:
+    """A clearly lower point, if the minimum that was `found` is only a plateau."""
+    if found.kind != "minimum" or abs(point.value) <= _ZERO * abs(objective.start.value):
+        return None
+    start, suspects = objective.start.x, _suspects(objective, point.x, found)
+    target = point.value - _CLEAR_OF_NOISE * found.noise - _REAL_SHARE * abs(point.value)
+    # Cheap differences will do for these descents, unless f is noisy.
+    was_precise, objective.precise = objective.precise, bool(objective.noise)
+    try:
+        for share in _SHARES if suspects.any() else ():
+            x = objective.box.clip(np.where(suspects, start + share * (point.x - start), point.x))
+            if math.isfinite(value := objective.value(x)):
+                reached = _descend_to(objective, objective.point(x, value), target, found.noise)
+                if reached.value < target:
+                    return reached
+        return None
+    finally:
+        objective.precise = was_precise
+
+
+def _suspects(objective: Objective, x: Array, found: Inspection) -> Array:
+    assert found.resolution is not None and found.curvature is not None
+    start, undetermined = objective.start.x, np.isinf(found.resolution)
+    sizes = np.where(start == 0, 1.0, np.abs(start))
+    has_moved = np.abs(x - start) > _MOVED * sizes
+    if (undetermined & has_moved).any():
+        return undetermined
+    has_shrunk = (np.abs(x) < np.abs(start) / _FAR) & ~objective.box.touches(x)
+    is_far = has_shrunk | (np.abs(x) > _FAR * sizes)
+    is_doubtful = objective.noise or found.curvature.soft.any()
+    return np.asarray(is_far & bool(is_doubtful))
+
+
+def _descend_to(objective: Objective, point: Point, target: float, noise: float) -> Point:
+    """Descend for a few steps, or until f is below `target`."""
+    memory = InverseHessian(point.x.size)
+    for _ in range(min(_STEPS + _STEPS_EACH * point.x.size, _MOST_STEPS)):
+        if point.value < target:
+            break
+        reached = line_search(objective, point, memory.step(point, objective.box), 0.0, _TRIALS)
+        if reached is None or point.value - reached.value <= noise:
+            break
+        memory.learn(reached.x - point.x, reached.gradient - point.gradient)
+        point = reached
+    return point

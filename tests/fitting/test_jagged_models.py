@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+from scipy.integrate import odeint, solve_ivp
+
+import downslope as ds
+
+TIMES, TRUTH, SIGMA = np.linspace(0, 15, 30), np.array([1.1, 0.4, 0.1, 0.4]), 0.3
+START = TRUTH * [1.05, 0.95, 1.05, 1.1]
+
+
+def predation(_, y, p):
+    return p[0] * y[0] - p[1] * y[0] * y[1], p[2] * y[0] * y[1] - p[3] * y[1]
+
+
+def exact(p):
+    return odeint(predation, [10, 5], TIMES, (p,), tfirst=True, rtol=1e-10, atol=1e-10).T
+
+
+def loose(p):
+    return solve_ivp(predation, (0, 15), [10, 5], t_eval=TIMES, args=(p,)).y
+
+
+COUNTS = exact(TRUTH) + np.random.default_rng(0).normal(0, SIGMA, (2, len(TIMES)))
+
+
+@pytest.fixture(scope="module")
+def reference():
+    return ds.least_squares(lambda p: COUNTS - exact(p), START, sigma=SIGMA)
+
+
+def assert_close(fit, reference, tolerance):
+    assert fit.converged
+    assert "jagged" in fit.message
+    assert fit.evaluations < 1500
+    assert (np.abs(fit.x - reference.x) < 2 * reference.standard_errors).all()
+    np.testing.assert_allclose(fit.standard_errors, reference.standard_errors, rtol=tolerance)
+
+
+def test_least_squares_with_a_solver_at_its_default_tolerances(reference):
+    fit = ds.least_squares(lambda p: COUNTS - loose(p), START, sigma=SIGMA)
+    assert_close(fit, reference, 0.2)
+
+
+def test_a_likelihood_with_a_solver_at_its_default_tolerances(reference):
+    fit = ds.maximum_likelihood(lambda p: ((COUNTS - loose(p)) / SIGMA) ** 2 / 2, START)
+    assert_close(fit, reference, 0.35)
