@@ -192,6 +192,13 @@ def test_a_saturated_sigmoid_is_no_minimum(x0):
     assert result.value < squares([700, 5, 0.7])
 
 
+def test_an_exponential_that_is_saturated_at_the_start():
+    seconds = np.linspace(0, 3600, 40)
+    y = 80 * -np.expm1(-seconds / 600)
+    result = ds.minimize(lambda p: np.sum((y + p[0] * np.expm1(-p[1] * seconds)) ** 2), [1, 1])
+    np.testing.assert_allclose(result.x, [80, 1 / 600], rtol=1e-6)
+
+
 def test_an_ode_at_default_tolerances_converges_to_its_noise():
     times, truth = np.linspace(0, 15, 30), np.array([1.1, 0.4, 0.4, 0.1])
 

@@ -34,6 +34,7 @@ def assert_close(fit, reference, tolerance):
     assert fit.evaluations < 1500
     assert (np.abs(fit.x - reference.x) < 2 * reference.standard_errors).all()
     np.testing.assert_allclose(fit.standard_errors, reference.standard_errors, rtol=tolerance)
+    assert np.ptp(fit.interval(0)) == pytest.approx(np.ptp(reference.interval(0)), rel=tolerance)
 
 
 def test_least_squares_with_a_solver_at_its_default_tolerances(reference):

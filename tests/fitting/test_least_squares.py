@@ -4,6 +4,7 @@ import scipy.optimize
 import scipy.stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import expit
 
 import downslope as ds
 
@@ -160,6 +161,22 @@ def test_no_optimum_is_claimed_against_what_may_be_a_bug():
     fit = ds.least_squares(lambda p: p * T if p > 0.5 else int("oops"), 1.0)
     assert fit.status == "stuck"
     assert "invalid literal" in fit.message
+
+
+def test_a_sigmoid_that_is_saturated_at_the_start():
+    years = np.linspace(1950, 2020, 36)
+    y = 300 * expit((years - 1985) / 8)
+    fit = ds.least_squares(lambda p: y - p[0] * expit((years - p[1]) / p[2]), [1, 1, 1])
+    np.testing.assert_allclose(fit.x, [300, 1985, 8])
+
+
+def test_an_asymptote_that_leads_to_a_bound_is_followed_back():
+    molar = np.tile([0.1, 0.2, 0.5, 1, 2, 5, 10, 20], (3, 1)) * 1e-6
+    rates = np.array([[2e-9], [3e-9], [5e-9]]) * molar / (1.5e-6 + molar)
+    fit = ds.least_squares(
+        lambda p: rates - p[:3, None] * molar / (p[3] + molar), np.ones(4), (0, None)
+    )
+    np.testing.assert_allclose(fit.x, [2e-9, 3e-9, 5e-9, 1.5e-6])
 
 
 def test_a_valley_without_an_end_is_given_up_early():

@@ -181,6 +181,13 @@ def test_single_precision(hide):
     np.testing.assert_allclose(fit.standard_errors, ERRORS, rtol=5e-3)
 
 
+def test_a_likelihood_with_the_wrong_sign_is_pointed_out():
+    sample = np.random.default_rng(5).laplace(1, 2, 300)
+    fit = ds.maximum_likelihood(lambda p: scipy.stats.norm.logpdf(sample, *p), [0, 1])
+    assert fit.status == "diverged"
+    assert "sign" in fit.message
+
+
 def test_errors_come_from_the_trend_and_not_from_a_dip_between_jumps():
     random = np.random.default_rng(0)
 

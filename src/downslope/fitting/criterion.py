@@ -89,6 +89,8 @@ class Criterion(ABC):
         obstacle: What the function raised at an edge that stopped the search. It may be a bug.
     """
 
+    takes_second_differences = False  # which faint jumps spoil far more than first ones
+
     def __init__(self, function: CountedFunction) -> None:
         self.function, self.parameters = function, function.parameters
         self.box = self.parameters.box

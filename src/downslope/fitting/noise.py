@@ -19,8 +19,8 @@ _JAGGED_GROWTH = 8.0
 # resolution, which is about ten times the noise.
 _JAGGED, _DROWNED = 0.003, 1.0
 # A function with no more noise than rounding is suspected only if that rise is off by this share.
-# Its jumps must then be larger, and grow less than kinks would.
-_AS_EXPECTED, _CLEARLY_JAGGED, _JUMP_GROWTH = 0.1, 0.03, 1.5
+# Its jumps must then lie between these shares, unlike a pole's, and grow less than kinks would.
+_AS_EXPECTED, _PLAIN_JUMPS, _JUMP_GROWTH = 0.1, (0.03, 1.0), 1.5
 
 
 def past_hidden_noise(criterion: Criterion, found: Optimum) -> Optimum:
@@ -63,12 +63,14 @@ def is_jagged(criterion: Criterion, found: Optimum, axes: Array) -> bool:
     move = multiple * max(axes, key=lambda axis: largest(axis / sizes), default=0 * sizes)
     if not (0 < largest(move / sizes) < _LOCAL and rise > criterion.resolution(found)):
         return False
-    least, growth = _JAGGED, _JAGGED_GROWTH
+    least, most, growth = _JAGGED, math.inf, _JAGGED_GROWTH
     if not criterion.is_beyond_rounding(found):
+        if not criterion.takes_second_differences:
+            return False
         mean = sum(criterion.value(found.x + way * move) for way in (1, -1)) / 2
         if abs(mean - found.value - rise) < _AS_EXPECTED * rise:
             return False
-        least, growth = _CLEARLY_JAGGED, _JUMP_GROWTH
+        least, most, growth = *_PLAIN_JUMPS, _JUMP_GROWTH
     values = np.array([criterion.value(found.x + offset * move) for offset in _OFFSETS])
     fine, coarse = (largest(np.diff(part, _ORDER)) for part in (values, values[::2]))
-    return least * rise * _NOISE_GAIN < fine < math.inf and coarse < growth * fine
+    return least < fine / (rise * _NOISE_GAIN) < most and coarse < growth * fine

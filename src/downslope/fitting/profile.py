@@ -41,8 +41,11 @@ class Profiler:
         )
         self._tangent = np.nan_to_num(covariances / variance, posinf=0, neginf=0) * known
         self._points = {self.centre: optimum}
+        self._is_smoothed = known and optimum.information and optimum.information.is_smoothed
 
     def deviance(self, entry: float) -> float:
+        if self._is_smoothed:  # new fits would stop at jumps, so this is the surface's profile
+            return ((entry - self.centre) / self._error) ** 2
         if entry not in self._points:
             self._points[entry] = self._criterion.refit(self._start(entry), self._free)
         found = self._points[entry]

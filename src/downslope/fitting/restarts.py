@@ -15,9 +15,11 @@ from downslope._checks import Array
 from downslope.derivatives.calling.policy import UndefinedError
 from downslope.descent.minimization import descend
 from downslope.descent.problem.function import BudgetSpentError, CountedFunction
+from downslope.descent.problem.noise import irregular
 from downslope.descent.problem.objective import Objective, largest
 from downslope.descent.problem.parameters import Parameters
 from downslope.descent.verification.inspection import NEAREST_PROBE
+from downslope.descent.verification.rescaling import rescaled_starts
 from downslope.fitting.criterion import Criterion, Information, Optimum
 from downslope.fitting.noise import past_hidden_noise, through_jumps
 from downslope.fitting.smoothing import smoothed
@@ -29,8 +31,6 @@ _MOST_RESTARTS = 6
 # variable presses on the bound, and multiplies it by 4 if not.
 _OFF_BOUND, _UNPRESSED = 1e-2, 3.5
 _NUDGE = 0.1  # along the level directions, as a share of the variables' sizes: it breaks a symmetry
-# A variable on a plateau is tried at these multiples of its value; this many variables at most.
-_SCAN, _MOST_SCANNED = (0.3, 0.1, 0.03, 1e-2, 1e-3, 1e-4, 1e-6, 3, 10), 8
 _ESCAPE_DECADES = 9  # by which a variable has grown or shrunk, in a search that found no end
 _DESCENT_CALLS = 1500  # for each variable
 # A variable that grew by the first factor may be on an asymptote. It is tried further out by the
@@ -50,8 +50,8 @@ def find_optimum(
         return Optimum(start, criterion.value(start), information), "converged"
     try:
         best = past_hidden_noise(criterion, criterion.optimize(start, np.ones(len(start), bool)))
+        best = through_jumps(criterion, best)
         for _ in range(_MOST_RESTARTS):
-            best = through_jumps(criterion, best)
             # A search that never moved from a guess may have started on a maximum.
             is_still = is_guess and np.array_equal(best.x, start) and not criterion.noise_floor
             if best.information and not (best.information.undetermined.any() or is_still):
@@ -63,8 +63,9 @@ def find_optimum(
             better = next((found for found in others if _is_better(criterion, found, best)), None)
             if better is None:
                 break
-            best = better
-        best = through_jumps(criterion, _off_slack_bounds(criterion, best))
+            best = through_jumps(criterion, better)
+        if (moved := _off_slack_bounds(criterion, best)) is not best:
+            best = through_jumps(criterion, moved)
         return best, _status(criterion, best)
     except BudgetSpentError:
         return criterion.best, "max_evaluations"
@@ -140,31 +141,18 @@ def _ways_off(
     directions = information.level if undetermined.any() else information.axes
     sizes, starts = criterion.sizes(best.x), []
     if len(directions):
-        weights = np.random.default_rng(0).uniform(0.5, 1, len(directions))
-        move = weights / np.abs(directions / sizes).max(axis=1) @ directions
+        move = irregular(len(directions)) / np.abs(directions / sizes).max(axis=1) @ directions
         starts.append(criterion.box.clip(best.x + _NUDGE / largest(move / sizes) * move))
-    if (lower := _scan(criterion, best, undetermined)) is not None:
-        starts.append(lower)
+    slack = criterion.resolution(best)
+    starts += rescaled_starts(criterion.value, best.x, best.value, slack, undetermined)
     if has_moved := (best.x != start)[undetermined].any():
         starts.append(np.where(undetermined | information.at_bound, start, best.x))
     for x in starts:
         found = criterion.refit(x, everything)
-        if found.value < best.value - criterion.resolution(best):
+        if found.value < best.value - slack:
             yield criterion.optimize(found.x, everything)
     if is_asymptote or (has_moved and information.at_bound.any()):
         yield criterion.optimize(start, everything, cautious=True)
-
-
-def _scan(criterion: Criterion, best: Optimum, undetermined: Array) -> Array | None:
-    """The lowest point to which rescaling one undetermined variable leads, if any is lower."""
-    lowest = best
-    for index in np.flatnonzero(undetermined)[:_MOST_SCANNED].tolist():
-        for factor in _SCAN:
-            x = best.x.copy()
-            x[index] = factor * (x[index] or 1.0)
-            if (value := criterion.value(x)) < lowest.value - criterion.resolution(best):
-                lowest = Optimum(x, value)
-    return None if lowest is best else lowest.x
 
 
 def _by_descent(criterion: Criterion, x: Array) -> Optimum:

@@ -85,7 +85,8 @@ def explain(fit: Tabulated, criterion: Criterion, optimum: Optimum) -> str:
         )
     elif fit.status != "max_evaluations" and (is_drowned or criterion.is_noisy()):
         sentences.append(
-            "The function is noisy, which blurs or hides the errors; tighten any solver in it."
+            "The function is noisy, which blurs or hides the errors; use float64 in it, and"
+            " tighten any solver."
         )
     if fit.degrees_of_freedom <= 0 and math.isnan(fit.chi_square):
         sentences.append("No points are left over to estimate the errors from; pass sigma=.")

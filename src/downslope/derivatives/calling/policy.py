@@ -106,7 +106,9 @@ class Caller:
 
     def each(self, points: Iterable[Any], is_complex: bool = False) -> list[Any]:
         """One call for each point."""
-        f, is_scalar, values = self.f, not (self.shape or is_complex), []
+        f, is_scalar = self.f, not (self.shape or is_complex)
+        values: list[Any] = []
+        plain = np.dtype(np.complex128 if is_complex else np.float64), self.shape
         for point in points:
             try:
                 value = f(point)
@@ -116,9 +118,12 @@ class Caller:
                 if is_complex:
                     raise TypeError(_NOT_COMPLEX.format(f"raised {error!r}")) from error
                 raise
-            if not (is_scalar and isinstance(value, float)):
-                value = self._checked(value, self.shape, is_complex)
-            values.append(value)
+            if is_scalar and isinstance(value, float):
+                values.append(value)
+            elif type(value) is np.ndarray and (value.dtype, value.shape) == plain:
+                values.append(value.copy())
+            else:
+                values.append(self._checked(value, self.shape, is_complex))
         return values
 
     def together(self, points: Array, restore: Callable[[Array], Any]) -> Array:

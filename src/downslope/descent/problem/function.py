@@ -78,10 +78,11 @@ class CountedFunction:
 
 
 def _at_point(f: Callable[[Any], Any], parameters: Parameters, x: Array) -> Any:
-    return _kept(call_at_trial_point(f, parameters.argument(x))[0])
+    return _value_at(f, parameters.argument(x))
 
 
-def _kept(value: Any) -> Any:
+def _value_at(f: Callable[[Any], Any], argument: Any) -> Any:
+    value = call_at_trial_point(f, argument)[0]
     return value.copy() if isinstance(value, np.ndarray) else value  # f may reuse its array
 
 
@@ -90,8 +91,7 @@ def _with_entry(
 ) -> Any:
     moved = x.copy()
     moved[move[0]] = move[1]
-    argument = moved if parameters.is_vector else parameters.argument(moved)
-    return _kept(call_at_trial_point(f, argument)[0])
+    return _value_at(f, moved if parameters.is_vector else parameters.argument(moved))
 
 
 def as_float(value: Any) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -37,7 +37,7 @@ def measure_noise(objective: Objective, point: Point) -> float:
     x, box, lengths = point.x, objective.box, objective.lengths(point.x)
     sizes = np.minimum(lengths, np.where(x == 0, lengths, np.abs(x)))
     # Away from zero, where domains tend to end, and to one side, so that no kink lies between.
-    spacing = _FINE_SPACING * np.copysign(sizes, x) * _irregular(len(x))
+    spacing = _FINE_SPACING * np.copysign(sizes, x) * irregular(len(x))
     for _ in range(_MOST_GROWTHS):
         span = _POINTS * spacing
         span = np.where(box.clip(x + span) == x + span, span, box.inward(x, np.abs(span)))
@@ -67,7 +67,7 @@ def noise_plateau(
 
     @cache
     def level(spacing: float) -> float:
-        move = spacing * lengths * _irregular(len(x))
+        move = spacing * lengths * irregular(len(x))
         move[box.room(x) < _POINTS * move] = 0
         return _noise_in([f(x + k * move) for k in range(-_POINTS // 2, _POINTS // 2 + 1)])
 
@@ -116,5 +116,9 @@ def _noise_in(values: Array | list[Any]) -> float:
     return noise if math.isfinite(noise) else 0.0
 
 
-def _irregular(count: int) -> Array:
-    return np.random.default_rng(0).uniform(0.5, 1, count)
+@lru_cache(maxsize=2)
+def irregular(count: int) -> Array:
+    """The same shares between ½ and 1 at each call, so that no move follows a symmetry of f."""
+    shares = np.random.default_rng(0).uniform(0.5, 1, count)
+    shares.flags.writeable = False
+    return shares

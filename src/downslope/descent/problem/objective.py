@@ -57,6 +57,7 @@ class Objective:
         self.noise_steps: Array | None = None
         self.gradient_evaluations = self.undefined_values = 0
         x = self.parameters.start
+        self._start_sizes, self._starts_at_zero = np.abs(x), not x.all()
         self.restart()
         first = function.at_start()
         if grad is True:
@@ -170,13 +171,14 @@ class Objective:
         origin = self.parameters.start
         here, travel = np.abs(x), np.maximum(self._travel, np.abs(x - origin))
         lengths = np.minimum(
-            np.maximum(here, np.abs(origin)), np.maximum(1.0, np.minimum(travel, here))
+            np.maximum(here, self._start_sizes), np.maximum(1.0, np.minimum(travel, here))
         )
         lengths = np.maximum(lengths, _LEAST_RELATIVE_LENGTH * here)
         # A start at zero says nothing about scale, so such a variable borrows from the others.
-        borrowed = min(1.0, float(lengths.max())) or 1.0
-        floor = np.where(travel == 0, borrowed, _LEAST_BORROWED * borrowed)
-        lengths = np.where(origin == 0, np.maximum(lengths, floor), lengths)
+        if self._starts_at_zero:
+            borrowed = min(1.0, float(lengths.max())) or 1.0
+            floor = np.where(travel == 0, borrowed, _LEAST_BORROWED * borrowed)
+            lengths = np.where(origin == 0, np.maximum(lengths, floor), lengths)
         box = self.box
         return np.asarray(np.minimum(lengths, box.widths) if box.is_bounded else lengths)
 

@@ -38,14 +38,14 @@ class InverseHessian:
         # The formulas ignore a common factor, and this one keeps their products in range.
         size = math.sqrt(largest(step)) * math.sqrt(largest(change))
         step, change = step / size, change / size
-        product = float(step @ change)
+        product = float(step.dot(change))
         if not 0 < product < math.inf:
             return
         # Gilbert and Lemaréchal's diagonal, which learns the scale of each variable.
         diagonal = np.ones_like(step) if self._diagonal is None else self._diagonal
-        diagonal = diagonal * (product / (change * diagonal @ change))
+        diagonal = diagonal * (product / (change * diagonal).dot(change))
         pull = step / diagonal
-        share = pull * step / (pull @ step)
+        share = pull * step / pull.dot(step)
         diagonal = diagonal / (1 - share + change * diagonal * change / product)
         if diagonal.min() > 0 and diagonal.max() < math.inf:
             self._diagonal = diagonal

@@ -50,7 +50,7 @@ def line_search(
     """
     box = objective.box
     step = box.feasible(start.x, step)
-    first_slope = float(start.gradient @ step)
+    first_slope = float(start.gradient.dot(step))
     if not -math.inf < first_slope < 0:
         return None
     corner = box.reach(start.x, step) * _PAST_THE_BOUND
@@ -60,7 +60,7 @@ def line_search(
         # Backing off past the first bound would only creep towards it, so that point gets a try.
         if at < corner < far_at < math.inf:
             at = corner
-        x = box.clip(start.x + (step if at == 1 else at * step))
+        x = box.clip(start.x + at * step)
         value, slope = math.nan, math.nan
         if not np.count_nonzero(x != near.x):
             if far_at < math.inf:
@@ -74,7 +74,7 @@ def line_search(
         wanted = min(start.value + _WOLFE_C1 * linear, near.value + noise)
         if math.isfinite(value) and (level or value < wanted):
             trial = objective.point(x, value)
-            slope = float(trial.gradient @ box.feasible(x, step))
+            slope = float(trial.gradient.dot(box.feasible(x, step)))
 
         if not math.isfinite(slope):
             far_at = at

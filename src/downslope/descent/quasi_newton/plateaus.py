@@ -1,10 +1,11 @@
 """Telling a minimum from a plateau, where a sigmoid or an exponential in f has saturated.
 
-No test at the point can: f is level there to the last digit. But a plateau lies far out, so short
-descents from the way back to the start find the lower ground beside it.
+No test at the point can: f is level there to the last digit. But short descents, from other
+magnitudes and from the way back to the start, find the lower ground beside a plateau.
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from downslope.descent.problem.objective import Objective, Point
 from downslope.descent.quasi_newton.lbfgs import InverseHessian
 from downslope.descent.quasi_newton.line_search import line_search
 from downslope.descent.verification.inspection import Inspection
+from downslope.descent.verification.rescaling import rescaled_starts
 
 # A variable may have saturated if it is undetermined and has moved by the first share of its start;
 # or if it has changed by the second factor, and noise or rounding could hide a level valley.
@@ -30,20 +32,27 @@ def lower_ground(objective: Objective, point: Point, found: Inspection) -> Point
     """A clearly lower point, if the minimum that was `found` is only a plateau."""
     if found.kind != "minimum" or abs(point.value) <= _ZERO * abs(objective.start.value):
         return None
-    start, suspects = objective.start.x, _suspects(objective, point.x, found)
-    target = point.value - _CLEAR_OF_NOISE * found.noise - _REAL_SHARE * abs(point.value)
+    slack = _CLEAR_OF_NOISE * found.noise + _REAL_SHARE * abs(point.value)
     # Cheap differences will do for these descents, unless f is noisy.
     was_precise, objective.precise = objective.precise, bool(objective.noise)
     try:
-        for share in _SHARES if suspects.any() else ():
-            x = objective.box.clip(np.where(suspects, start + share * (point.x - start), point.x))
+        for x in _starts(objective, point, found, slack):
             if math.isfinite(value := objective.value(x)):
-                reached = _descend_to(objective, objective.point(x, value), target, found.noise)
-                if reached.value < target:
+                start, target = objective.point(x, value), point.value - slack
+                if (reached := _descend_to(objective, start, target, found.noise)).value < target:
                     return reached
         return None
     finally:
         objective.precise = was_precise
+
+
+def _starts(objective: Objective, point: Point, found: Inspection, slack: float) -> Iterator[Array]:
+    assert found.resolution is not None
+    start, suspects = objective.start.x, _suspects(objective, point.x, found)
+    chosen = suspects | np.isinf(found.resolution)
+    yield from rescaled_starts(objective.value, point.x, point.value, slack, chosen)
+    for share in _SHARES if suspects.any() else ():
+        yield objective.box.clip(np.where(suspects, start + share * (point.x - start), point.x))
 
 
 def _suspects(objective: Objective, x: Array, found: Inspection) -> Array:

@@ -4,6 +4,8 @@ A likelihood has few parameters and costly gradients, so unlike in `minimize` th
 kept, and it starts from measured curvature.
 """
 
+import math
+
 import numpy as np
 
 from downslope._checks import Array
@@ -23,6 +25,8 @@ def newton_step(hessian: Array, point: Point, box: Box, free: Array) -> Array:
         units = np.sqrt(hessian.diagonal()[moving])
         block = hessian[moving][:, moving] / units / units[:, None]
         step[:] = 0
+        if not np.isfinite(block).all():
+            return step + math.nan
         step[moving] = np.linalg.lstsq(block, -point.gradient[moving] / units)[0] / units
         if not (is_on_bound and (blocked := box.blocks(point.x, step)).any()):
             break

@@ -63,6 +63,8 @@ class _Descent(NamedTuple):
 class Likelihood(Criterion):
     """The caller's negative log-likelihood, or the sum of its terms."""
 
+    takes_second_differences = True
+
     def __init__(self, function: CountedFunction) -> None:
         super().__init__(function)
         first = function.at_start("negative_log_likelihood")

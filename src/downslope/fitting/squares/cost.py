@@ -251,10 +251,12 @@ class SumOfSquares(Criterion):
             jacobian, steps = blurred(jacobian, blur * deviation), jacobian.steps
             move, gain = self._step(here.x, free, jacobian)
             reached = self._advance(here, move) if gain else None
-            stalled, hidden = (
-                reached is None or gain > _SLOW * earlier_gain,
-                MARGIN * jacobian.noise,
-            )
+            # A bound that cut the step short, and was not reached, hides how much is left to gain.
+            if reached and (self.box.touches(here.x + move) & ~self.box.touches(reached.x)).any():
+                here, earlier_gain = reached, math.inf
+                continue
+            stalled = reached is None or gain > _SLOW * earlier_gain
+            hidden = MARGIN * jacobian.noise
             close = hidden + _GOAL * deviation
             if stalled:
                 close = (

@@ -15,6 +15,7 @@ from scipy.linalg.blas import dnrm2
 from downslope._checks import Array
 from downslope.derivatives.precision import DOUBLE
 from downslope.descent.problem.box import Box
+from downslope.descent.problem.noise import irregular
 from downslope.descent.problem.objective import parabola
 from downslope.fitting.squares.residuals import Residuals
 from downslope.fitting.steps import RETREAT, blind_growth, tune_step
@@ -162,9 +163,7 @@ class Differencer:
 
     def _noise(self, steps: Array) -> float:
         x, move = self._x, np.zeros_like(steps)
-        move[self._free] = steps[self._free] * np.random.default_rng(0).uniform(
-            0.5, 1, len(self._free)
-        )
+        move[self._free] = steps[self._free] * irregular(len(self._free))
         move = self._box.inward(x, move) / _NOISE_POINTS
         values = [
             self._residuals(self._box.clip(x + k * move)) for k in range(1, _NOISE_POINTS + 1)
