@@ -64,6 +64,12 @@ class Recipe:
             )
         return Adam(rate, self.beta_1, self.beta_2, weight_decay=self.weight_decay)
 
+    def shortened(self) -> "Recipe":
+        """For rows that are soon learned: a short, whole cycle beats a long one cut off."""
+        return replace(
+            self, max_iter=max(1, self.max_iter // 3), weight_decay=2 * self.weight_decay
+        )
+
     def for_increments(self, choices: Mapping[str, Any]) -> "Recipe":
         """One epoch of `partial_fit`. `choices` are the user's own settings."""
         steady = self.learning_rate_init / _STEADY_RATE_DIVISOR

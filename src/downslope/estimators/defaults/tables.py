@@ -141,7 +141,7 @@ class TableDefaults:
             label_smoothing=smoothing if rows >= _ROWS_TO_CALIBRATE else 0.0,
             weight_averaging=0.1,
             sparsity=lasso,
-            n_iter_no_change=max(10, 2 * epochs // 3),
+            n_iter_no_change=max(10, epochs // 2),
             solver="muon",
             scale_speed=_SCALE_SPEED,
             elementwise_first=True,
@@ -164,6 +164,7 @@ class TableDefaults:
             weight_decay=decay / 6,
             dropout=0.0,
             sparsity=0.0,
+            elementwise_first=rows < _PLENTY,
         )
         smooth = replace(
             binned,

@@ -13,9 +13,7 @@ from downslope.estimators.member import Member
 from downslope.estimators.targets import TargetTransform
 from downslope.network.training.validation import ValidationLoss
 
-# A recipe is dropped only if the others score better by this share without it. A smaller gain is
-# mostly chance, and the variety is worth more.
-_CLEAR_GAIN = 0.01
+_EARLY, _FEWEST_EPOCHS_TO_SHORTEN = 0.4, 15  # a share of the epochs; epochs
 
 
 def _by_fold(members: Sequence[Member]) -> list[list[Member]]:
@@ -48,10 +46,16 @@ def best_mix(
 ) -> Counter[Recipe]:
     """How many of the `networks` each recipe should get. Each fold has a trial of every recipe.
 
-    Recipes that harm the average are dropped. The places that are left then go one by one to the
-    recipe that helps it most, as in ensemble selection (Caruana and others, 2004).
+    Recipes that clearly harm the average are dropped. The others share the places evenly, and
+    those that help it most get the odd ones. Free choice, as in ensemble selection (Caruana and
+    others, 2004), follows the noise of so few held-out rows and loses the variety.
     """
-    scorers = [_mix_scorer(rivals, job_for(rivals[0]), threads) for rivals in _by_fold(trials)]
+    scorers, rows = [], 0
+    for rivals in _by_fold(trials):
+        job = job_for(rivals[0])
+        assert job.validation is not None
+        scorers.append(_mix_scorer(rivals, job, threads))
+        rows += job.validation.rows.used
 
     def score(mix: Counter[Recipe]) -> float:
         total = sum(scorer(mix) for scorer in scorers)
@@ -62,14 +66,26 @@ def best_mix(
         # On a tie the later recipe goes, since the plan has the most useful first.
         fewer = max((mix - Counter({recipe: mix[recipe]}) for recipe in reversed(mix)), key=score)
         before = score(mix)
-        if mix.total() <= networks and score(fewer) <= before + _CLEAR_GAIN * abs(before):
+        # Chance moves a score by about 1 / √rows of itself, and one recipe has its share in that.
+        chance = abs(before) / (len(mix) * rows**0.5)
+        if mix.total() <= networks and score(fewer) <= before + chance:
             break
         mix = fewer
     while mix.total() < networks:
-        mix = max(
-            (mix + Counter([recipe]) for recipe in sorted(mix, key=mix.__getitem__)), key=score
-        )
+        rarest = [recipe for recipe in mix if mix[recipe] == min(mix.values())]
+        mix = max((mix + Counter([recipe]) for recipe in rarest), key=score)
     return mix
+
+
+def recipes_too_long(trials: Sequence[Member]) -> set[Recipe]:
+    """Those whose every trial was at its best early on, and only overfitted after that."""
+    in_time = {
+        member.recipe
+        for member in trials
+        if member.best_epoch > _EARLY * member.recipe.max_iter
+        or member.recipe.max_iter < _FEWEST_EPOCHS_TO_SHORTEN
+    }
+    return {member.recipe for member in trials} - in_time
 
 
 def calibrated(

@@ -10,7 +10,7 @@ from downslope._checks import Array
 from downslope.data.encoding import Encoder
 from downslope.estimators.defaults.recipe import Defaults, Plan, Recipe
 from downslope.estimators.ensemble import inputs
-from downslope.estimators.ensemble.combining import best_mix, calibrated
+from downslope.estimators.ensemble.combining import best_mix, calibrated, recipes_too_long
 from downslope.estimators.ensemble.folds import Split, Splitter, validation_splits
 from downslope.estimators.ensemble.members import MemberJob, new_member, with_recipe
 from downslope.estimators.ensemble.pool import MemberPool
@@ -109,7 +109,7 @@ class EnsembleBuilder:
         if earlier:
             members = {f"{i}": self._continued(m, rivals[0]) for i, m in enumerate(earlier)}
         else:
-            members = self._new_members(plan, itertools.product(rivals, range(trial_folds)))
+            members = self._new_members(itertools.product(rivals, range(trial_folds)))
         self._claim_checkpoint(plan, job_for(next(iter(members.values()))))
         expected = len(earlier) or max(plan.networks, len(members)) + (len(rivals) > 1)
         pool = MemberPool(self._settings, job_for, self._checkpoint, progress, expected)
@@ -117,22 +117,35 @@ class EnsembleBuilder:
         try:
             pool.train(members)
             if len(rivals) > 1 and not pool.stopped:
-                trials = [pool.trained[key] for key in keys]
-                mix = best_mix(trials, job_for, plan.networks, self._settings.parameters["threads"])
-                keys = [key for key in keys if members[key].recipe in mix]
-                mix -= Counter(members[key].recipe for key in keys)
-                rest = self._new_members(plan, zip(mix.elements(), itertools.count(trial_folds)))
-                keys += rest
+                trials = {key: pool.trained[key] for key in keys}
+                kept, recipes = self._after_trials(trials, plan.networks, job_for)
+                rest = self._new_members(zip(recipes, itertools.count(trial_folds)))
+                keys += rest  # Until the rest are done, every trial stands in for them.
                 pool.train(rest)
+                keys = keys if pool.stopped else [*kept, *rest]
         except KeyboardInterrupt:
             self._adopt([pool.trained.get(key) for key in keys], split)
             raise
         self._adopt([pool.trained.get(key) for key in keys], split)
 
-    def _new_members(self, plan: Plan, places: Iterable[tuple[Recipe, int]]) -> dict[str, Member]:
+    def _after_trials(
+        self, trials: dict[str, Member], networks: int, job_for: Callable[[Member], MemberJob]
+    ) -> tuple[list[str], list[Recipe]]:
+        """The keys of the trials to keep, and the recipes of the networks still to train."""
+        settings, members = self._settings, list(trials.values())
+        mix = best_mix(members, job_for, networks, settings.parameters["threads"])
+        too_long = set() if "max_iter" in settings.choices else recipes_too_long(members)
+        kept = [key for key, trial in trials.items() if trial.recipe in mix.keys() - too_long]
+        mix -= Counter(trials[key].recipe for key in kept)
+        return kept, [
+            settings.applied_to(recipe.shortened()) if recipe in too_long else recipe
+            for recipe in mix.elements()
+        ]
+
+    def _new_members(self, places: Iterable[tuple[Recipe, int]]) -> dict[str, Member]:
         biases = self.model.targets.starting_biases(self.dataset.y, self.dataset.weights)
         return {
-            f"{plan.recipes.index(recipe)}.{fold}": new_member(
+            f"{position}.{fold}": new_member(
                 recipe,
                 fold,
                 defaults=self._defaults,
@@ -140,7 +153,7 @@ class EnsembleBuilder:
                 biases=biases,
                 loss=self._settings.loss,
             )
-            for recipe, fold in places
+            for position, (recipe, fold) in enumerate(places)
         }
 
     def _continued(self, member: Member, default: Recipe) -> Member:

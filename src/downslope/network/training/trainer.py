@@ -172,6 +172,8 @@ class Trainer:
             self._roll_back()
         else:
             findings = [finding for finding in findings if finding is not blow_up]
+            if 0 < history.best_epoch <= history.epochs / 2:  # Held-out rows wanted no more speed.
+                findings = [finding for finding in findings if finding.kind != "too_slow"]
             curves = history.epoch_loss, history.validation_loss
             findings += read_validation(*curves, kept_best=self.early_stopping)
             self._keep_chosen_weights()
