@@ -40,8 +40,8 @@ _MOST_NUMBERS, _MOST_SLOTS = 500, 2000  # Wider inputs cost more than they tell 
 _HIDDEN, _RATE, _DECAY = (32, 32), 0.02, 0.1
 _EPOCHS, _STEPS_IN_AN_EPOCH = 10, 24
 _PREDICTION_BINS = 8
-# A stretch of time has few independent errors, so the epoch that was chosen on it flatters it, and
-# averaging does not help networks that all extrapolate alike. Measured on autocorrelated series.
+# A stretch of time has few independent errors, so the epoch that was chosen on it flatters it.
+# This makes up for that on autocorrelated series.
 _MARGIN_IN_TIME = 1.1
 _KEPT_SCORES = 2000
 _REPEATED_END = 0.005  # the share of rows at the least or greatest target that marks a bound
@@ -87,9 +87,8 @@ class Intervals:
                 outputs[other] = networks[-1].logits(parts[1][0], 1)
         quantiles = _quantiles(outputs, typical)
         scores = _scores(errors, quantiles)
-        scores *= (
-            _MARGIN_IN_TIME if over_time else _ensemble_factor(errors, held.disagreement, quantiles)
-        )
+        scores *= _ensemble_factor(errors, held.disagreement, quantiles)
+        scores *= _MARGIN_IN_TIME if over_time else 1
         kept = np.array([_spaced(column, held.weights) for column in scores.T])
         return cls(networks, typical, kept, len(scores), _limits(held.actual))
 

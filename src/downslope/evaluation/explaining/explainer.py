@@ -31,6 +31,10 @@ class Explainer:
 
     def given_background(self, rows: Rows) -> Rows | None:
         """The user's rows serve as they are, if they are few enough."""
+        if self.encoder.layout == "sparse":
+            raise ValueError(
+                "a sparse matrix is explained against zeros, so it takes no background"
+            )
         return rows if rows.used <= _MOST_GIVEN and not self.image_shape else self.background(rows)
 
     def explain(self, rows: Rows, against: Rows | None, chosen: Array | None) -> Explanation:

@@ -37,7 +37,7 @@ def copies(X: Any, y: Array, slot_owners: Array | None = None) -> Array | None:
         if count in (2, 8, 32, 128, len(blocks)):
             if not _count_repeats(keys):
                 return None
-            order = np.argsort(keys, kind="stable")
+            order = np.argsort(keys)
             same = keys[order[1:]] == keys[order[:-1]]
             twins = order[np.r_[same, False] | np.r_[False, same]]
             rows, keys = rows[twins], keys[twins]
