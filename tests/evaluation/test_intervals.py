@@ -59,7 +59,7 @@ def test_they_are_saved(model, tmp_path):
     np.testing.assert_array_equal(loaded.predict_interval(X), model.predict_interval(X))
 
 
-@pytest.mark.parametrize("way", ["sparse", "stream", "X_val", "outputs", "few rows"])
+@pytest.mark.parametrize("way", ["sparse", "stream", "X_val", "outputs", "few rows", "ties"])
 def test_every_way_of_fitting(way):
     (X, y), (X_test, y_test) = sample(200 if way == "few rows" else 3000, 0), sample(3000, 1)
     model = ds.MLPRegressor(**QUICK)
@@ -72,6 +72,8 @@ def test_every_way_of_fitting(way):
     elif way == "outputs":
         y, y_test = (np.c_[part, -1000 * part] for part in (y, y_test))
         model.fit(X, y)
+    elif way == "ties":
+        model.fit(X, y, groups=np.arange(3000) % 3, time=np.arange(3000))
     else:
         model.fit(X, y)
     assert covered(model.predict_interval(X_test, 0.8), y_test) == pytest.approx(0.8, abs=0.08)

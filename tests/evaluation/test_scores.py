@@ -55,6 +55,7 @@ def test_the_verdict_tells_better_from_worse(rng):
     standings = [verdict_of(guess, y).standing for guess in (y + noise / 2, noise / 50, noise)]
     assert standings == ["better", "unclear", "worse"]
     assert "worse than guessing" in verdict_of(rng.random(300), (y > 0) * 1, ["a", "b"]).text
+    assert "cannot be judged" in verdict_of(rng.random(300), np.zeros(300, int), ["a", "b"]).text
 
 
 def test_the_error_of_a_skewed_target_is_not_its_rmse(rng):

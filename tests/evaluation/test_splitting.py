@@ -179,6 +179,7 @@ def test_fit_takes_a_record_in_time_order_for_one(rng):
     ("arguments", "words"),
     [
         ({"groups": [1, 2]}, "one value for each of the 60 rows"),
+        ({"groups": [1] * 60}, "two or more"),
         ({"time": "when"}, r"time=X\[column\]"),
         ({"time": ["soon", "late"] * 30}, "dates or numbers"),
         ({"time": range(60), "X_val": [[0.0]], "y_val": [0.0]}, "X_val"),

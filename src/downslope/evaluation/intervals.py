@@ -143,7 +143,7 @@ class Intervals:
 def _halves(count: int, ties: Ties, seed: int) -> list[Fold]:
     if ties.time is not None and ties.groups is None:
         ties = Ties(groups=(ties.time > np.median(ties.time)).astype(float))
-    folds = Folds(np.ones(count, bool), None, ties, seed)
+    folds = Folds(np.ones(count, bool), None, ties._replace(time=None), seed)
     return folds.partition(2) if folds.n_units > 1 else _halves(count, Ties(), seed)
 
 

@@ -23,7 +23,8 @@ _EXCEPTIONS = 0.03  # the share of rows that may break a formula, as corrections
 _MOST_GAPS = 0.2
 
 
-def leak_warnings(X: TypedColumns, y: Array, classes: int) -> list[str]:
+def leak_warnings(X: TypedColumns, y: Array, classes: int, time: str | None) -> list[str]:
+    """`time` is the column that splits the rows. What it gives away, later rows do not get."""
     return [
         f"{names[0]!r} alone gives the target away; if it will not be known when you predict, leave"
         " it out with `drop`"
@@ -31,6 +32,7 @@ def leak_warnings(X: TypedColumns, y: Array, classes: int) -> list[str]:
         else f"{quoted(names)} together give the target away; if they will not be known when you"
         " predict, leave them out with `drop`"
         for names in leaks(X, y, classes)
+        if names != [time]
     ]
 
 

@@ -138,9 +138,10 @@ def checked_rule(
     rows: LabelledRows, target: Target, rule: SplitRule, transcript: Transcript
 ) -> SplitRule:
     """Warn of leaks, and let the data complete the rule."""
-    for sentence in leak_warnings(rows.X, rows.y, len(target.labels)):
+    rule = rule.completed(rows.X, rows.y, bool(target.labels))
+    for sentence in leak_warnings(rows.X, rows.y, len(target.labels), rule.time):
         transcript.warning(sentence)
-    return rule.completed(rows.X, rows.y, bool(target.labels))
+    return rule
 
 
 def read_test(

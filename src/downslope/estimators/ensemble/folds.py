@@ -54,6 +54,11 @@ def validation_splits(
         ties = _found_ties(dataset, model)
     labels = dataset.y if model.task == "classes" else None
     folds = Folds(usable, labels, ties, model.split_seed, _FEWEST_OF_A_CLASS)
+    if folds.n_units < 2 and not (groups is None and time is None):
+        raise ValueError(
+            f"{'time' if groups is None else 'groups'} needs two or more different values, so that"
+            " some rows can be held out"
+        )
 
     def split(fold: int) -> Split:
         kept, held = folds.stretch(fold, size)

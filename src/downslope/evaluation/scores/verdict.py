@@ -31,10 +31,13 @@ class Verdict(NamedTuple):
 
 def verdict(card: Scorecard, baseline: Scorecard, kind_of_rows: str = "") -> Verdict:
     """`kind_of_rows` is a word such as "held-out" or "later"."""
-    rows = f"{len(card.y):,} {kind_of_rows}".rstrip() + " rows"
+    rows = f"{len(card.y):,} {kind_of_rows}".rstrip() + (" rows" if len(card.y) > 1 else " row")
     standing = _standing(card.losses, baseline.losses)
     if card.rare_class is not None:
         return _on_ranking(card, card.rare_class, rows, standing)
+    if card.labels and not card.is_multilabel and not np.ptp(card.y):
+        text = f"The {rows} hold no class but {card.labels[card.y[0]]!r}, so it cannot be judged."
+        return Verdict("unclear", text)
     if card.labels:
         right, trivial = (int(np.count_nonzero(c.predicted == c.y)) for c in (card, baseline))
         rows = f"{card.y.size:,} labels in {rows}" if card.is_multilabel else rows

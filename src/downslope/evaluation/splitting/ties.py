@@ -67,6 +67,9 @@ class SplitRule:
         group, time = (name and resolve_column(name, list(X.values)) for name in (group, time))
         if X.schema.target in {group, time} - {None}:
             raise ValueError(f"{X.schema.target!r} is the target, so it cannot split the rows too")
+        for name in filter(None, (group, time)):
+            if not filled(X.values[name]).any():
+                raise ValueError(f"{name!r} is empty in every row, so it cannot split them")
         if time:
             _moments(f"`time` names {time!r}, which", X.values[time])
         rule = cls(time, also_unseen=group) if time else cls(group=group)
