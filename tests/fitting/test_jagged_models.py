@@ -45,3 +45,11 @@ def test_least_squares_with_a_solver_at_its_default_tolerances(reference):
 def test_a_likelihood_with_a_solver_at_its_default_tolerances(reference):
     fit = ds.maximum_likelihood(lambda p: ((COUNTS - loose(p)) / SIGMA) ** 2 / 2, START)
     assert_close(fit, reference, 0.35)
+
+
+def test_a_jagged_likelihood_whose_optimum_is_on_a_bound():
+    fit = ds.maximum_likelihood(
+        lambda p: ((COUNTS - loose(p)) / SIGMA) ** 2 / 2, START, [(0, 1.16)] + [(0, None)] * 3
+    )
+    assert (fit.converged, fit.at_bound) == (True, [0])
+    assert np.isfinite(fit.standard_errors[1:]).all()

@@ -21,6 +21,7 @@ from downslope.fitting.squares.robust import LOSSES, robust_deviation
 
 # A robust scale is estimated again at most this often, until it changes by less than this share.
 _SCALE_ROUNDS, _SCALE_TOLERANCE = 30, 1e-4
+_JAGGED_SCALE_TOLERANCE = 0.2  # a solver's jumps move the median residual by nearly this much
 
 
 def least_squares(
@@ -119,7 +120,9 @@ def _robust_optimum(
         wanted = scale or loss.tuning * robust_deviation(squares.residuals_at(optimum.x))
         # With most of the data fitted exactly, the scale would shrink for ever.
         wanted = scale or max(wanted, squares.least_scale())
-        if count and abs(wanted - squares.loss_scale) <= _SCALE_TOLERANCE * wanted:
+        is_jagged = optimum.information and optimum.information.is_smoothed
+        tolerance = _JAGGED_SCALE_TOLERANCE if is_jagged else _SCALE_TOLERANCE
+        if count and abs(wanted - squares.loss_scale) <= tolerance * wanted:
             break
         squares.use(loss, wanted or 1.0)
         optimum, status = find_optimum(squares, optimum.x, is_guess=False)

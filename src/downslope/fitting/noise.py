@@ -17,7 +17,7 @@ _ORDER, _NOISE_GAIN = 6, math.sqrt(924)  # of the differences that measure them
 _JAGGED_GROWTH = 8.0
 # Shares of the rise over a standard error that spoil differences: for such jumps, and for the
 # resolution, which is about ten times the noise.
-_JAGGED, _DROWNED = 0.003, 1.0
+_JAGGED, _DROWNED = 0.05, 1.0
 # A function with no more noise than rounding is suspected only if that rise is off by this share.
 # Its jumps must then lie between these shares, unlike a pole's, and grow less than kinks would.
 _AS_EXPECTED, _PLAIN_JUMPS, _JUMP_GROWTH = 0.1, (0.03, 1.0), 1.5
@@ -42,11 +42,17 @@ def through_jumps(criterion: Criterion, found: Optimum) -> Optimum:
     information, count = found.information, len(found.x)
     if not information or information.is_smoothed or np.isnan(information.axes).any():
         return found
-    is_blind = information.undetermined.any() and (
-        criterion.is_noisy() or (criterion.is_beyond_rounding(found) and not len(information.axes))
+    # Jumps can make any direction look level. In a valley that is level, though, second differences
+    # on a wide surface could take its bend for curvature.
+    is_suspect = criterion.is_noisy() or (
+        criterion.is_beyond_rounding(found)
+        and not (criterion.takes_second_differences and len(information.axes))
     )
+    is_blind, floor = is_suspect and information.undetermined.any(), criterion.noise_floor
     if is_blind and (trend := smoothed(criterion, found._replace(information=None))):
-        return trend
+        if trend.information and (information.undetermined & ~trend.information.undetermined).any():
+            return trend
+        criterion.noise_floor = floor
     is_coarse = criterion.resolution(found) >= _DROWNED * criterion.spread(found)[1]
     if not ((criterion.noise_floor and is_coarse) or is_jagged(criterion, found, information.axes)):
         return found

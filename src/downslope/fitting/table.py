@@ -65,7 +65,8 @@ def explain(fit: Tabulated, criterion: Criterion, optimum: Optimum) -> str:
         ]
     elif undetermined.sum() == 1:
         sentences[0] = sentences[0].replace(" run away", " runs away")
-    if undetermined.any() and fit.status == "converged" and not criterion.is_noisy():
+    is_noisy = criterion.is_noisy() or (undetermined.any() and criterion.noise_floor > 0)
+    if undetermined.any() and fit.status == "converged" and not is_noisy:
         sentences.append(
             f"The data do not determine {listed(undetermined)}: other values fit as well."
         )
@@ -83,7 +84,7 @@ def explain(fit: Tabulated, criterion: Criterion, optimum: Optimum) -> str:
             "The function is jagged, so the errors come from its trend and have a digit or two;"
             " for more, tighten any solver in it."
         )
-    elif fit.status != "max_evaluations" and (is_drowned or criterion.is_noisy()):
+    elif fit.status != "max_evaluations" and (is_drowned or is_noisy):
         sentences.append(
             "The function is noisy, which blurs or hides the errors; use float64 in it, and"
             " tighten any solver."
