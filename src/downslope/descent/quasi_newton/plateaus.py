@@ -19,6 +19,7 @@ from downslope.descent.verification.rescaling import rescaled_starts
 # A variable may have saturated if it is undetermined and has moved by the first share of its start;
 # or if it has changed by the second factor, and noise or rounding could hide a level valley.
 _MOVED, _FAR = 0.5, 30
+_TAKES_PART = 0.01  # in a soft direction, as a share of the variable's typical length
 _SHARES = (0.3, 0.05, 0.0)  # of the way from the start, at which the descents begin
 _STEPS, _STEPS_EACH, _MOST_STEPS = 10, 5, 60  # for a descent, for each variable, and in all
 _TRIALS = 12  # in each line search
@@ -60,12 +61,13 @@ def _suspects(objective: Objective, x: Array, found: Inspection) -> Array:
     start, undetermined = objective.start.x, np.isinf(found.resolution)
     sizes = np.where(start == 0, 1.0, np.abs(start))
     has_moved = np.abs(x - start) > _MOVED * sizes
-    if (undetermined & has_moved).any():
-        return undetermined
     has_shrunk = (np.abs(x) < np.abs(start) / _FAR) & ~objective.box.touches(x)
     is_far = has_shrunk | (np.abs(x) > _FAR * sizes)
-    is_doubtful = objective.noise or found.curvature.soft.any()
-    return np.asarray(is_far & bool(is_doubtful))
+    soft = found.curvature.directions[found.curvature.soft]
+    is_soft = (np.abs(soft) > _TAKES_PART * objective.lengths(x)).any(axis=0)
+    is_doubtful = is_far.any() and (objective.noise or is_soft.any())
+    is_doubtful = is_doubtful or (undetermined & has_moved).any()
+    return np.asarray((undetermined | is_far | (is_soft & has_moved)) & bool(is_doubtful))
 
 
 def _descend_to(objective: Objective, point: Point, target: float, noise: float) -> Point:
