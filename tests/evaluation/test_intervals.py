@@ -95,8 +95,21 @@ def later_coverage(seed):
 
 
 def test_later_rows_are_covered():
-    """One series has only some 50 independent errors ahead of it."""
-    assert np.mean([later_coverage(seed) for seed in range(8)]) == pytest.approx(0.8, abs=0.06)
+    """One series has few independent errors ahead of it, so take the mean of several."""
+    assert np.mean([later_coverage(seed) for seed in range(8)]) == pytest.approx(0.8, abs=0.1)
+
+
+def test_bounds_on_a_random_walk_widen_with_the_horizon(tmp_path):
+    X, shares, growths = pd.DataFrame({"date": pd.date_range("2020", periods=1500)}), [], []
+    for seed in range(8):
+        y = np.random.default_rng(seed).normal(size=1500).cumsum() + 1000
+        model = ds.MLPRegressor(effort=0.3, random_state=0, threads=1)
+        model.fit(X[:1200], y[:1200]).save(tmp_path / "m")
+        lower, upper = ds.load(tmp_path / "m").predict_interval(X[1200:], 0.8)
+        shares.append(covered((lower, upper), y[1200:]))
+        growths.append((upper - lower)[-1] / (upper - lower)[0])
+    assert np.mean(shares) > 0.6
+    assert np.median(growths) > 1.5
 
 
 def test_refusals(model):

@@ -17,6 +17,7 @@ from downslope._checks import Array
 from downslope.data.notes import Notes
 from downslope.descent.rules import Adam
 from downslope.descent.schedules import OneCycle
+from downslope.evaluation.drift import Drift
 from downslope.evaluation.splitting.folds import Fold, Folds, Ties
 from downslope.network import Network, train
 from downslope.network.own_loss import OwnLoss
@@ -40,9 +41,6 @@ _MOST_NUMBERS, _MOST_SLOTS = 500, 2000  # Wider inputs cost more than they tell 
 _HIDDEN, _RATE, _DECAY = (32, 32), 0.02, 0.1
 _EPOCHS, _STEPS_IN_AN_EPOCH = 10, 24
 _PREDICTION_BINS = 8
-# A stretch of time has few independent errors, so the epoch that was chosen on it flatters it.
-# This makes up for that on autocorrelated series.
-_MARGIN_IN_TIME = 1.1
 _KEPT_SCORES = 2000
 _REPEATED_END = 0.005  # the share of rows at the least or greatest target that marks a bound
 
@@ -64,12 +62,14 @@ class Intervals:
     scores: Array  # outputs × evenly spaced quantiles of the held-out rows' scores
     n_rows: int  # from which the scores came
     limits: Array  # outputs × 2: bounds that the target never passes, or infinities
+    drift: Drift | None
 
     @classmethod
-    def learn(cls, held: HeldOutErrors, ties: Ties, seed: int) -> "Intervals":
+    def learn(cls, held: HeldOutErrors, ties: Ties, n_folds: int, seed: int) -> "Intervals":
         errors, count = held.actual - held.predicted, len(held.actual)
-        over_time = ties.time is not None
-        if over_time:
+        drift = None
+        if ties.time is not None:
+            drift = Drift.find(held.rows.numbers, ties.time, errors, n_folds)
             # A whole stretch of time errs to one side, and the next may err to the other.
             errors = errors * np.random.default_rng(seed).choice((-1, 1), errors.shape)
         typical = _typical(errors, held.actual)
@@ -88,9 +88,8 @@ class Intervals:
         quantiles = _quantiles(outputs, typical)
         scores = _scores(errors, quantiles)
         scores *= _ensemble_factor(errors, held.disagreement, quantiles)
-        scores *= _MARGIN_IN_TIME if over_time else 1
         kept = np.array([_spaced(column, held.weights) for column in scores.T])
-        return cls(networks, typical, kept, len(scores), _limits(held.actual))
+        return cls(networks, typical, kept, len(scores), _limits(held.actual), drift)
 
     def bounds(
         self, rows: Rows, predicted: Array, coverage: float, threads: int | None
@@ -111,6 +110,10 @@ class Intervals:
             notes.warn()
         lower = columns + _errors(-self._upper_score(-self.scores[:, ::-1], tail), quantiles)
         upper = columns + _errors(self._upper_score(self.scores, tail), quantiles)
+        if self.drift:
+            moved = -NormalDist().inv_cdf(tail) * self.drift.deviations(rows.numbers)
+            more = np.hypot((upper - lower) / 2, moved) - (upper - lower) / 2
+            lower, upper = lower - more, upper + more
         lower, upper = (bound.clip(*self.limits.T) for bound in (lower, upper))
         return lower.reshape(predicted.shape), upper.reshape(predicted.shape)
 
@@ -132,12 +135,14 @@ class Intervals:
             "scores": self.scores,
             "n_rows": self.n_rows,
             "limits": self.limits,
+            "drift": self.drift and self.drift.to_tree(),
         }
 
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> "Intervals":
         networks = [Network.from_tree(network) for network in tree["networks"]]
-        return cls(networks, tree["typical"], tree["scores"], tree["n_rows"], tree["limits"])
+        drift = tree["drift"] and Drift.from_tree(tree["drift"])
+        return cls(networks, tree["typical"], tree["scores"], tree["n_rows"], tree["limits"], drift)
 
 
 def _halves(count: int, ties: Ties, seed: int) -> list[Fold]:

@@ -46,7 +46,8 @@ def _intervals(model: Model, split: Splitter, threads: int | None) -> Intervals 
     errors = HeldOutErrors(stacked(rows), *map(np.concatenate, columns))
     if not np.isfinite(errors.predicted).all():
         return None
-    return Intervals.learn(errors, held.ties.of_rows(np.concatenate(chosen)), model.split_seed)
+    ties = held.ties.of_rows(np.concatenate(chosen))
+    return Intervals.learn(errors, ties, len(parts), model.split_seed)
 
 
 def _errors(
