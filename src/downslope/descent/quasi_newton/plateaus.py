@@ -24,7 +24,7 @@ _SHARES = (0.3, 0.05, 0.0)  # of the way from the start, at which the descents b
 _STEPS, _STEPS_EACH, _MOST_STEPS = 10, 5, 60  # for a descent, for each variable, and in all
 _TRIALS = 12  # in each line search
 # Lower ground is lower by this many times the noise, and by this share of f.
-_CLEAR_OF_NOISE, _REAL_SHARE = 100, 1e-6
+_CLEAR_OF_NOISE, _REAL_SHARE = 10, 1e-6
 # A run whose fall left less than this share of f has reached a zero of f, and no plateau.
 _ZERO = 1e-16
 
@@ -61,7 +61,7 @@ def _suspects(objective: Objective, x: Array, found: Inspection) -> Array:
     start, undetermined = objective.start.x, np.isinf(found.resolution)
     sizes = np.where(start == 0, 1.0, np.abs(start))
     has_moved = np.abs(x - start) > _MOVED * sizes
-    has_shrunk = (np.abs(x) < np.abs(start) / _FAR) & ~objective.box.touches(x)
+    has_shrunk = (np.abs(x) < np.abs(start) / _FAR) & ~objective.parameters.box.touches(x)
     is_far = has_shrunk | (np.abs(x) > _FAR * sizes)
     soft = found.curvature.directions[found.curvature.soft]
     is_soft = (np.abs(soft) > _TAKES_PART * objective.lengths(x)).any(axis=0)
