@@ -15,7 +15,8 @@ _SHORTEST_WAIT, _LONGEST_WAIT = 2, 64  # between trials, in their own lengths
 _LONG_ENOUGH = 0.003  # seconds
 _WORK_FOR_A_TEAM = 4e6  # in a call; less does not repay waking the helpers
 _PATIENCE, _WORK_IN_A_SPIN = 30_000, 200  # about a millisecond, and as long as a step takes
-_WAKING = 0.75  # A core that has just woken is slow, so the team's short calls get a discount.
+_CLOSE = 1.3  # Between times as near as this, changing sides often would cost more than it gains.
+_WAKING = 0.85  # A core that has just woken is slow, so the team's short calls get a discount.
 
 
 class Pace:
@@ -39,12 +40,14 @@ class Pace:
         is_trial = team != self._favourite
         self._seconds[team] = seconds / steps * (_WAKING if team and is_trial else 1)
         faster = min(self._seconds, key=self._seconds.__getitem__)
-        if faster != self._favourite:
+        is_close = max(self._seconds.values()) < _CLOSE * self._seconds[faster]
+        if faster != self._favourite and not is_close:
             # One hiccup may have decided that, so calls start short and the loser is soon retried.
             self._favourite, self._streak, self._wait = faster, self._trial, _SHORTEST_WAIT
             self._since_trial = 0
-        elif is_trial:
-            self._since_trial, self._wait = 0, min(2 * self._wait, _LONGEST_WAIT)
+        elif is_trial or faster != self._favourite:
+            self._favourite, self._since_trial = faster, 0
+            self._wait = min(2 * self._wait, _LONGEST_WAIT)
         else:
             self._since_trial += steps
             self._streak = min(4 * self._streak, self._longest)
