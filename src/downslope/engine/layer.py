@@ -1,6 +1,7 @@
 """What the engine asks of a layer, and how it runs a list of them."""
 
 import functools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -75,7 +76,8 @@ class Layer(ABC):
     def predict(self, x: Array, arrays: Mapping[str, Array], inner: Array) -> Array:
         """The output for some rows in plain NumPy; `inner` is that of the `inner` layers.
 
-        A few rows are predicted with this, which needs no compiler, and export traces it.
+        A few rows are predicted with this, which needs no compiler, and export traces it. A
+        layer that takes "flat" rows gets them so.
         """
         raise NotImplementedError(f"{type(self).__name__} has no predict method")
 
@@ -123,6 +125,7 @@ def predict_layers(nodes: Sequence[Node], values: Array, x: Array) -> Array:
     """Each layer's `predict` in turn."""
     for node in nodes:
         arrays = {name: slot.view(values) for name, slot in node.slots}
+        x = x.reshape(-1, math.prod(node.input_shape)) if node.layer.takes == "flat" else x
         x = node.layer.predict(x, arrays, predict_layers(node.inner, values, x))
     return x
 

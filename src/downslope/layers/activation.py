@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -18,7 +18,7 @@ from downslope.engine.layer import Backward, Layer, Node
 from downslope.engine.operations import Operation, operation_for
 from downslope.layers.max_pool import MaxPool
 
-Pair = tuple[Lanes, Lanes]
+Pair = tuple[Lanes, Callable[[], Lanes]]  # the value, and what gives the slope if it is wanted
 
 # Beyond this every activation is flat to within 1e-17, and going on would only breed the
 # subnormal numbers that slow some processors down a hundredfold.
@@ -27,36 +27,36 @@ _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 def identity(z: Lanes) -> Pair:
-    return z, constant(z, 1)
+    return z, lambda: constant(z, 1)
 
 
 def relu(z: Lanes) -> Pair:
-    return maximum(z, 0.0), where(z > 0, constant(z, 1), 0.0)
+    return maximum(z, 0.0), lambda: where(z > 0, constant(z, 1), 0.0)
 
 
 def sigmoid(z: Lanes) -> Pair:
     odds = exp(maximum(-abs(z), -_FLAT))
     larger = 1 / (1 + odds)
     smaller = odds * larger
-    return where(z < 0, smaller, larger), smaller * larger
+    return where(z < 0, smaller, larger), lambda: smaller * larger
 
 
 def tanh(z: Lanes) -> Pair:
     drop = expm1(maximum(-2 * abs(z), -_FLAT))
     value = copysign(drop / (2 + drop), z)
-    return value, 1 - value * value
+    return value, lambda: 1 - value * value
 
 
 def selu(z: Lanes) -> Pair:
     height = _SELU_SCALE * _SELU_ALPHA
     below = height * expm1(maximum(-abs(z), -_FLAT))
-    return where(z > 0, _SELU_SCALE * z, below), where(z > 0, _SELU_SCALE, below + height)
+    return where(z > 0, _SELU_SCALE * z, below), lambda: where(z > 0, _SELU_SCALE, below + height)
 
 
 def silu(z: Lanes) -> Pair:
     gate, gate_slope = sigmoid(z)
     bounded = maximum(z, -_FLAT)
-    return bounded * gate, gate + minimum(bounded, _FLAT) * gate_slope
+    return bounded * gate, lambda: gate + minimum(bounded, _FLAT) * gate_slope()
 
 
 def gelu(z: Lanes) -> Pair:
@@ -65,7 +65,7 @@ def gelu(z: Lanes) -> Pair:
     cubic, bounded = 0.044715 * linear, maximum(z, -10.0)
     x = minimum(bounded, 10.0)
     gate, gate_slope = sigmoid(x * (linear + cubic * x * x))
-    return bounded * gate, gate + x * gate_slope * (linear + 3 * cubic * x * x)
+    return bounded * gate, lambda: gate + x * gate_slope() * (linear + 3 * cubic * x * x)
 
 
 def mish(z: Lanes) -> Pair:
@@ -76,7 +76,7 @@ def mish(z: Lanes) -> Pair:
     grown = e * (e + 2)
     inverse = 1 / (grown + 2)
     gate = grown * inverse
-    return bounded * gate, gate + (4 * x * inverse) * ((grown - e) * inverse)
+    return bounded * gate, lambda: gate + (4 * x * inverse) * ((grown - e) * inverse)
 
 
 ACTIVATIONS = {f.__name__: f for f in (relu, sigmoid, tanh, selu, silu, gelu, mish, identity)}
@@ -90,7 +90,10 @@ _GAIN = {"relu": 2, "silu": 2, "gelu": 2, "mish": 2, "sigmoid": 4}
 
 @functools.cache
 def _forward(name: str, keeps_slope: bool) -> Operation:
-    formula = lanewise(ACTIVATIONS[name])
+    @lanewise
+    def formula(z: Lanes) -> tuple[Lanes, Lanes]:
+        value, slope = ACTIVATIONS[name](z)
+        return value, slope()
 
     @operation_for(f"{name}_{keeps_slope}")
     def activate(x: Array, y: Array, slopes: Array) -> None:

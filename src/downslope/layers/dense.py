@@ -48,7 +48,7 @@ class Dense(Layer):
         return True
 
     def predict(self, x: Array, arrays: Mapping[str, Array], inner: Array) -> Array:
-        y: Array = x.reshape(-1, len(arrays["weights"])) @ arrays["weights"] + arrays["biases"]
+        y: Array = x @ arrays["weights"] + arrays["biases"]
         return y
 
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:

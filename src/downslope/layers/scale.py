@@ -71,8 +71,10 @@ class Scale(Layer):
         return self.start == width
 
     def predict(self, x: Array, arrays: Mapping[str, Array], inner: Array) -> Array:
-        factors = np.pad(1 + self.speed * arrays["offsets"], (self.start, 0), constant_values=1)
-        y: Array = x.reshape(-1, len(factors)) * factors
+        factors = 1 + self.speed * arrays["offsets"]
+        y: Array = x * (
+            np.pad(factors, (self.start, 0), constant_values=1) if self.start else factors
+        )
         return y
 
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:

@@ -4,29 +4,23 @@ For one row, NumPy's time goes on calls and not on arithmetic. So networks with 
 their values in one matrix, and each call serves them all.
 """
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from downslope._checks import Array
 from downslope._compiled.deferred import is_numba_loaded
-from downslope.engine.layer import Node
+from downslope.engine.layer import Layer
+from downslope.engine.parameters import Slot
 from downslope.layers import Activation, Dense, PeriodicEmbedding, Scale
 from downslope.network.forward import ForwardNetwork
 from downslope.network.rows import Features, Rows
 from downslope.network.structure import Structure
 
-_Step = Callable[[Array], Array]  # on networks × 1 × units
 _SAFE = np.float64(1e30)  # Larger inputs may overflow, which the networks themselves explain.
 _FLOAT32 = np.dtype(np.float32)
-_ONE = np.ones((), _FLOAT32)  # Converting a Python number takes as long as the call.
-# The usual activations without their slopes, which are two thirds of the layer's own calls.
-_VALUES: dict[str, _Step] = {
-    "relu": lambda z: np.maximum(z, 0),
-    "silu": lambda z: z / (_ONE + np.exp(-z)),
-}
 
 
 class Stacks:
@@ -78,49 +72,38 @@ def _can_stack(network: ForwardNetwork, sparse_width: int) -> bool:
 
 
 class _Stack:
+    """Calls each layer's `predict` on networks × 1 × units, without the sparse columns."""
+
     def __init__(self, networks: list[ForwardNetwork], sparse_width: int) -> None:
-        self._values = ForwardNetwork.stack_values(networks)
-        self._sparse_width = sparse_width
-        nodes = networks[0].structure.nodes
-        first = next(at for at, node in enumerate(nodes) if isinstance(node.layer, Dense))
-        self._before = [self._step(node) for node in nodes[:first]]
-        self._after = [self._step(node) for node in nodes[first + 1 :]]
-        weights, self._biases = (self._view(nodes[first], name) for name in ("weights", "biases"))
-        self._sparse_weights, self._weights = np.split(weights, [sparse_width], axis=1)
+        self._values, nodes = ForwardNetwork.stack_values(networks), networks[0].structure.nodes
+        self._steps = [
+            (
+                _without_sparse(node.layer, sparse_width),
+                {n: self._view(s, n) for n, s in node.slots},
+            )
+            for node in nodes
+        ]
+        self._first = next(arrays for layer, arrays in self._steps if isinstance(layer, Dense))
+        self._sparse_weights, self._first["weights"] = np.split(
+            self._first["weights"], [sparse_width], axis=1
+        )
+
+    def _view(self, slot: Slot, name: str) -> Array:
+        flat = self._values[:, slot.start : slot.start + slot.size]
+        return flat.reshape(len(flat), *[1] * (name != "weights"), *slot.shape)
 
     def logits(self, x: Array, rows: Rows) -> Array:
         """From the dense inputs `x`, and the sparse part of `rows`."""
-        for step in self._before:
-            x = step(x)
-        x = x @ self._weights + self._biases
-        if rows.sparse is not None:
-            _, columns, values, _ = rows.sparse
-            x += values[None] @ self._sparse_weights[:, columns]
-        for step in self._after:
-            x = step(x)
+        x = x.repeat(len(self._values), axis=0)
+        for layer, arrays in self._steps:
+            x = layer.predict(x, arrays, x)
+            if arrays is self._first and rows.sparse is not None:
+                _, columns, values, _ = rows.sparse
+                x += values[None] @ self._sparse_weights[:, columns]
         return x
 
-    def _view(self, node: Node, name: str) -> Array:
-        """A matrix for each network; a vector is one row."""
-        slot = node.slot(name)
-        flat = self._values[:, slot.start : slot.start + slot.size]
-        return flat.reshape(len(flat), *(1,) * (2 - len(slot.shape)), *slot.shape)
 
-    def _step(self, node: Node) -> _Step:
-        """As the layer's `predict`, but with an axis for the networks and no sparse columns."""
-        layer, arrays = node.layer, {name: self._view(node, name) for name, _ in node.slots}
-        if isinstance(layer, Dense):
-            return lambda x: x @ arrays["weights"] + arrays["biases"]
-        if isinstance(layer, Scale):
-            return lambda x: x * (_ONE + layer.speed * arrays["offsets"])
-        if isinstance(layer, Activation):
-            return _VALUES.get(layer.name, lambda x: layer.predict(x, arrays, x))
-        assert isinstance(layer, PeriodicEmbedding) and layer.columns is not None
-        chosen = slice(*(column - self._sparse_width for column in layer.columns))
-
-        def embed(x: Array) -> Array:
-            waves = np.cos(math.tau * (x[..., chosen] * arrays["frequencies"] + arrays["phases"]))
-            mixed = np.einsum("nkc,nwkc->nwc", waves, arrays["mixing"]).reshape(len(waves), 1, -1)
-            return np.concatenate([x.repeat(len(mixed) // len(x), axis=0), mixed], axis=2)
-
-        return embed
+def _without_sparse(layer: Layer, width: int) -> Layer:
+    if isinstance(layer, PeriodicEmbedding) and layer.columns:
+        return replace(layer, columns=(layer.columns[0] - width, layer.columns[1] - width))
+    return replace(layer, start=0) if isinstance(layer, Scale) else layer
