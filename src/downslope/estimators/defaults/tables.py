@@ -29,15 +29,16 @@ _FEWEST_BINS = 4  # Fewer add nothing that the hidden layers cannot learn.
 _ROWS_IN_A_BIN = 10
 _FREQUENCIES, _WAVES = 8, 3  # of the periodic embedding: cosines, and their mixes, for each column
 _MOST_PERIODIC_COLUMNS = 300  # Among more, no column's own shape is worth that much.
-_SCALE_SPEED = 3.0
+_SCALE_SPEED = 3.0  # The scales must move faster than the weights, to pick columns in time.
 
 # The lasso is a multiple of the level to which a useless input's gradients average out.
 _LASSO = 0.17
-_SMOOTHING, _ROWS_TO_CALIBRATE = 0.05, 200
-_WORDY_ENTRIES, _WORDY_DROPOUT = 10, 0.15
 _EPOCHS_FOR_THE_LASSO = 15  # It acts once an epoch, and the network needs time to adapt.
 # Weight decay is set by how far it would shrink a weight over the whole run: by e to this power.
 _TOTAL_DECAY, _MOST_DECAY = 3.2, 0.6
+# Smoothing bounds the logits of a network that overfits. It takes held-out rows to undo it.
+_SMOOTHING, _ROWS_TO_CALIBRATE = 0.05, 200
+_WORDY_ENTRIES, _WORDY_DROPOUT = 10, 0.15  # in a row, to count as text; the dropout that it adds
 
 _WORK_AT_1000_ROWS = 1.3e11  # floating-point operations: about half a second on two cores
 _WORK_EXPONENT = 0.7  # The budget grows more slowly than the rows: large tables get fewer networks.

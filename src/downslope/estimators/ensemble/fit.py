@@ -163,6 +163,7 @@ class EnsembleBuilder:
             max_iter=default.max_iter,
             batch_size=default.batch_size,
             n_iter_no_change=default.n_iter_no_change,
+            weight_decay=min(member.recipe.weight_decay, default.weight_decay),  # for more steps
             # The default has no lasso if this fit is too short for it.
             sparsity=member.recipe.sparsity if default.sparsity else 0.0,
         )
