@@ -9,6 +9,11 @@ import pytest
 import downslope as ds
 from downslope.data.notes import Notes
 from downslope.data.wild_targets import wild_rows
+from downslope.estimators.defaults.scaling import ColumnSample
+from downslope.estimators.defaults.thresholds import find_steps, with_steps
+from downslope.layers import Activation
+from downslope.network.rows import Rows
+from downslope.network.training.datasets import Dataset
 
 QUICK = {"n_networks": 1, "random_state": 0}
 NUMBERS = np.random.default_rng(0).normal(size=(1200, 3))
@@ -123,3 +128,15 @@ def test_effort_scales_the_work_and_is_reproducible():
 def test_a_bad_effort_is_refused(effort):
     with pytest.raises((TypeError, ValueError), match="effort"):
         ds.MLPRegressor(effort=effort).fit(NUMBERS, NEAR_100)
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1, 1e12])
+def test_a_step_is_put_exactly_at_a_rare_threshold(unit):
+    x, y = unit * NUMBERS, (NUMBERS[:, 1] > 2.2).astype(int)
+    x[::7, 2] = np.nan
+    [step] = steps = find_steps(Dataset(Rows(x), y, None), True, 0)
+    assert step.tolist() == [1, x[y == 0, 1].max(), x[y == 1, 1].min()]
+    features = with_steps(ColumnSample.of(x, np.random.default_rng(0)).features(0), steps)
+    identity = [Activation("identity")]
+    network = ds.Network.from_layers(5, identity, features=features, dtype="float64")
+    np.testing.assert_allclose(network(x)[:, -1], 2 * y, atol=1e-6)

@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from downslope.estimators.base import Auto, NetworkClassifier, NetworkEstimator, NetworkRegressor
 from downslope.estimators.defaults.recipe import Defaults
 from downslope.estimators.defaults.tables import TableDefaults
@@ -20,8 +18,7 @@ class _MLP(NetworkEstimator):
     embedding_bins: int | Auto = "auto"
 
     def _defaults(self, dataset: Dataset, model: Model, seed: int) -> Defaults:
-        rarest = np.bincount(dataset.y).min() / len(dataset.y) if model.task == "classes" else 0.0
-        return TableDefaults(dataset.rows, model.n_outputs, rarest, seed)
+        return TableDefaults(dataset, model.n_outputs, model.task == "classes", seed)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -3,6 +3,7 @@
 The figures in the recipes were tuned together, on validation rows of the table benchmark.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Mapping
@@ -14,9 +15,11 @@ import numpy as np
 from downslope._checks import Array
 from downslope.estimators.defaults.recipe import Plan, Recipe
 from downslope.estimators.defaults.scaling import ColumnSample
+from downslope.estimators.defaults.thresholds import find_steps, with_steps
 from downslope.layers import Activation, Dense, Layer, PeriodicEmbedding, Scale
 from downslope.network import Network
-from downslope.network.rows import Features, Rows
+from downslope.network.rows import Features
+from downslope.network.training.datasets import Dataset
 
 _PLENTY = 10_000  # rows: enough to fill wider layers
 _LARGE = 200_000  # rows: enough for larger batches, and to do without dropout
@@ -32,13 +35,14 @@ _MOST_PERIODIC_COLUMNS = 300  # Among more, no column's own shape is worth that 
 _SCALE_SPEED = 3.0  # The scales must move faster than the weights, to pick columns in time.
 
 # The lasso is a multiple of the level to which a useless input's gradients average out.
-_LASSO = 0.17
+_LASSO = 0.11
 _EPOCHS_FOR_THE_LASSO = 15  # It acts once an epoch, and the network needs time to adapt.
 # Weight decay is set by how far it would shrink a weight over the whole run: by e to this power.
-_TOTAL_DECAY, _MOST_DECAY = 3.2, 0.6
+_TOTAL_DECAY, _MOST_DECAY = 2.0, 0.4
 # Smoothing bounds the logits of a network that overfits. It takes held-out rows to undo it.
 _SMOOTHING, _ROWS_TO_CALIBRATE = 0.05, 200
-_WORDY_ENTRIES, _WORDY_DROPOUT = 10, 0.15  # in a row, to count as text; the dropout that it adds
+_WORDY_ENTRIES = 10  # sparse ones in a row, to count as text, which needs holding back more
+_WORDY_DROPOUT, _WORDY_LASSO = 0.15, 1.6  # added; a factor
 
 _WORK_AT_1000_ROWS = 1.3e11  # floating-point operations: about half a second on two cores
 _WORK_EXPONENT = 0.7  # The budget grows more slowly than the rows: large tables get fewer networks.
@@ -69,13 +73,13 @@ def _clip(value: float, low: float, high: float) -> float:
 
 
 class TableDefaults:
-    """The `Defaults` for these training rows, or for a larger table that they are a sample of.
+    """The `Defaults` for these training rows, or for a larger table that they are a sample of."""
 
-    `rarest` is the smallest class's share of the rows, or 0 for any other task.
-    """
-
-    def __init__(self, rows: Rows, n_outputs: int, rarest: float, seed: int) -> None:
-        self._rows, self._n_outputs, self._rarest = rows, n_outputs, rarest
+    def __init__(self, dataset: Dataset, n_outputs: int, are_classes: bool, seed: int) -> None:
+        self._rows = rows = dataset.rows
+        self._n_outputs = n_outputs
+        self._rarest = np.bincount(dataset.y).min() / rows.used if are_classes else 0.0
+        self._steps = functools.cache(lambda: find_steps(dataset, are_classes, seed))
         self._columns = rows.numbers.shape[1]
         self._sample = ColumnSample.of(rows.numbers, np.random.default_rng(seed))
         self._features_by_bins: dict[int, Features] = {}
@@ -125,7 +129,7 @@ class TableDefaults:
         decay = min(_TOTAL_DECAY / (steps * rate / 2), _MOST_DECAY)
         dropout = _clip(0.1 * (5000 / rows) ** 0.5, 0, 0.15) if rows < _LARGE else 0.0
         if self._is_wordy(rows):
-            dropout += _WORDY_DROPOUT
+            dropout, lasso = dropout + _WORDY_DROPOUT, lasso * _WORDY_LASSO
         # Smoothing adds at most a third to the rarest class, which a temperature can still undo.
         smoothing = min(_SMOOTHING, self._rarest * self._n_outputs / 3)
         wide = 64 if rows < _PLENTY else 128
@@ -200,8 +204,9 @@ class TableDefaults:
     def _row_work(self, recipe: Recipe) -> float:
         matrices = self._matrices(recipe)
         sparse = _SPARSE_ENTRY_COST * self._rows.entries_in_a_row * matrices[0][1]
-        cosines = _FREQUENCIES * self._columns * bool(recipe.periodic_sigma)
-        return 1 + 6 * (sparse + sum(a * b for a, b in matrices)) + _COSINE_COST * cosines
+        cosines: int = _FREQUENCIES * self._columns * bool(recipe.periodic_sigma)
+        dense: int = sum(a * b for a, b in matrices)
+        return 1 + 6 * (sparse + dense) + _COSINE_COST * cosines
 
     def _muon_work(self, recipe: Recipe) -> float:
         """In one step: three products for each matrix in each round."""
@@ -219,7 +224,8 @@ class TableDefaults:
 
     def _features(self, bins: int) -> Features:
         if bins not in self._features_by_bins:
-            self._features_by_bins[bins] = self._sample.features(bins)
+            plain = self._sample.features(bins)
+            self._features_by_bins[bins] = with_steps(plain, self._steps()) if bins else plain
         return self._features_by_bins[bins]
 
     def network(self, recipe: Recipe, biases: Array, output: str | None, seed: int) -> Network:

@@ -1,0 +1,53 @@
+"""Steps at the thresholds that the target depends on, which bins of equal mass would straddle."""
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.network.rows import Features
+from downslope.network.training.datasets import Dataset
+
+_LEAVES = 32
+_ROWS_IN_A_LEAF = 5
+_SAMPLE_ROWS, _SAMPLE_ELEMENTS = 10_000, 200_000  # The tree must cost far less than a network.
+_FEWEST_ROWS = 500  # With fewer, most thresholds are chance.
+_MOST_OUTPUTS = 32  # The tree's cost grows with them, and each gets fewer of its splits.
+_HEIGHT = 2.0  # About three bins' worth, since such a threshold is far likelier to matter.
+_NARROWEST = 1e-30  # whose inverse float32 can hold
+
+
+def find_steps(dataset: Dataset, are_classes: bool, seed: int) -> Array:
+    """A row of (column, low, high) for each split of a small decision tree: the values beside it.
+
+    A tree also finds a threshold that matters only among some rows.
+    """
+    numbers, y, rng = dataset.rows.numbers, dataset.y, np.random.default_rng(seed)
+    rows = np.arange(len(y)) if dataset.weights is None else np.flatnonzero(dataset.weights)
+    count = min(len(rows), _SAMPLE_ROWS, _SAMPLE_ELEMENTS // max(1, numbers.shape[1]))
+    outputs = y.max() + 1 if are_classes else y[0].size
+    if count < _FEWEST_ROWS or not numbers.shape[1] or outputs > _MOST_OUTPUTS:
+        return np.empty((0, 3))
+    from sklearn.tree import DecisionTreeRegressor
+
+    rows = np.sort(rng.choice(rows, count, replace=False))
+    columns = np.array(numbers[rows].T, np.float64, order="C")
+    # Ranks keep any size of number within the tree's float32. Gaps rank last.
+    distinct, ranks = zip(*(np.unique(c, return_inverse=True) for c in columns), strict=True)
+    targets = np.eye(outputs)[y[rows]] if are_classes else y[rows]
+    tree = DecisionTreeRegressor(
+        max_leaf_nodes=_LEAVES, min_samples_leaf=_ROWS_IN_A_LEAF, random_state=seed
+    )
+    nodes = tree.fit(np.transpose(ranks), targets).tree_
+    splits = {(c, int(t)) for c, t in zip(nodes.feature, nodes.threshold, strict=True) if c >= 0}
+    steps = np.array([(c, *distinct[c][t : t + 2]) for c, t in sorted(splits)]).reshape(-1, 3)
+    finite: Array = steps[np.isfinite(steps).all(axis=1)]
+    return finite
+
+
+def with_steps(features: Features, steps: Array) -> Features:
+    """With one more input for each step. Like a bin, it is zero at the column's centre."""
+    picks = steps[:, 0].astype(np.int64)
+    low, high = steps[:, 1:].T - features.centres[picks]
+    middle, slope = np.clip(0, low, high), _HEIGHT / np.maximum(high - low, _NARROWEST)
+    ends, zeros = slope * (np.array([low, high]) - middle), np.zeros((2, len(picks)))
+    shaping = np.hstack([features.shaping, np.vstack([middle, slope, ends, zeros])])
+    return Features(features.centres, np.r_[features.picks, picks], shaping)
