@@ -63,12 +63,18 @@ def booster(name, classify, X, text, threads):
 
         vectorizer = TableVectorizer(high_cardinality=StringEncoder(random_state=0))
         return make_pipeline(vectorizer, FunctionTransformer(np.asarray), model)
-    types = {column: pd.CategoricalDtype(X[column].dropna().unique()) for column in categories}
+
+    def filled(frame):
+        gaps = dict.fromkeys(categories, "missing")
+        return frame.astype(dict.fromkeys(categories, object)).fillna(gaps)
+
+    seen = filled(X)
+    types = {column: pd.CategoricalDtype(sorted(set(seen[column]))) for column in categories}
 
     def prepared(frame):
         if name == "lightgbm":  # It refuses some characters in names.
-            return frame.astype(types).set_axis(range(frame.shape[1]), axis=1)
-        return frame.astype(dict.fromkeys(types, object)).fillna(dict.fromkeys(types, "missing"))
+            return filled(frame).astype(types).set_axis(range(frame.shape[1]), axis=1)
+        return filled(frame)
 
     return make_pipeline(FunctionTransformer(prepared), model)
 
