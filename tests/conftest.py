@@ -1,5 +1,8 @@
 """Fixtures for all tests."""
 
+import signal
+import threading
+
 import pytest
 
 from downslope._compiled import threads as thread_pool
@@ -20,3 +23,10 @@ def teams(monkeypatch):
     pace.pace_of.cache_clear()
     yield sizes
     pace.pace_of.cache_clear()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c_is_heard():
+    """A shell's background jobs ignore Ctrl-C, and the tests that send it would never end."""
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
