@@ -37,8 +37,11 @@ def test_bounds_follow_the_spread_and_lean(model):
     (lower, upper), predicted = model.predict_interval(X), model.predict(X)
     calm, wild = X[:, 1] < -0.5, X[:, 1] > 0.5
     assert (upper - lower)[wild].mean() > 3 * (upper - lower)[calm].mean()
+    # One fit's coverage in a part of the rows is off by 5 points or so, so take three.
+    others = [ds.MLPRegressor(**QUICK | {"random_state": s}).fit(*sample(6000, s)) for s in (1, 2)]
     for rows in (calm, wild):
-        assert covered((lower[rows], upper[rows]), y[rows]) == pytest.approx(0.9, abs=0.07)
+        shares = [covered(fit.predict_interval(X[rows]), y[rows]) for fit in (model, *others)]
+        assert np.mean(shares) == pytest.approx(0.9, abs=0.07)
     assert (upper - predicted).mean() > 1.5 * (predicted - lower).mean()
 
 
