@@ -152,6 +152,8 @@ def draw(measured, path):
     )
     colours = "#1f66c2", "#d5d9df", "#b0b7c1", "#848e9c", "#4d5663"
     for index, name in enumerate(["Downslope", *PEERS]):
+        if not speeds[:, index].any():
+            continue
         ax.bar(
             places + 0.16 * (index - 2), speeds[:, index], 0.15, label=name, color=colours[index]
         )
