@@ -15,6 +15,7 @@ _RELU = Activation("relu")
 _GLANCED_ROWS = 16  # enough to clear a healthy network
 _SAMPLE_ROWS = 1024
 _SAMPLE_ACTIVATIONS = 1 << 24  # fewer rows of a network with large layers
+_ACTIVATIONS_AT_ONCE = 1 << 20
 _FEWEST_ROWS = 32
 _DEAD_SHARE = 0.5  # Healthy deep ReLU layers often idle a third of their units.
 
@@ -128,16 +129,19 @@ def _dead_units(network: Network, rows: Rows, outputs: list[Array]) -> list[Find
     if len(outputs) == 1 or rows.used < _FEWEST_ROWS:
         return []
     places = _relus(network)
-    if all(_idle(outputs[place]) <= _DEAD_SHARE * outputs[place].shape[-1] for place in places):
+    alive = [_alive(outputs[place]) for place in places]
+    if all(np.count_nonzero(~units) <= _DEAD_SHARE * len(units) for units in alive):
         return []
-    affordable = _SAMPLE_ACTIVATIONS // sum(layer[0].size for layer in outputs)
-    sample = spread_sample(rows, max(_FEWEST_ROWS, min(_SAMPLE_ROWS, affordable)))
-    outputs = network.activations(sample)
-    for layer, place in enumerate(places, 1):
-        dead, units = _idle(outputs[place]), outputs[place].shape[-1]
-        if dead > _DEAD_SHARE * units:
+    size = sum(layer[0].size for layer in outputs)
+    sample = spread_sample(rows, max(_FEWEST_ROWS, min(_SAMPLE_ROWS, _SAMPLE_ACTIVATIONS // size)))
+    step = 1 + _ACTIVATIONS_AT_ONCE // size
+    for start in range(0, sample.used, step):
+        outputs = network.activations(sample._replace(subset=sample.indices(start, start + step)))
+        alive = [units | _alive(outputs[p]) for units, p in zip(alive, places, strict=True)]
+    for layer, units in enumerate(alive, 1):
+        if (dead := np.count_nonzero(~units)) > _DEAD_SHARE * len(units):
             message = (
-                f"{dead} of the {units} units in hidden layer {layer} are dead: they give zero"
+                f"{dead} of the {len(units)} units in hidden layer {layer} are dead: they give zero"
                 f" on all {sample.used} rows tried, and no longer learn. Lower the learning rate,"
                 ' standardise the inputs, or use a smooth activation such as "silu".'
             )
@@ -145,6 +149,6 @@ def _dead_units(network: Network, rows: Rows, outputs: list[Array]) -> list[Find
     return []
 
 
-def _idle(outputs: Array) -> int:
-    units = outputs.shape[-1]
-    return int(units - np.count_nonzero(outputs.reshape(-1, units).any(axis=0)))
+def _alive(outputs: Array) -> Array:
+    """Whether each unit is other than zero anywhere."""
+    return np.asarray(outputs.reshape(-1, outputs.shape[-1]).any(axis=0))
