@@ -34,11 +34,15 @@ def relu(z: Lanes) -> Pair:
     return maximum(z, 0.0), lambda: where(z > 0, constant(z, 1), 0.0)
 
 
+def _logistic(x: Lanes) -> Pair:
+    """The sigmoid, for x within ±_FLAT."""
+    odds = exp(-x)
+    value = 1 / (1 + odds)
+    return value, lambda: odds * value * value
+
+
 def sigmoid(z: Lanes) -> Pair:
-    odds = exp(maximum(-abs(z), -_FLAT))
-    larger = 1 / (1 + odds)
-    smaller = odds * larger
-    return where(z < 0, smaller, larger), lambda: smaller * larger
+    return _logistic(minimum(maximum(z, -_FLAT), _FLAT))
 
 
 def tanh(z: Lanes) -> Pair:
@@ -54,9 +58,10 @@ def selu(z: Lanes) -> Pair:
 
 
 def silu(z: Lanes) -> Pair:
-    gate, gate_slope = sigmoid(z)
     bounded = maximum(z, -_FLAT)
-    return bounded * gate, lambda: gate + minimum(bounded, _FLAT) * gate_slope()
+    x = minimum(bounded, _FLAT)
+    gate, gate_slope = _logistic(x)
+    return bounded * gate, lambda: gate + x * gate_slope()
 
 
 def gelu(z: Lanes) -> Pair:

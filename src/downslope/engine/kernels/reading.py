@@ -49,7 +49,8 @@ def clipped(x: Any, shaping: Any) -> Any:
 
 
 def softened(u: Any, softness: Any) -> Any:
-    return u / (1 + (u * softness) * (u * softness)) ** 0.5
+    ratio = u * softness
+    return u / (1 + ratio * ratio) ** 0.5
 
 
 _shaped, _softened = lanewise(clipped), lanewise(softened)
