@@ -71,11 +71,11 @@ def starts(penguins: Path, work: Path):
     model, peer = work / "penguins.downslope", work / "penguins.pickle"
     train = ("train", penguins, "--target", "species", "--model", model)
     importing = min(run_python("-c", "import downslope")[0] for _ in range(5))
-    yield "`import downslope`", duration(importing), "0.3 s"
-    yield "`--help`", duration(downslope("--help", repeats=5)), "0.3 s"
-    yield "`train` on penguins", duration(downslope(*train, repeats=2)), "4 s"
+    yield "`import downslope`", duration(importing)
+    yield "`--help`", duration(downslope("--help", repeats=5))
+    yield "`train` on penguins", duration(downslope(*train, repeats=2))
     reporting = downslope(*train, "--report", work / "report.html", repeats=2)
-    yield "the same with `--report`", duration(reporting), ""
+    yield "the same with `--report`", duration(reporting)
     save_peer(pl.read_csv(penguins, null_values="NA"), "species", peer)
     predict, output = ("predict", model, penguins, "--output", work / "ours.csv"), work / "peer.csv"
     rounds = [
@@ -87,16 +87,16 @@ def starts(penguins: Path, work: Path):
         for _ in range(5)
     ]
     warm, cold, theirs = np.min(rounds, axis=0)
-    yield "`predict` on penguins", duration(warm), "1.5 s"
-    yield "the same with an empty cache", duration(cold), f"1.2 × warm: {duration(1.2 * warm)}"
-    yield "the peer's script on penguins", duration(theirs), ""
+    yield "`predict` on penguins", duration(warm)
+    yield "the same with an empty cache", duration(cold)
+    yield "the peer's script on penguins", duration(theirs)
 
 
 def first_runs(penguins: Path, work: Path):
     train = ("train", penguins, "--target", "species", "--model", work / "first.downslope")
-    yield "a first `train` on penguins", duration(with_empty_cache(work, *train)), "20 s"
+    yield "a first `train` on penguins", duration(with_empty_cache(work, *train))
     files = ("--report", work / "d.html", "--picture", work / "d.png", "--model", work / "d")
-    yield "a first `demo`", duration(with_empty_cache(work, "demo", *files)), "20 s"
+    yield "a first `demo`", duration(with_empty_cache(work, "demo", *files))
 
 
 def one_row_seconds(model: Path, rows: list[dict]) -> list[float]:
@@ -133,7 +133,7 @@ def one_row(folder: Path, work: Path):
         peer = getattr(catboost, f"CatBoost{kind}")(cat_features=text, **options).fit(X, y)
         frames = [X_test[row : row + 1] for row in range(50)]
         theirs = best_seconds(lambda p=peer, f=frames: [*map(p.predict, f)]) / len(frames)
-        yield name, *map(duration, (*ours, theirs)), f"{theirs / max(ours):.1f}×", "2×"
+        yield name, *map(duration, (*ours, theirs)), f"{theirs / max(ours):.1f}×"
 
 
 def save_peer(frame: pl.DataFrame, target: str, path: Path) -> None:
@@ -169,13 +169,7 @@ def large_runs(rows: int, work: Path):
     theirs = min(
         run_python("-c", PEER, peer, many, work / "theirs.csv", "pyarrow")[0] for _ in range(2)
     )
-    yield (
-        f"`predict` {rows:,} rows",
-        duration(ours),
-        duration(theirs),
-        f"{theirs / ours:.2f}×",
-        "2×",
-    )
+    yield f"`predict` {rows:,} rows", duration(ours), duration(theirs), f"{theirs / ours:.2f}×"
 
 
 def main() -> None:
@@ -186,13 +180,13 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         penguins, work = options.folder / "tables" / "penguins.csv", Path(name)
-        process, peer = ["Process", "Time", "Target: under"], ["Speed-up", "Target"]
+        process = ["Process", "Time"]
         row = ["One row from a dict", "Without Numba", "With Numba", "CatBoost, from a frame"]
         tables = {
             "starts": (process, starts(penguins, work)),
             "first": (process, first_runs(penguins, work)),
-            "row": ([*row, *peer], one_row(options.folder, work)),
-            "large": (["Job", "Downslope", "Peer", *peer], large_runs(options.rows, work)),
+            "row": ([*row, "Speed-up"], one_row(options.folder, work)),
+            "large": (["Job", "Downslope", "Peer", "Speed-up"], large_runs(options.rows, work)),
         }
         for part in options.parts:
             print_table(*tables[part])

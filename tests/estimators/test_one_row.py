@@ -13,8 +13,10 @@ import pytest
 from scipy import sparse
 
 import downslope as ds
+from downslope import layers as L
 from downslope.data.encoding import Encoder
 from downslope.network import stacks
+from downslope.network.rows import Features, Rows
 
 TINY = {"max_iter": 3, "batch_size": 32, "random_state": 0, "threads": 1}
 ODD = [
@@ -87,10 +89,37 @@ def test_stacked_networks_agree_with_the_engine(tmp_path, frame, without_engine,
     fitted = ds.MLPRegressor(activation=activation, n_networks=5, **TINY).fit(X, frame["size"])
     fitted.save(tmp_path / "model")
     model = ds.load(tmp_path / "model")
+    model.save(tmp_path / "again")
     assert model.model_.stacks.mean_logits(model.networks_, model.model_.rows(X[:1])) is not None
     found = [model.predict(X[row : row + 1])[0] for row in range(9)]
     np.testing.assert_allclose(found, fitted.predict(X[:9]), rtol=1e-5)
     np.testing.assert_array_equal(model.predict(X), fitted.predict(X))
+
+
+@pytest.mark.parametrize("most_copied", [0, 1 << 22])
+def test_networks_of_unlike_kinds_are_stacked(monkeypatch, without_engine, most_copied):
+    monkeypatch.setattr(stacks, "_MOST_COPIED", most_copied)
+    rng, own = np.random.default_rng(0), (4, 7)
+    silu, relu = L.Activation("silu"), L.Activation("relu")
+    networks = []
+    for *layers, picks in [
+        (L.PeriodicEmbedding(2, 3, 1, own), L.Scale(2, 4), L.Dense(5), silu, [0, 0]),
+        (L.PeriodicEmbedding(5, 1, 1, own), L.Dense(6), silu, []),
+        (L.Dense(5), silu, [2]),
+        (L.Scale(1, 4), L.Dense(5), relu, L.Dense(3), silu, []),
+        ([1],),
+        (L.Scale(3, 4), []),
+    ]:
+        shaping = rng.random((6, 3 + len(picks))) * np.c_[[1, 1, -1, 1, 1, 1]]
+        features = Features(np.ones(3), np.array(picks, int), shaping)
+        network = ds.Network.from_layers(7 + len(picks), [*layers, L.Dense(2)], features=features)
+        network.values = rng.normal(size=len(network.values))
+        networks.append(ds.Network.from_tree(network.to_tree()))
+    entries = np.array([0, 2]), np.array([1, 3]), np.float32([0.5, 2]), 4
+    row = Rows(np.array([[0.7, np.nan, 1.6]]), entries)
+    expected = np.mean([network.logits(row) for network in networks], axis=0)
+    found = stacks.Stacks(networks, 4).mean_logits(networks, row)
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
 
 
 def test_stacks_follow_changes_to_the_networks(tmp_path, frame, without_engine):

@@ -1,12 +1,14 @@
 """One row from a dict, as a service sends it, without the cost of making columns of it."""
 
 import datetime as dt
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from downslope._checks import Array
 from downslope.data.columns.cells import from_objects
 from downslope.data.columns.conversion import Converter
 from downslope.data.features import CategoryFeature, NumberFeature
@@ -16,7 +18,7 @@ from downslope.data.ranges import Ranges
 from downslope.data.schema import Field, ReadOptions, Schema
 from downslope.data.spelling.numerals import PERCENT
 
-_NUMBERS = {float, int, np.float64, np.float32, np.int64, np.int32}
+_NUMBERS: set[type] = {float, int, np.float64, np.float32, np.int64, np.int32}
 _SINGLE_VALUES = (str, int, float, dt.date, dt.time, dt.timedelta, np.generic, type(None))
 _REMEMBERED = 20_000  # values of categories and of yes-or-no columns, in all
 _FIRST_ROW = np.zeros(1, np.int64)
@@ -27,7 +29,11 @@ class _Unusual(Exception):
 
 
 class RowEncoder:
-    """Gives what the encoder of these parts gives, for ordinary rows only."""
+    """Gives what the encoder of these parts gives, for ordinary rows only.
+
+    Plain numbers are taken as they are. The encoder's own parts convert every other value, and the
+    results are remembered for columns whose values come again.
+    """
 
     def __init__(
         self,
@@ -36,19 +42,16 @@ class RowEncoder:
         categories: Sequence[CategoryFeature],
         ranges: Ranges,
     ) -> None:
-        self._schema, fields = schema, {field.name: field for field in schema.fields}
+        self._schema, self._fields = schema, {field.name: field for field in schema.fields}
         self._numbers = [
-            (feature, fields[feature.name], low, high)
+            (feature, _plain_types(self._fields[feature.name]), low, high)
             for feature, (low, high) in zip(numbers, ranges.limits.T.tolist(), strict=True)
         ]
-        starts = np.cumsum([0, *(feature.width for feature in categories)]).tolist()
-        self._categories = [
-            (feature, fields[feature.name], start)
-            for feature, start in zip(categories, starts, strict=False)
-        ]
-        self._width = starts[-1]
+        *starts, self._width = itertools.accumulate((c.width for c in categories), initial=0)
+        self._categories = list(zip(categories, starts, strict=True))
         self._sentinels = self._converter().sentinels
-        self._seen: dict[tuple[str, type, Any], Any] = {}
+        self._seen: dict[str, dict[object, Any]] = {name: {} for name in self._fields}
+        self._room = _REMEMBERED
 
     def encode(self, row: Mapping[str, Any]) -> Encoded | None:
         """None if the row is not ordinary."""
@@ -57,61 +60,72 @@ class RowEncoder:
         except (_Unusual, KeyError, TypeError, ValueError, OverflowError):
             return None
 
-    def _dense(self, row: Mapping[str, Any]) -> Any:
-        found = []
-        for feature, field, low, high in self._numbers:
-            value = row[field.name]
-            if field.kind != "number":
-                value = self._measured(value, field)
-            elif value is None:
-                value = math.nan
-            elif type(value) in _NUMBERS and field.unit != PERCENT and value not in self._sentinels:
+    def _dense(self, row: Mapping[str, Any]) -> Array:
+        found, sentinels = [], self._sentinels
+        for feature, plain_types, low, high in self._numbers:
+            value = row[feature.name]
+            if type(value) in plain_types and value not in sentinels:
                 value = float(value)
             else:
-                raise _Unusual
+                value = self._measured(value, self._fields[feature.name])
             if value < low or value > high:
                 raise _Unusual
             found.append(value - feature.centre)
             if feature.cycles:
                 found += [phase.item() for phase in feature.phases(np.array([value]))]
-        return np.array([found], np.float32)
+        return np.array(found, np.float32)[None]
 
     def _measured(self, value: Any, field: Field) -> float:
-        key = field.name, type(value), value
-        if (found := self._seen.get(key)) is None:
+        if field.kind == "number":
+            if value is None:
+                return math.nan
+            raise _Unusual
+        if (found := self._seen[field.name].get(_key(value))) is None:
             found = float(self._converter().measured(_cells(value), field)[0])
             if field.kind == "boolean":
-                self._remember(key, found)
+                self._remember(field.name, value, found)
         return found
 
     def _sparse(self, row: Mapping[str, Any]) -> Indicators:
-        columns, values = [], []
-        for feature, field, start in self._categories:
-            value = row[field.name]
-            key = field.name, type(value), value if value == value else None
-            if (found := self._seen.get(key)) is None:
-                cells, notes = self._converter().categories(_cells(value), field), Notes()
-                entries = feature.indicators(cells, _FIRST_ROW, notes)
-                if notes.sentences():
-                    raise _Unusual
-                found = (entries.indices + start).tolist(), entries.values.tolist()
-                if not feature.is_open:
-                    self._remember(key, found)
-            columns += found[0]
-            values += found[1]
-        return Indicators(
-            np.array([0, len(columns)], np.int64),
-            np.array(columns, np.int32),
-            np.array(values, np.float32),
-            self._width,
-        )
+        columns, values, seen = bytearray(), bytearray(), self._seen
+        for feature, start in self._categories:
+            value = row[feature.name]
+            found = seen[feature.name].get(value if type(value) is str else _key(value))
+            own_columns, own_values = found or self._entries(value, feature, start)
+            columns += own_columns
+            values += own_values
+        indices = np.frombuffer(columns, np.int32)
+        ends = np.array([0, len(indices)], np.int64)
+        return Indicators(ends, indices, np.frombuffer(values, np.float32), self._width)
 
-    def _remember(self, key: tuple[str, type, Any], found: Any) -> None:
-        if len(self._seen) < _REMEMBERED:
-            self._seen[key] = found
+    def _entries(self, value: Any, feature: CategoryFeature, start: int) -> tuple[bytes, bytes]:
+        """Their columns and values as bytes, which are far quicker to join than arrays."""
+        cells = self._converter().categories(_cells(value), self._fields[feature.name])
+        entries = feature.indicators(cells, _FIRST_ROW, notes := Notes())
+        if notes.sentences():
+            raise _Unusual
+        columns = (entries.indices + start).astype(np.int32)
+        found = columns.tobytes(), entries.values.astype(np.float32).tobytes()
+        if not feature.is_open:
+            self._remember(feature.name, value, found)
+        return found
+
+    def _remember(self, name: str, value: Any, found: Any) -> None:
+        if self._room > 0:
+            self._room -= 1
+            self._seen[name][_key(value)] = found
 
     def _converter(self) -> Converter:
         return Converter(ReadOptions(), Schema("frame"), self._schema)
+
+
+def _plain_types(field: Field) -> set[type]:
+    return _NUMBERS if field.kind == "number" and field.unit != PERCENT else set()
+
+
+def _key(value: Any) -> object:
+    """1 and True are equal, but may be different categories. One NaN is not equal to another."""
+    return value if type(value) is str else (type(value), value if value == value else None)
 
 
 def _cells(value: Any) -> Any:

@@ -151,13 +151,11 @@ class PeriodicEmbedding(Layer):
         return self.columns is not None and self.columns[0] >= width
 
     def predict(self, x: Array, arrays: Mapping[str, Array], inner: Array) -> Array:
-        chosen, mixing = self._range(x.shape[-1:]), arrays["mixing"]
-        numbers = x[..., None, chosen.start : chosen.stop]
+        chosen = self._range(x.shape[1:])
+        numbers = x[:, None, chosen.start : chosen.stop]
         waves = np.cos(math.tau * (numbers * arrays["frequencies"] + arrays["phases"]))
-        rows = "nr"[: x.ndim - 1]  # Several networks may come at once, on a leading axis.
-        mixed = np.einsum(f"{rows}kc,{rows[: mixing.ndim - 3]}wkc->{rows}wc", waves, mixing)
-        flat = mixed.reshape(-1, *x.shape[1:-1], self.width * len(chosen))
-        y: Array = np.concatenate([x, flat], axis=x.ndim - 1)
+        mixed = np.einsum("rkc,wkc->rwc", waves, arrays["mixing"])
+        y: Array = np.concatenate([x, mixed.reshape(-1, self.width * len(chosen))], axis=1)
         return y
 
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:

@@ -1,7 +1,7 @@
 """The part of a network that training stands on: its arrays, and its forward pass."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from downslope._checks import Array, one_of, real_array
 from downslope._compiled.deferred import is_numba_loaded
-from downslope._compiled.prefetch import CACHE_LINE
 from downslope.engine.buffers import Shape, aligned_zeros
 from downslope.engine.inference import predictor_of
 from downslope.engine.layer import Layer, predict_layers
@@ -44,6 +43,7 @@ class ForwardNetwork:
 
     # Such a network may only ever predict, so it does not load the engine for a few rows.
     _is_from_a_file = False
+    is_as_loaded = False  # True from loading until a view that can be written to is given out.
 
     def __init__(
         self, structure: Structure, output: str | None, dtype: DTypeLike, features: Features | None
@@ -53,19 +53,6 @@ class ForwardNetwork:
             one_of(str(np.dtype(dtype)), "dtype", ("float32", "float64"))
         self.structure, self.output, self.features = structure, output, features
         self._values = aligned_zeros(structure.value_count, np.dtype(dtype))
-        self._parameters = self._values[: structure.parameter_count]
-
-    @staticmethod
-    def stack_values(networks: Sequence["ForwardNetwork"]) -> Array:
-        """Move the values of networks of one structure into the rows of a new matrix."""
-        structure, dtype = networks[0].structure, networks[0].dtype
-        line = CACHE_LINE // dtype.itemsize
-        width = -(-structure.value_count // line) * line
-        matrix = aligned_zeros(len(networks) * width, dtype).reshape(-1, width)
-        for network, row in zip(networks, matrix[:, : structure.value_count], strict=True):
-            row[:] = network._values
-            network._values, network._parameters = row, row[: structure.parameter_count]
-        return matrix
 
     @property
     def layers(self) -> tuple[Layer, ...]:
@@ -86,35 +73,42 @@ class ForwardNetwork:
     @property
     def parameters(self) -> Array:
         """One flat array: each layer's arrays in turn, such as its weights and then its biases."""
-        return self._parameters
+        return self.values[: self.structure.parameter_count]
 
     @parameters.setter
     def parameters(self, values: ArrayLike) -> None:
-        _assign(self._parameters, values, "parameters")
+        _assign(self.parameters, values, "parameters")
 
     @property
     def values(self) -> Array:
         """`parameters`, followed by the running statistics of layers such as `BatchNorm`."""
+        self.is_as_loaded = False
         return self._values
 
     @values.setter
     def values(self, values: ArrayLike) -> None:
-        _assign(self._values, values, "values")
+        _assign(self.values, values, "values")
 
     @property
     def arrays(self) -> dict[str, Array]:
         """Views of all the `values`, under names such as "weights[0]" and "scales[1]"."""
-        return {name: slot.view(self._values) for name, slot in self.structure.slots.items()}
+        return {name: slot.view(self.values) for name, slot in self.structure.slots.items()}
 
     @property
     def weights(self) -> list[Array]:
         """Those of each `Dense` and `Conv` layer, ending in inputs × outputs, as views."""
-        return [slot.view(self._values) for slot in self.structure.called("weights")]
+        return [slot.view(self.values) for slot in self.structure.called("weights")]
 
     @property
     def biases(self) -> list[Array]:
         """Those of each `Dense` and `Conv` layer, as views."""
-        return [slot.view(self._values) for slot in self.structure.called("biases")]
+        return [slot.view(self.values) for slot in self.structure.called("biases")]
+
+    def read_layers(self) -> Iterator[tuple[Layer, dict[str, Array]]]:
+        """Each of `layers`, with views of its arrays that cannot be written to."""
+        values = np.broadcast_to(self._values, self._values.shape)
+        for node in self.structure.nodes:
+            yield node.layer, {name: slot.view(values) for name, slot in node.slots}
 
     def rows(self, X: object, name: str = "X") -> Rows:
         """`X`, checked against this network's inputs."""

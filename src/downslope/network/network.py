@@ -219,7 +219,7 @@ class Network(ForwardNetwork):
     def copy(self, dtype: DTypeLike | None = None) -> Self:
         """An independent network with the same values, in another precision if asked."""
         twin = self._blank(self.structure, self.output, dtype or self.dtype, self.features)
-        twin.values[:] = self.values
+        twin.values[:] = self._values
         return twin
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -241,7 +241,7 @@ class Network(ForwardNetwork):
             "input_shape": self.input_shape,
             "layers": [structure.layer_to_tree(layer) for layer in self.layers],
             "output": self.output,
-            "values": self.values,
+            "values": self._values,
             "features": self.features and self.features.to_tree(),
         }
 
@@ -252,7 +252,7 @@ class Network(ForwardNetwork):
         network = cls._rebuilt(
             tree["input_shape"], layers, tree["output"], tree["values"], features
         )
-        network._is_from_a_file = True
+        network._is_from_a_file = network.is_as_loaded = True
         return network
 
     @classmethod
@@ -273,6 +273,6 @@ class Network(ForwardNetwork):
             self.input_shape,
             self.layers,
             self.output,
-            self.values,
+            self._values,
             self.features,
         )

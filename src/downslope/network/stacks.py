@@ -1,109 +1,185 @@
 """One row through several networks at once, for a process that has not loaded the engine.
 
-For one row, NumPy's time goes on calls and not on arithmetic. So networks with the same layers keep
-their values in one matrix, and each call serves them all.
+For one row, NumPy's time goes on calls and not on arithmetic. So the units of all the networks lie
+side by side in one vector, and one call of a layer's `predict` serves as many of them as it can.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from downslope._checks import Array
 from downslope._compiled.deferred import is_numba_loaded
+from downslope.engine.kernels.reading import SOFTNESS, clipped, softened
 from downslope.engine.layer import Layer
-from downslope.engine.parameters import Slot
 from downslope.layers import Activation, Dense, PeriodicEmbedding, Scale
 from downslope.network.forward import ForwardNetwork
 from downslope.network.rows import Features, Rows
-from downslope.network.structure import Structure
 
-_SAFE = np.float64(1e30)  # Larger inputs may overflow, which the networks themselves explain.
-_FLOAT32 = np.dtype(np.float32)
+_SAFE = 1e30  # Larger inputs may overflow, which the networks themselves explain.
+_MOST_COPIED = 1 << 22  # sparse weights; more are read where they lie, a network at a time
+_DENSE = Dense(1)  # Its `predict` takes the sizes from the arrays.
 
 
 class Stacks:
-    """Of `networks` that have just been loaded. It shares their values, and so follows changes."""
+    """Of `networks` that have just been loaded. Their values are copied for the first row."""
 
     def __init__(self, networks: Sequence[ForwardNetwork] = (), sparse_width: int = 0) -> None:
         self._networks, self._features = list(networks), [n.features for n in networks]
-        alike: dict[tuple[Features, Structure], list[ForwardNetwork]] = {}
-        distinct: dict[tuple[bytes, ...], Features] = {}
-        if all(_can_stack(network, sparse_width) for network in networks):
-            for network, own in zip(networks, self._features, strict=True):
-                assert own is not None
-                features = distinct.setdefault(
-                    tuple(a.tobytes() for a in own.to_tree().values()), own
-                )
-                alike.setdefault((features, network.structure), []).append(network)
-        self._distinct_features = list(distinct.values())
-        self._stacks = [(key[0], _Stack(group, sparse_width)) for key, group in alike.items()]
+        self._sparse_width = sparse_width
+        self._stacks: list[_Stack] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stacks, ()  # Copies of the networks would not share its memory.
+        return Stacks, ()  # Copies of the networks do not count as loaded.
 
     def mean_logits(self, networks: list[Any], rows: Rows) -> Array | None:
         """None unless these are still its networks, and this is the quickest way."""
-        if len(rows.numbers) != 1 or rows.used != 1 or not self._stacks or is_numba_loaded():
+        if len(rows.numbers) != 1 or rows.used != 1 or is_numba_loaded():
             return None
-        if networks != self._networks or [n.features for n in networks] != self._features:
+        if networks != self._networks:
             return None
-        with np.errstate(all="ignore"):
-            if (abs(rows.numbers) > _SAFE).any():
-                return None
-            inputs = {f: f.apply(rows.numbers, _FLOAT32)[None] for f in self._distinct_features}
-            logits = np.concatenate([stack.logits(inputs[f], rows) for f, stack in self._stacks])
-        mean: Array = np.add.reduce(logits) / len(logits)
-        return mean
+        if [n.features for n in networks if n.is_as_loaded] != self._features:
+            return None
+        if self._stacks is None:
+            self._stacks = _stacks_of(networks, self._sparse_width)
+        numbers = rows.numbers[0]
+        if not self._stacks or np.fmax.reduce(abs(numbers), initial=0).item() > _SAFE:
+            return None
+        first, *others = [stack.share_of_logits(numbers, rows.sparse) for stack in self._stacks]
+        return sum(others, first)
 
 
-def _can_stack(network: ForwardNetwork, sparse_width: int) -> bool:
-    """Whether it is a table's usual network, whose sparse inputs go straight to a `Dense`."""
-    layers = list(network.layers)
-    while layers and type(first := layers[0]) is not Dense:
-        embedded = first.columns if isinstance(first, PeriodicEmbedding) else None
-        scales = isinstance(first, Scale) and first.start == sparse_width
-        if not (scales or (embedded and embedded[0] >= sparse_width)):
-            return False
-        del layers[0]
-    is_plain = all(type(layer) in (Dense, Activation) for layer in layers)
-    return bool(layers) and is_plain and network.features is not None and network.dtype == _FLOAT32
+class _Parts(NamedTuple):
+    """A table's usual network. Its `Scale` is folded into the first weights."""
+
+    features: Features
+    waves: Mapping[str, Array] | None  # of a `PeriodicEmbedding` of the features' own columns
+    sparse_weights: Array
+    weights: list[Array]  # The first are those of the dense inputs.
+    biases: list[Array]
+    activations: tuple[Layer, ...]  # between the `Dense` layers
+
+
+def _parts_of(network: ForwardNetwork, sparse_width: int) -> _Parts | None:
+    """None for any other kind of network."""
+    features, steps = network.features, list(network.read_layers())
+    if features is None or network.dtype != np.float32:
+        return None
+    own, waves, scale = (sparse_width, sparse_width + len(features.centres)), None, None
+    if type(layer := steps[0][0]) is PeriodicEmbedding and layer.columns == own:
+        waves = steps.pop(0)[1]
+    if steps and type(layer := steps[0][0]) is Scale and layer.start == sparse_width:
+        scale = Scale(layer.speed), steps.pop(0)[1]
+    if [type(layer) for layer, _ in steps] != [Dense, Activation] * (len(steps) // 2) + [Dense]:
+        return None
+    weights, biases = ([arrays[name] for _, arrays in steps[::2]] for name in ("weights", "biases"))
+    sparse_weights, dense = np.split(weights[0], [sparse_width])
+    weights[0] = scale[0].predict(dense.T, scale[1], dense).T if scale else dense
+    activations = tuple(layer for layer, _ in steps[1::2])
+    return _Parts(features, waves, sparse_weights, weights, biases, activations)
+
+
+def _stacks_of(networks: Sequence[ForwardNetwork], sparse_width: int) -> list["_Stack"]:
+    alike: dict[tuple[Any, ...], list[_Parts]] = {}
+    for network in networks:
+        if (parts := _parts_of(network, sparse_width)) is None:
+            return []
+        alike.setdefault((parts.features.centres.tobytes(), parts.activations), []).append(parts)
+    return [_Stack(group, len(networks)) for group in alike.values()]
 
 
 class _Stack:
-    """Calls each layer's `predict` on networks × 1 × units, without the sparse columns."""
+    """Networks with the same centres and activations, out of an ensemble of `size`."""
 
-    def __init__(self, networks: list[ForwardNetwork], sparse_width: int) -> None:
-        self._values, nodes = ForwardNetwork.stack_values(networks), networks[0].structure.nodes
-        self._steps = [
-            (
-                _without_sparse(node.layer, sparse_width),
-                {n: self._view(s, n) for n, s in node.slots},
-            )
-            for node in nodes
-        ]
-        self._first = next(arrays for layer, arrays in self._steps if isinstance(layer, Dense))
-        self._sparse_weights, self._first["weights"] = np.split(
-            self._first["weights"], [sparse_width], axis=1
+    def __init__(self, networks: list[_Parts], size: int) -> None:
+        networks = sorted(networks, key=lambda n: [w.shape for w in reversed(n.weights)])
+        self._inputs, self._activations = _Inputs(networks), networks[0].activations
+        *hidden, last = (
+            [(n.weights[depth], n.biases[depth]) for n in networks]
+            for depth in range(len(networks[0].weights))
         )
+        # The mean over the networks is one product with all their last weights.
+        weights, biases = zip(*last, strict=True)
+        mean = np.concatenate(weights) / size, np.sum(biases, axis=0) / size
+        self._layers = [*map(_DenseLayers, hidden), _DenseLayers([mean])]
+        tables = [n.sparse_weights for n in networks]
+        if not hidden:
+            tables = [sum(tables[1:], tables[0]) / size]
+        is_small = sum(table.size for table in tables) <= _MOST_COPIED
+        self._sparse_weights = [np.hstack(tables)] if is_small else tables
 
-    def _view(self, slot: Slot, name: str) -> Array:
-        flat = self._values[:, slot.start : slot.start + slot.size]
-        return flat.reshape(len(flat), *[1] * (name != "weights"), *slot.shape)
-
-    def logits(self, x: Array, rows: Rows) -> Array:
-        """From the dense inputs `x`, and the sparse part of `rows`."""
-        x = x.repeat(len(self._values), axis=0)
-        for layer, arrays in self._steps:
-            x = layer.predict(x, arrays, x)
-            if arrays is self._first and rows.sparse is not None:
-                _, columns, values, _ = rows.sparse
-                x += values[None] @ self._sparse_weights[:, columns]
-        return x
+    @np.errstate(all="ignore")
+    def share_of_logits(self, numbers: Array, sparse: tuple[Any, ...] | None) -> Array:
+        x = self._layers[0].predict(self._inputs.of(numbers))
+        if sparse is not None:
+            _, columns, values, _ = sparse
+            x += _joined([values.dot(table.take(columns, 0)) for table in self._sparse_weights])
+        for activation, layers in zip(self._activations, self._layers[1:], strict=True):
+            x = layers.predict(activation.predict(x, {}, x))
+        return x[None]
 
 
-def _without_sparse(layer: Layer, width: int) -> Layer:
-    if isinstance(layer, PeriodicEmbedding) and layer.columns:
-        return replace(layer, columns=(layer.columns[0] - width, layer.columns[1] - width))
-    return replace(layer, start=0) if isinstance(layer, Scale) else layer
+class _Inputs:
+    """The dense inputs of each network's first `Dense` layer in turn."""
+
+    def __init__(self, networks: list[_Parts]) -> None:
+        self._centres = networks[0].features.centres
+        own = np.arange(len(self._centres))
+        # A table of features with a line for each: its column, and then its shaping.
+        tables = [np.c_[np.r_[own, n.features.picks], n.features.shaping.T] for n in networks]
+        distinct, inverse = np.unique(np.concatenate(tables), axis=0, return_inverse=True)
+        places = np.split(inverse, np.cumsum([len(table) for table in tables[:-1]]))
+        # Every network's embedded columns come again at the end, for one wide embedding.
+        waves = {at: n.waves for at, n in enumerate(networks) if n.waves}
+        table = np.concatenate([distinct, *(tables[at][own] for at in waves)])
+        self._picks = table[:, 0].astype(np.intp)
+        self._shaping = tuple(np.ascontiguousarray(table[:, 1:].T, np.float32))
+        self._embedding = None
+        if waves:
+            self._waves = _side_by_side(list(waves.values()))
+            width, frequencies, columns = self._waves["mixing"].shape
+            self._embedding = PeriodicEmbedding(frequencies, width, 1, (len(distinct), len(table)))
+            appended = len(table) + np.arange(width * columns).reshape(width, len(waves), -1)
+            for turn, (at, arrays) in enumerate(waves.items()):
+                places[at] = np.r_[places[at], appended[: len(arrays["mixing"]), turn].ravel()]
+        self._places = np.concatenate(places)
+
+    def of(self, numbers: Array) -> Array:
+        x = (numbers - self._centres).astype(np.float32).take(self._picks)
+        x = softened(clipped(x, self._shaping), self._shaping[SOFTNESS])
+        if self._embedding:
+            x = self._embedding.predict(x[None], self._waves, x)
+        return x.take(self._places)
+
+
+def _side_by_side(embeddings: list[Mapping[str, Array]]) -> dict[str, Array]:
+    """One embedding of all their columns. Those with fewer waves are filled up with zeros."""
+    joined = {}
+    for name in embeddings[0]:
+        parts = [arrays[name] for arrays in embeddings]
+        shape = np.max([part.shape for part in parts], axis=0)
+        padded = [np.pad(part, [(0, n) for n in shape - part.shape]) for part in parts]
+        joined[name] = np.concatenate(padded, axis=-1)
+    return joined
+
+
+class _DenseLayers:
+    """The weights and biases of each network at one depth. Neighbours of one shape share a call."""
+
+    def __init__(self, layers: list[tuple[Array, Array]]) -> None:
+        self._runs, start = [], 0
+        for (inputs, _), run in itertools.groupby(layers, lambda layer: layer[0].shape):
+            weights, biases = map(np.array, zip(*run, strict=True))
+            arrays, count = {"weights": weights, "biases": biases[:, None]}, len(weights)
+            self._runs.append((slice(start, start + count * inputs), (count, 1, inputs), arrays))
+            start += count * inputs
+
+    def predict(self, x: Array) -> Array:
+        runs = self._runs
+        return _joined([_DENSE.predict(x[own].reshape(shape), a, x) for own, shape, a in runs])
+
+
+def _joined(parts: list[Array]) -> Array:
+    return parts[0].ravel() if len(parts) == 1 else np.concatenate(parts, axis=None)
