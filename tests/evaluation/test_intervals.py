@@ -6,6 +6,9 @@ import pytest
 from scipy import sparse
 
 import downslope as ds
+from downslope.evaluation.intervals import HeldOutErrors, Intervals
+from downslope.evaluation.splitting.folds import Ties
+from downslope.network.rows import Rows
 
 QUICK = {"hidden_layer_sizes": 16, "max_iter": 15, "n_networks": 4, "random_state": 0, "threads": 1}
 
@@ -43,6 +46,17 @@ def test_bounds_follow_the_spread_and_lean(model):
         shares = [covered(fit.predict_interval(X[rows]), y[rows]) for fit in (model, *others)]
         assert np.mean(shares) == pytest.approx(0.9, abs=0.07)
     assert (upper - predicted).mean() > 1.5 * (predicted - lower).mean()
+
+
+def test_disagreement_on_calm_rows_does_not_narrow_the_others():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (8000, 1))
+    wild, zeros = X > 0, np.zeros_like(X)
+    noise, disagreement = np.where(wild, rng.normal(size=X.shape), 0), np.full_like(X, 0.02)
+    actual = noise + rng.normal(0, disagreement)
+    held = HeldOutErrors(Rows(X), zeros, actual, np.ones(len(X)), disagreement)
+    bounds = Intervals.learn(held, Ties(), 1, 0).bounds(Rows(X), zeros, 0.9, 1)
+    assert covered([b[wild] for b in bounds], actual[wild]) == pytest.approx(0.9, abs=0.03)
 
 
 def test_bounds_never_cross_even_far_away(model):

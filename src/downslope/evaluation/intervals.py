@@ -42,6 +42,7 @@ _HIDDEN, _RATE, _DECAY = (32, 32), 0.02, 0.1
 _EPOCHS, _STEPS_IN_AN_EPOCH = 10, 24
 _PREDICTION_BINS = 8
 _KEPT_SCORES = 2000
+_MOST_REMOVED = 0.5  # of the squared error, by averaging; more is a sign of a wild network
 _REPEATED_END = 0.005  # the share of rows at the least or greatest target that marks a bound
 
 
@@ -73,11 +74,11 @@ class Intervals:
             # A whole stretch of time errs to one side, and the next may err to the other.
             errors = errors * np.random.default_rng(seed).choice((-1, 1), errors.shape)
         typical = _typical(errors, held.actual)
+        units = _spans(typical)
         networks, outputs = [], np.zeros((count, typical.size))
         if count >= _FEWEST_TO_LEARN:
             rows = _with_predictions(held.rows, held.predicted, typical)
             features = _features(rows.numbers, errors.shape[1])
-            units = typical[:, 1:].sum(axis=1)
             loss = _Pinball(typical / units[:, None])
             for taught, other in _halves(count, ties, seed):
                 parts = [
@@ -86,8 +87,9 @@ class Intervals:
                 networks.append(_trained(parts[0], parts[1], features, loss, seed))
                 outputs[other] = networks[-1].logits(parts[1][0], 1)
         quantiles = _quantiles(outputs, typical)
-        scores = _scores(errors, quantiles)
-        scores *= _ensemble_factor(errors, held.disagreement, quantiles)
+        medians = quantiles[..., _MIDDLE]
+        factor = _ensemble_factor(errors / units, held.disagreement / units)
+        scores = _scores(medians + factor * (errors - medians), quantiles)
         kept = np.array([_spaced(column, held.weights) for column in scores.T])
         return cls(networks, typical, kept, len(scores), _limits(held.actual), drift)
 
@@ -158,6 +160,12 @@ def _typical(errors: Array, actual: Array) -> Array:
     return np.column_stack((quantiles[:, _MIDDLE], np.maximum(np.diff(quantiles), least[:, None])))
 
 
+def _spans(typical: Array) -> Array:
+    """For each output, the usual distance between the outer quantiles."""
+    spans: Array = typical[:, 1:].sum(axis=1)
+    return spans
+
+
 def _parts(outputs: Array, typical: Array) -> Array:
     """Rows × outputs × (the median, the gaps). Outputs of zero give `typical`."""
     outputs = outputs.reshape(len(outputs), *typical.shape)
@@ -195,7 +203,7 @@ class _Pinball:
 
 
 def _with_predictions(rows: Rows, predicted: Array, typical: Array) -> Rows:
-    predicted = predicted / typical[:, 1:].sum(axis=1)
+    predicted = predicted / _spans(typical)
     numbers = rows.numbers[:, : 0 if rows.numbers.shape[1] > _MOST_NUMBERS else None]
     sparse = rows.sparse if rows.sparse_width <= _MOST_SLOTS else None
     return Rows(np.column_stack((numbers, predicted)).astype(np.float64, copy=False), sparse)
@@ -250,11 +258,14 @@ def _trained(
     return network
 
 
-def _ensemble_factor(errors: Array, disagreement: Array, quantiles: Array) -> Array:
-    """A held-out error is that of one network, and the average of several errs less."""
-    widths = quantiles[..., -2] - quantiles[..., 1]
-    removed, total = (((p / widths).clip(-1, 1) ** 2).mean(axis=0) for p in (disagreement, errors))
-    factor: Array = np.sqrt(1 - (removed / total.clip(1e-300)).clip(max=0.5))
+def _ensemble_factor(errors: Array, disagreement: Array) -> Array:
+    """A held-out error is that of one network, and the average of several errs less.
+
+    The share of the squared error that goes is taken over all rows, in units of `_spans`. Against
+    each row's own spread it would be that of the calmest rows, and too large for the others.
+    """
+    removed, total = (disagreement.clip(max=1) ** 2).sum(axis=0), (errors**2).sum(axis=0)
+    factor: Array = np.sqrt(1 - (removed / total.clip(1e-300)).clip(max=_MOST_REMOVED))
     return factor
 
 
