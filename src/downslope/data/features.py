@@ -209,7 +209,7 @@ class CategoryFeature:
             if slots[code] is not None:
                 continue
             seen = bool(rare) and _checksum(name) in (rare or ())
-            found = [] if seen else groups.get(self._key(category_name(name), typed), [])
+            found = [] if seen else groups.get(self._key(name, typed), [])
             if typed and len(found) > 1:
                 raise ValueError(
                     f"column {self.name!r} holds {name}, which could be any of {found}; pass it as"

@@ -8,6 +8,8 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,12 +26,14 @@ _FIRST_WIDE = 0x2E80  # Kana, Hangul syllables and Chinese characters all lie ab
 LONGEST_PREFIX = 6
 _LONGEST_CODE = 12  # characters
 _LEARNED_CHARACTERS = 4_000_000  # More text would choose the same vocabulary.
-_BLOCK_CHARACTERS = 1 << 18  # read at a time, which bounds the memory
+_BLOCK_CHARACTERS = 1 << 16  # read at a time, so that the work stays in a core's cache
+_BUCKET_BITS = 18  # of a hash, which leave most terms of a full vocabulary a bucket each
 
-_SPACE = ord(" ")
+_SPACE = " "
+_BORDER = "A"  # Parts the texts of a block, whose own capitals are gone by then.
 _BASE = 0x9E3779B97F4A7C15  # of the polynomial hash; odd, so that it has an inverse modulo 2⁶⁴
 _INVERSE = pow(_BASE, -1, 1 << 64)
-_MARKS = re.compile(r"[!-/:-@\[-`{-¿\u2010-\u205e\u20a0-\u20bf\u3001-\u3003\u3008-\u3011]")
+_MARKS = re.compile(r"([!-/:-@\[-`{-¿\u2010-\u205e\u20a0-\u20bf\u3001-\u3003\u3008-\u3011])")
 _DIGIT = re.compile(r"\d")
 _WORD = re.compile(r"[!-~]+|[^\s!-~]+")
 _KEY = re.compile(r"\d|[a-z][A-Z]{2}")  # a digit, or capitals at random
@@ -44,13 +48,14 @@ class _Spans(NamedTuple):
 
 def are_codes(texts: Sequence[str]) -> bool:
     """Whether most are short and hold a digit, as "SW1A 1AA", "02134" and "E11.9" do."""
-    codes = sum(len(text) <= _LONGEST_CODE and bool(_DIGIT.search(text)) for text in texts)
-    return 5 * codes >= 4 * len(texts)
+    short = [text for text in texts if len(text) <= _LONGEST_CODE]
+    return 5 * len(list(filter(_DIGIT.search, short))) >= 4 * len(texts)
 
 
 def are_words(texts: Sequence[str]) -> bool:
     """Whether these are sentences, names or titles, and not keys such as "C0042" or a UUID."""
-    words = [word for text in texts for word in _WORD.findall(text[:MAX_CHARACTERS])]
+    sample = _thinned(texts, _BLOCK_CHARACTERS)
+    words = [word for text in sample for word in _WORD.findall(text[:MAX_CHARACTERS])]
     spelled = sum(len(word) for word in words if not _KEY.search(word))
     return not are_codes(texts) and 2 * spelled > sum(map(len, words))
 
@@ -67,11 +72,11 @@ class Vocabulary:
     @classmethod
     def learn(cls, texts: Sequence[str]) -> Self:
         """From distinct texts."""
-        texts = texts[:: sum(map(_length, texts)) // _LEARNED_CHARACTERS + 1]
+        texts = _thinned(texts, _LEARNED_CHARACTERS)
         is_code = are_codes(texts)
-        lengths = [len(text) for text in texts if is_code and text.isdecimal()]
+        lengths = [len(text) for text in texts if text.isdecimal()] if is_code else []
         blank = cls(np.empty(0), np.empty(0), is_code, int(np.median(lengths)) if lengths else 0)
-        found = [_distinct_pairs(*blank._terms(block))[1] for block in _blocks(texts)]
+        found = [blank._hashes_once_a_text(block) for block in _blocks(texts)]
         hashes, counts = np.unique(np.concatenate(found), return_counts=True)
         kept = np.argsort(-counts, kind="stable")[:MAX_TERMS]
         kept = np.sort(kept[(counts[kept] > 1) & (counts[kept] < len(texts))])
@@ -85,24 +90,9 @@ class Vocabulary:
 
     def encode(self, texts: Sequence[str]) -> Indicators:
         """A row for each text: of length 1, or for a code a 1 for each known prefix."""
-        lengths, indices, values = [np.zeros(1, np.int64)], [np.empty(0, int)], [np.empty(0)]
-        for block in _blocks(texts):
-            owners, hashes = _distinct_pairs(*self._terms(block))
-            places = np.searchsorted(self.hashes, hashes).clip(max=len(self) - 1)
-            known = self.hashes[places] == hashes
-            owners, places = owners[known], places[known]
-            weights = self.weights[places]
-            if not self.is_code:
-                weights = weights / np.sqrt(np.bincount(owners, weights * weights))[owners]
-            lengths.append(np.bincount(owners, minlength=len(block)))
-            indices.append(places)
-            values.append(weights)
-        return Indicators(
-            np.concatenate(lengths).cumsum(),
-            np.concatenate(indices, dtype=np.int32),
-            np.concatenate(values, dtype=np.float32),
-            len(self),
-        )
+        blocks = map(self._encode_block, _blocks(texts))
+        lengths, indices, values = map(np.concatenate, zip(*blocks, strict=True))
+        return Indicators(np.append(0, lengths.cumsum()), indices, values, len(self))
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -117,63 +107,92 @@ class Vocabulary:
         hashes, weights = np.array(tree["hashes"], np.uint32), np.array(tree["weights"], np.float32)
         return cls(hashes, weights, tree["is_code"], tree["digits"])
 
-    def _tidy(self, text: str) -> str:
-        """In one case and width, with a space on each side of every word and mark."""
-        text = unicodedata.normalize("NFKC", text[:MAX_CHARACTERS]).casefold()
-        if self.is_code:
-            text = text.zfill(self.digits) if text.isdecimal() else text
-        else:
-            text = _MARKS.sub(_spaced, text)
-        return f" {' '.join(text.split())} "
+    def _hashes_once_a_text(self, texts: Sequence[str]) -> Array:
+        owners, hashes = self._terms(texts)
+        return _distinct(owners.astype(np.int64) << 32 | hashes).astype(np.uint32)
+
+    def _encode_block(self, texts: Sequence[str]) -> tuple[Array, Array, Array]:
+        """How many known terms each text has, and their places and weights."""
+        owners, hashes = self._terms(texts)
+        places = self._places(hashes)
+        known = np.flatnonzero(self.hashes.take(places, mode="clip") == hashes)
+        keys = _distinct(owners.take(known) * len(self) + places.take(known))
+        owners = keys // len(self)
+        places = keys - owners * len(self)
+        weights = self.weights.take(places)
+        if not self.is_code:
+            weights = weights / np.sqrt(np.bincount(owners, weights * weights)).take(owners)
+        return np.bincount(owners, minlength=len(texts)), places, weights.astype(np.float32)
+
+    def _places(self, hashes: Array) -> Array:
+        """What `searchsorted` gives, which is many times slower on values in no order."""
+        places: Array = self._bucket_starts.take(hashes >> (32 - _BUCKET_BITS))
+        later = np.flatnonzero(self.hashes.take(places, mode="clip") < hashes)
+        places[later] = self.hashes.searchsorted(hashes[later])
+        return places
+
+    @cached_property
+    def _bucket_starts(self) -> Array:
+        buckets = (self.hashes >> (32 - _BUCKET_BITS)).astype(np.intp)
+        widths = np.diff(buckets, prepend=-1, append=(1 << _BUCKET_BITS) - 1)
+        return np.arange(len(self) + 1, dtype=np.int32).repeat(widths)
+
+    def _joined(self, texts: Sequence[str]) -> str:
+        """In one case and width, with one space on each side of every word, mark and border."""
+        folded = [unicodedata.normalize("NFKC", text[:MAX_CHARACTERS]).casefold() for text in texts]
+        if self.digits:
+            folded = [text.zfill(self.digits) if text.isdecimal() else text for text in folded]
+        joined = f" {_BORDER} ".join(["", *folded, ""])
+        return _SPACE.join((joined if self.is_code else _SPACE.join(_MARKS.split(joined))).split())
 
     def _terms(self, texts: Sequence[str]) -> tuple[Array, Array]:
         """For each occurrence of a term, the number of its text and its hash."""
-        tidy = [self._tidy(text) for text in texts]
-        points = np.frombuffer("".join(tidy).encode("utf-32-le", "surrogatepass"), np.uint32)
-        lengths = np.array([len(text) for text in tidy])
-        owners = np.arange(len(tidy)).repeat(lengths)
-        kinds = _prefixes(lengths) if self.is_code else _words_and_ngrams(points)
+        points = np.frombuffer(self._joined(texts).encode("utf-32-le", "surrogatepass"), np.uint32)
+        is_border = points == ord(_BORDER)
+        owners = is_border.cumsum(dtype=np.int32) - 1
+        kinds = _prefixes(is_border) if self.is_code else _words_and_ngrams(points)
         starts, stops = map(np.concatenate, zip(*kinds, strict=True))
-        inside = owners[starts] == owners[stops - 1]
+        inside = owners.take(starts) == owners.take(stops - 1)
         starts, stops = starts[inside], stops[inside]
-        return owners[starts], _hashes(points, starts, stops)
+        return owners.take(starts), _hashes(points, starts, stops)
 
 
-def _length(text: str) -> int:
-    return min(len(text), MAX_CHARACTERS) + 2
+def _sizes(texts: Sequence[str]) -> Array:
+    """The characters that are read of each text, with a space on each side."""
+    return np.fromiter(map(len, texts), np.int64, len(texts)).clip(max=MAX_CHARACTERS) + 2
 
 
-def _spaced(mark: re.Match[str]) -> str:
-    return f" {mark[0]} "
+def _thinned(texts: Sequence[str], characters: int) -> Sequence[str]:
+    return texts[:: int(_sizes(texts).sum()) // characters + 1]
 
 
-def _blocks(texts: Sequence[str]) -> Iterator[Sequence[str]]:
-    start = size = 0
-    for stop, text in enumerate(texts, 1):
-        size += _length(text)
-        if size >= _BLOCK_CHARACTERS or stop == len(texts):
-            yield texts[start:stop]
-            start, size = stop, 0
+def _blocks(texts: Sequence[str]) -> list[Sequence[str]]:
+    """At least one, even of no texts."""
+    cuts = np.flatnonzero(np.diff(_sizes(texts).cumsum() // _BLOCK_CHARACTERS)) + 1
+    return [texts[start:stop] for start, stop in pairwise([0, *cuts.tolist(), len(texts)])]
 
 
-def _prefixes(lengths: Array) -> Iterator[_Spans]:
-    starts = lengths.cumsum() - lengths + 1
+def _prefixes(is_border: Array) -> Iterator[_Spans]:
+    borders = np.flatnonzero(is_border)
+    starts, stops = borders[:-1] + 2, borders[1:] - 1
     for size in range(1, LONGEST_PREFIX + 1):
-        longer = starts[lengths - 2 >= size]
+        longer = starts[starts + size <= stops]
         yield _Spans(longer, longer + size)
 
 
 def _words_and_ngrams(points: Array) -> Iterator[_Spans]:
     """Words and pairs of words, with the spaces round them, and the n-grams within each word."""
-    is_space = points == _SPACE
+    is_space = points == ord(_SPACE)
     spaces = np.flatnonzero(is_space)
     for words in (1, 2):
         yield _Spans(spaces[:-words], spaces[words:] + 1)
-    is_wide, spaces_so_far = points >= _FIRST_WIDE, is_space.cumsum()
+    is_wide = points >= _FIRST_WIDE
     for sizes, may_start in ((_NGRAMS, ~is_wide), (_WIDE_NGRAMS, is_wide)):
         for size in sizes:
-            starts = np.flatnonzero(may_start[: max(0, len(points) - size + 1)])
-            starts = starts[spaces_so_far[starts + max(0, size - 2)] == spaces_so_far[starts]]
+            fits = may_start[: max(0, len(points) - size + 1)]
+            for inner in range(1, size - 1):
+                fits = fits & ~is_space[inner:][: len(fits)]
+            starts = np.flatnonzero(fits)
             yield _Spans(starts, starts + size)
 
 
@@ -183,7 +202,8 @@ def _hashes(points: Array, starts: Array, stops: Array) -> Array:
         np.full(len(points), base, np.uint64).cumprod() for base in (_BASE, _INVERSE)
     )
     sums = np.concatenate((np.zeros(1, np.uint64), (points * powers).cumsum()))
-    whole = (sums[stops] - sums[starts]) * inverses[starts] * np.uint64(_BASE**2 % (1 << 64))
+    inverses *= np.uint64(_BASE**2 % (1 << 64))
+    whole = (sums.take(stops) - sums.take(starts)) * inverses.take(starts)
     hashes: Array = (whole >> np.uint64(32)).astype(np.uint32)
     return hashes
 
@@ -193,8 +213,7 @@ def hash_factors(length: int) -> Array:
     return np.full(length + 1, _BASE, np.uint64).cumprod()[1:]
 
 
-def _distinct_pairs(owners: Array, hashes: Array) -> tuple[Array, Array]:
-    """In order, and without repeats: a term counts once in a text."""
-    keys = np.sort(owners.astype(np.int64) << 32 | hashes)
-    keys = keys[np.diff(keys, prepend=-1) != 0]
-    return keys >> 32, keys.astype(np.uint32)
+def _distinct(keys: Array) -> Array:
+    """In order, and without repeats: a term counts once in a text. `np.unique` is far slower."""
+    keys = np.sort(keys)
+    return keys.compress(np.diff(keys, prepend=keys[:1] - 1) != 0)
