@@ -420,6 +420,38 @@ def test_numbers_in_bulk_equal_those_read_one_by_one(read):
             assert found == (-abs(values) if "(" in form else values).tolist()
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d.%m.%y %H:%M", "%Y/%m/%d %H:%M:%S"),
+        *("%d-%b-%Y %H:%M", "%d %b %Y %H:%M", "%Y-%m-%d %H:%M+00:00"),
+    ],
+)
+def test_moments_in_bulk(read, form):
+    moments = [dt.datetime(1995, 1, 13) + dt.timedelta(minutes=9973 * n) for n in range(600)]
+    cells = [moment.strftime(form) for moment in moments]
+    cells[5:8], moments[5:8] = ["", "n/a", "2001-02-03"], [None, None, dt.datetime(2001, 2, 3)]
+    assert read(column(cells)).frame["c"].to_list() == moments
+    cells[9] = cells[9].replace(":", ":7", 1)
+    with pytest.raises(ValueError, match="row 11 has"):
+        read(column(cells))
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y %H:%M"])
+@pytest.mark.parametrize("rows", [30, 600])
+def test_a_date_may_mark_gaps(read, form, rows):
+    days = [dt.datetime(2020, 1, 1) + dt.timedelta(n) for n in range(rows)]
+    marker = dt.datetime(1900, 1, 1).strftime(form)
+    table = read(column([*(day.strftime(form) for day in days), marker]), missing=[marker])
+    assert table.frame["c"].to_list() == [*days, None]
+
+
+def test_a_point_among_decimal_commas_sets_off_thousands(read):
+    cells = ["1,5"] * 5000
+    cells[1] = "1.234"  # Not among those that are sampled.
+    assert read("c;n\n" + "".join(f"{cell};1\n" for cell in cells)).frame["c"][1] == 1234
+
+
 def test_dashes_for_units_are_no_row(read):
     rows = "x,1,2,2020-01-01\n" * 3
     assert len(read("a,b,c,d\n,-,-,\n" + rows, schema=read("a,b,c,d\n" + rows).schema).frame) == 3

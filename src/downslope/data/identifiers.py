@@ -3,12 +3,9 @@
 import re
 from collections.abc import Mapping
 
-import numpy as np
-
-from downslope._checks import Array
 from downslope.data.columns.cells import Coded
 from downslope.data.columns.typed import Values, filled
-from downslope.data.columns.values import has_fractions
+from downslope.data.columns.values import count_distinct, has_fractions
 from downslope.data.text import are_words
 
 _MIN_ROWS = 10
@@ -48,12 +45,6 @@ def find_identifiers(features: Mapping[str, Values], kinds: Mapping[str, str]) -
     return found
 
 
-def _count_distinct(values: Array) -> int:
-    """Sorting is many times quicker here than the hashing in np.unique."""
-    ordered = np.sort(values)
-    return int(np.count_nonzero(ordered[1:] != ordered[:-1])) + 1
-
-
 def _identifies(name: str, column: Values, *, first: bool) -> bool:
     named, text = named_as_identifier(name), isinstance(column, Coded)
     if isinstance(column, Coded) and column.stored == "category":
@@ -62,7 +53,7 @@ def _identifies(name: str, column: Values, *, first: bool) -> bool:
     # Nearly every column fails on its first rows, which spares a look at the rest.
     for rows in (slice(_FIRST_ROWS), slice(None)):
         part = values[rows][values[rows] >= 0 if text else filled(values[rows])]
-        if has_fractions(part) or _count_distinct(part) < _NEARLY_ALL * len(part):
+        if has_fractions(part) or count_distinct(part) < _NEARLY_ALL * len(part):
             return False
     if len(part) < max(3 if named else _MIN_ROWS, len(values) // 2):
         return False

@@ -159,7 +159,8 @@ class Vocabulary:
 
 def _sizes(texts: Sequence[str]) -> Array:
     """The characters that are read of each text, with a space on each side."""
-    return np.fromiter(map(len, texts), np.int64, len(texts)).clip(max=MAX_CHARACTERS) + 2
+    lengths: Array = np.fromiter(map(len, texts), np.int64, len(texts))
+    return np.minimum(lengths, MAX_CHARACTERS) + 2
 
 
 def _thinned(texts: Sequence[str], characters: int) -> Sequence[str]:

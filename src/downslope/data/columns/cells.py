@@ -1,6 +1,7 @@
 """One column as its source holds it, in forms that no longer depend on the source's library."""
 
 import datetime as dt
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from downslope._checks import Array
-from downslope.data.columns.values import EPOCH, as_object, as_text, measure, not_a_cell, seconds
+from downslope.data.columns.values import (
+    EPOCH,
+    as_object,
+    as_text,
+    count_distinct,
+    measure,
+    not_a_cell,
+    seconds,
+)
 from downslope.data.spelling.words import SPECIAL, are_category_names, category_name
 
 if TYPE_CHECKING:
@@ -17,6 +26,8 @@ if TYPE_CHECKING:
 EXACT_INTEGERS = 2**53  # Past this, a float no longer tells one whole number from the next.
 _EXCERPT_CELLS = 2000
 _SORTED_CELLS = 1000
+_FIRST_CELLS = 8
+_BARE_NUMBER = re.compile(r"\s*[-+]?(?:\d+(?:([.,])\d*)?|([.,])\d+)(?:[eE][-+]?\d+)?\s*")
 _ISO_FORMATS = {10: "%Y-%m-%d", 16: "%Y-%m-%d %H:%M", 19: "%Y-%m-%d %H:%M:%S"}
 _YEAR_1000 = (dt.datetime(1000, 1, 1) - EPOCH).total_seconds()
 
@@ -65,9 +76,8 @@ class Coded:
 
     def counts(self) -> Array:
         """Return how many rows hold each of `distinct`."""
-        return np.bincount(np.add(self.codes, 1, dtype=np.intp), minlength=len(self.distinct) + 1)[
-            1:
-        ]
+        after_gaps = np.add(self.codes, 1, dtype=np.intp)
+        return np.bincount(after_gaps, minlength=len(self.distinct) + 1)[1:]
 
     def spread(self, values: list[Any], gap: Any, dtype: type) -> Array:
         """Return for each row the one of `values` that belongs to its cell."""
@@ -114,10 +124,14 @@ class Text:
             coded = self._coded_by(distinct)
             if np.count_nonzero(coded.codes < 0) == self.series.null_count():
                 return coded
-        distinct = self.series.unique() if len(sample) < len(self) else distinct
-        if len(distinct) == len(self) and not distinct.null_count():
+        if len(distinct) == len(sample) and self._never_repeats():
             return Coded(np.arange(len(self)), self.series.to_list())
-        return self._coded_by(distinct)
+        return self._coded_by(self.series.unique() if len(sample) < len(self) else distinct)
+
+    def _never_repeats(self) -> bool:
+        """Distinct hashes prove it, and sorting them is many times quicker than `unique`."""
+        hashes = self.series.hash().to_numpy()
+        return not self.series.null_count() and count_distinct(hashes) == len(self)
 
     def _coded_by(self, distinct: "pl.Series") -> Coded:
         import polars as pl
@@ -147,6 +161,27 @@ class Text:
         """The text of cells from all over the column, each between two line feeds."""
         return _lines([self._spread_out(_EXCERPT_CELLS).str.join("\n").item()])
 
+    @cached_property
+    def bare_decimal(self) -> str | None:
+        """The mark of the bare numbers among the first cells, or None if there are no such."""
+        first = filter(None, self.series[:_FIRST_CELLS].to_list())
+        marks = {found[1] or found[2] for found in map(_BARE_NUMBER.fullmatch, first) if found}
+        return "," if "," in marks else "." if marks else None
+
+    def are_bare_numbers(self) -> bool:
+        """Whether `plain_numbers` reads every cell."""
+        if self.bare_decimal is None:
+            return False
+        unread = np.count_nonzero(np.isnan(self.plain_numbers(self.bare_decimal)))
+        return bool(unread == self.series.null_count())
+
+    def read_ahead(self) -> None:
+        """Do what is about to be asked for, which is remembered."""
+        if self.bare_decimal:
+            self.plain_numbers(self.bare_decimal)
+        elif (self[0] or "").strip()[:1].isalpha():
+            _ = self.coded
+
     def plain_numbers(self, decimal: str) -> Array:
         """Return the cells that are bare numbers, and NaN for all others."""
         if decimal not in self._numbers:
@@ -154,16 +189,20 @@ class Text:
             if (first := text[0]) and first != first.strip():
                 text = text.str.strip_chars()
             if decimal == ",":
-                text = text.str.replace_many({",": ".", ".": "!"})
+                if "." in text.str.join("").item():
+                    text = text.str.replace(".", "!", literal=True)
+                text = text.str.replace(",", ".", literal=True)
             self._numbers[decimal] = text.cast(float, strict=False).to_numpy()
         return self._numbers[decimal]
 
     def grouped_numbers(self, decimal: str, before: str, after: str) -> Array:
         """Return the cells such as -1,234.5 between two given affixes, and NaN for all others."""
         group = "," if decimal == "." else "."
-        bare = self.series.str.strip_prefix(before).str.strip_suffix(after)
+        bare = self.series.str.strip_prefix(before) if before else self.series
+        bare = bare.str.strip_suffix(after) if after else bare
         form = rf"^-?(?:[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+|[0-9]+)(?:[{decimal}][0-9]+)?$"
-        digits = bare.str.replace_many({group: "", decimal: "."})
+        digits = bare.str.replace_all(group, "", literal=True)
+        digits = digits.str.replace(",", ".", literal=True) if decimal == "," else digits
         numbers = digits.cast(float, strict=False).to_numpy()
         return np.where(bare.str.contains(form).fill_null(False).to_numpy(), numbers, np.nan)
 
@@ -180,6 +219,11 @@ class Text:
         moments = seconds(read.to_numpy())
         moments[moments < _YEAR_1000] = np.nan  # Polars takes 31-01-24 for a day in the year 31.
         return moments
+
+    def days_and_clocks(self) -> tuple[Coded, Coded]:
+        """Return what stands before and after each cell's first space."""
+        days, clocks = self.series.str.splitn(" ", 2).struct.unnest()
+        return Text(days).coded, Text(clocks).coded
 
     def left_by(self, plain: Array) -> tuple[Array, Coded]:
         """Return the rows that a bulk reading could not read, and their cells."""

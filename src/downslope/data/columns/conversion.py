@@ -22,6 +22,7 @@ ODD = math.inf  # Stands for a cell that is neither a value of the column's kind
 _ALIKE = {"number": "boolean", "boolean": "number", "time": "duration", "duration": "time"}
 _MARKED = re.compile(r"\d[.,]|[.,]\d")
 _AFFIXED = re.compile(r"([^\d.,]*)[\d.,]+([^\d.,]*)")
+_DAY_AND_CLOCK = re.compile(r"\n[^ \n]+ [^ \n]* ?\d:\d")
 _NO_ROWS = np.empty(0, np.intp)
 
 
@@ -41,6 +42,8 @@ class Converter:
         self.short_years: dict[str, set[int]] = {}
         numbers = (numerals.read_number(marker, ".") for marker in self.own_markers)
         self.sentinels = [number[0] for number in numbers if number and not number[1]]
+        # A date that marks gaps, such as 1900-01-01, is known by its text, so none is read in bulk.
+        self._has_marker_date = any(re.search(r"\d\D.*\d", marker) for marker in self.own_markers)
         self._marks_shown: set[str] = set()
         self._proven: dict[str, set[str]] = {}
         self.decimals: dict[str, str] = {}
@@ -216,12 +219,23 @@ class Converter:
         if isinstance(cells, Measured):
             counted = cells.kind == "number"
             return dates.from_numbers(cells.values) if counted else _stored(cells, "date")
-        if isinstance(cells, Text):
-            rows, rest = cells.left_by(plain := cells.plain_dates())
-            return _filled_in(plain, rows, self._dates(rest, field))
-        read = dates.DateReader(self._date_order(cells, field), field.last_year)
-        self.short_years[field.name] = read.short_years
-        return self._each(cells, "date", read)
+        if isinstance(cells, Text) and not self._has_marker_date:
+            values = cells.plain_dates()
+            if np.isnan(values).all() and _DAY_AND_CLOCK.search(cells.excerpt):
+                values = self._moments(cells, field)
+            rows, rest = cells.left_by(values)
+            return _filled_in(values, rows, self._dates(rest, field))
+        read = dates.DateReader(self._date_order(cells.coded, field), field.last_year)
+        values = self._each(cells.coded, "date", read)
+        self.short_years.setdefault(field.name, set()).update(read.short_years)
+        return values
+
+    def _moments(self, cells: Text, field: Field) -> Array:
+        """Days and times of day repeat, though moments do not. NaN where either is unread."""
+        days, clocks = cells.days_and_clocks()
+        times = clocks.spread(list(map(dates.time_of_day, clocks.distinct)), 0, np.float64)
+        moments = self._dates(days, field) + times
+        return np.where(np.isinf(moments), np.nan, moments)
 
     def _date_order(self, cells: Coded, field: Field) -> str | None:
         if settled := self._options.date_order or self.orders.get(field.name):

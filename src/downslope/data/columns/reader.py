@@ -1,15 +1,14 @@
 """The one way from a source's columns to typed ones, for files and frames alike."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from downslope._checks import Array
+from downslope._compiled.threads import map_in_threads, thread_count
 from downslope.data.columns import inference
 from downslope.data.columns.cells import Cells, Coded, Measured, Text
 from downslope.data.columns.conversion import Ambiguous, Converter
@@ -135,10 +134,8 @@ class ColumnReader:
         forced, markers = self._forced.get(name), self._converter.markers
         if forced == "category":
             return Field(name, forced)
-        if isinstance(cells, Text) and _starts_as_number(cells):
-            plain = np.count_nonzero(~np.isnan(cells.plain_numbers(".")))
-            if plain == len(cells) - cells.series.null_count():
-                return Field(name, "number", lenient=bool(forced))
+        if isinstance(cells, Text) and cells.are_bare_numbers():
+            return Field(name, "number", lenient=bool(forced))
         if not forced:
             return inference.likely_field(name, cells, markers)
         sample = {} if isinstance(cells, Measured) else inference.filled_sample(cells, markers)
@@ -232,18 +229,11 @@ def _in_turn(
     yield from ((field.name, step(field)) for field in waiting)
 
 
-def _starts_as_number(cells: Text) -> bool:
-    return not (cells[0] or "0").strip()[:1].isalpha()
-
-
 def _read_ahead(columns: Collection[Cells]) -> None:
-    """Do on all cores what long columns of text are about to be asked for. They remember it."""
+    """Share among the cores the work that long columns of text are about to need."""
     long = [cells for cells in columns if isinstance(cells, Text) and len(cells) > _PARALLEL_ROWS]
     if len(long) > 1:
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(
-                pool.map(lambda c: c.plain_numbers(".") if _starts_as_number(c) else c.coded, long)
-            )
+        map_in_threads(Text.read_ahead, long, thread_count())
 
 
 def _other_unit(cell: object, field: Field) -> str:

@@ -78,6 +78,12 @@ def largest(values: Array) -> float:
     return max(map(abs, ends))
 
 
+def count_distinct(values: Array) -> int:
+    """Sorting is many times quicker here than the hashing in `np.unique`."""
+    ordered = np.sort(values)
+    return int(np.count_nonzero(ordered[1:] != ordered[:-1])) + bool(len(values))
+
+
 def has_fractions(values: Array) -> bool:
     """Whether any number is not whole."""
     return values.dtype.kind == "f" and bool((np.floor(values) < values).any())

@@ -66,6 +66,17 @@ def _count(text: bytes, character: str) -> int:
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(character)))
 
 
+def _has_odd_quotes(text: bytes, separator: str) -> bool:
+    """Whether a quote is unpaired, escaped by a backslash, or padded, which Polars misreads."""
+    codes = np.frombuffer(text, np.uint8)
+    quotes = np.flatnonzero(codes == ord('"'))
+    before, second_before = (codes.take(quotes - back, mode="clip") for back in (1, 2))
+    odd = (before == ord("\\")) | ((before == ord(" ")) & (second_before == ord(separator)))
+    if separator != "\t":
+        odd |= before == ord("\t")
+    return bool(len(quotes) % 2 or odd.any())
+
+
 def _blank_lines(text: bytes, spanning: bool) -> list[int]:
     """The positions of the empty records. With `spanning`, a line end may be within quotes."""
     codes = np.frombuffer(text, np.uint8)
@@ -123,12 +134,8 @@ class RecordParser:
 
     def _regular(self, text: bytes) -> tuple[pl.DataFrame, list[int]] | None:
         """Return the cells and the positions of the blank lines, or None if it takes more care."""
-        separator = self._separator.encode()
         quoted = b'"' in text
-        padded = (separator + b' "', b'\\"', *([b'\t"'] if separator != b"\t" else []))
-        if separator == b" " or (
-            quoted and (_count(text, '"') % 2 or any(p in text for p in padded))
-        ):
+        if self._separator == " " or (quoted and _has_odd_quotes(text, self._separator)):
             return None
         # A header of our own keeps Polars from guessing the width, or a compression, from row one.
         header = self._separator.join(f'"{name}"' for name in self._schema).encode() + b"\n"

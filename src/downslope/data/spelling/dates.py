@@ -87,13 +87,13 @@ class DateReader:
     def __call__(self, cell: str) -> float | None:
         date, _, clock = cell.partition(" ")
         day = self._days.get(date)
-        if day is None or (since_midnight := _time_of_day(clock)) is None:
+        if day is None or (since_midnight := time_of_day(clock)) is None:
             text = word(cell)
             if len(text) > _LONGEST or not (parts := _MOMENT.fullmatch(re.sub(_WEEKDAY, "", text))):
                 return None
             if parts[1] not in self._days:
                 self._days[parts[1]] = self._day(parts[1])
-            day, since_midnight = self._days[parts[1]], _time_of_day(parts[2] or "")
+            day, since_midnight = self._days[parts[1]], time_of_day(parts[2] or "")
         return None if day is None or since_midnight is None else day + since_midnight
 
     def _day(self, text: str) -> float | None:
@@ -189,7 +189,8 @@ def _full_year(short_year: int, last_year: int) -> int:
 
 
 @lru_cache(maxsize=1 << 17)  # There are 86,400 seconds in a day.
-def _time_of_day(text: str) -> float | None:
+def time_of_day(text: str) -> float | None:
+    """Read a clock such as "9:30 pm" or "21:30+02:00", in seconds since midnight in UTC."""
     if not text:
         return 0.0
     if not (parts := _ZONED_CLOCK.fullmatch(text.lower())) or int(parts["hour"]) > 24:
