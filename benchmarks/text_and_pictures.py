@@ -25,8 +25,8 @@ from sklearn.pipeline import make_union
 
 from benchmarks.timing import best_seconds, duration, print_table
 from downslope.data.encoding import Encoder
+from downslope.data.encoding.text import MAX_CHARACTERS, MAX_TERMS
 from downslope.data.images.pictures import read_pictures
-from downslope.data.text import MAX_CHARACTERS, MAX_TERMS
 
 HANGUL = [chr(point) for point in range(0xAC00, 0xD7A4, 14)]
 JAPANESE = [chr(point) for point in (*range(0x3042, 0x3094), *range(0x4E00, 0x5200))]

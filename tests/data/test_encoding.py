@@ -13,8 +13,7 @@ import pytest
 from scipy import sparse
 from sklearn.preprocessing import OneHotEncoder
 
-from downslope.data import features
-from downslope.data.encoding import Encoder
+from downslope.data.encoding import Encoder, features
 
 pytestmark = pytest.mark.filterwarnings("ignore::downslope.data.notes.DataWarning")
 

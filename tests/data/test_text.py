@@ -10,11 +10,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from downslope.data import text
-from downslope.data.encoding import Encoder
-from downslope.data.matrices import as_indicators, joined, take_rows
+from downslope.data.encoding import Encoder, text
+from downslope.data.encoding.matrices import as_indicators, joined, take_rows
+from downslope.data.encoding.text import Vocabulary
 from downslope.data.tables import identifier_columns
-from downslope.data.text import Vocabulary
 
 
 def dense(rows):

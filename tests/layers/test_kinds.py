@@ -12,7 +12,7 @@ from scipy import signal, sparse
 import downslope as ds
 from downslope import layers as L
 from downslope._compiled.vectors import lanes_of, load, store
-from downslope.data.matrices import as_indicators
+from downslope.data.encoding.matrices import as_indicators
 from downslope.engine.kernels.elementwise import times
 from downslope.engine.operations import Operation
 from downslope.engine.session import Session

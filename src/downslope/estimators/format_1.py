@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from downslope.data.format_1 import encoder_tree
+from downslope.data.encoding.format_1 import encoder_tree
 from downslope.network import Network
 from downslope.network.rows import Features
 

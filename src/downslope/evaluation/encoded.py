@@ -9,7 +9,7 @@ from downslope._checks import Array
 from downslope.data.columns.cells import Coded
 from downslope.data.columns.typed import Values
 from downslope.data.encoding import Encoder
-from downslope.data.matrices import Indicators, take_rows
+from downslope.data.encoding.matrices import Indicators, take_rows
 from downslope.network.rows import Rows
 
 Sparse: TypeAlias = tuple[Array, Array, Array, int]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from downslope.data.text import LONGEST_PREFIX, Vocabulary, hash_factors
+from downslope.data.encoding.text import LONGEST_PREFIX, Vocabulary, hash_factors
 from downslope.export.operators import take
 from downslope.export.strings import looked_up, matches, pieces, required
 from downslope.export.symbols import Symbol

@@ -11,7 +11,7 @@ from downslope._checks import Array
 from downslope.data.columns.cells import Coded
 from downslope.data.columns.conversion import Converter
 from downslope.data.encoding import Encoder
-from downslope.data.features import CategoryFeature, NumberFeature
+from downslope.data.encoding.features import CategoryFeature, NumberFeature
 from downslope.data.names import quoted
 from downslope.data.notes import Notes
 from downslope.data.schema import Field, ReadOptions

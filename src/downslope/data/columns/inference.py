@@ -11,8 +11,8 @@ import numpy as np
 from downslope._checks import Array
 from downslope.data.columns.cells import EXACT_INTEGERS, Cells, Coded, Measured, Text
 from downslope.data.columns.conversion import Converter, is_zoned, texts
+from downslope.data.columns.identifiers import named_as_identifier, named_as_quantity
 from downslope.data.columns.values import as_text, has_fractions, largest, measure
-from downslope.data.identifiers import named_as_identifier, named_as_quantity
 from downslope.data.schema import Field
 from downslope.data.spelling import dates, numerals
 from downslope.data.spelling.words import (

@@ -13,10 +13,10 @@ from downslope.data.columns import inference
 from downslope.data.columns.cells import Cells, Coded, Measured, Text
 from downslope.data.columns.conversion import Ambiguous, Converter
 from downslope.data.columns.frames import Columns
+from downslope.data.columns.identifiers import find_identifiers
 from downslope.data.columns.oddities import note_lone_value, without_slips
 from downslope.data.columns.typed import Table, TypedColumns, Values
 from downslope.data.columns.values import as_text
-from downslope.data.identifiers import find_identifiers
 from downslope.data.names import match_columns, resolve_column
 from downslope.data.notes import Notes
 from downslope.data.schema import Field, ReadOptions, Schema

@@ -10,10 +10,10 @@ from downslope._checks import Array, real_array, require_finite
 from downslope.data.columns.frames import frame_columns
 from downslope.data.columns.typed import Table, TypedColumns
 from downslope.data.encoding import Encoded, Encoder
+from downslope.data.encoding.matrices import is_sparse
+from downslope.data.encoding.ranges import Ranges
 from downslope.data.images.pixels import PixelFormat, are_pictures
-from downslope.data.matrices import is_sparse
 from downslope.data.names import quoted
-from downslope.data.ranges import Ranges
 
 _SAMPLED_PICTURES = 2000
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.data.columns.cells import Coded
+from downslope.data.columns.identifiers import named_as_identifier
 from downslope.data.columns.typed import Values, filled
 from downslope.data.columns.values import has_fractions
-from downslope.data.identifiers import named_as_identifier
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_CLASSES, _MOST_PANELS = 30_000, 100, 6, 5
 _MOST_JOINT = 20

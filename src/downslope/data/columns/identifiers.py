@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from downslope.data.columns.cells import Coded
 from downslope.data.columns.typed import Values, filled
 from downslope.data.columns.values import count_distinct, has_fractions
-from downslope.data.text import are_words
+from downslope.data.spelling.prose import are_words
 
 _MIN_ROWS = 10
 _NEARLY_ALL = 0.95

@@ -1,4 +1,4 @@
-"""Tables, frames, arrays and sparse matrices to the float matrices that a network reads."""
+"""Learn from the training rows how any rows become numbers."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,35 +9,29 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.data.columns.cells import Coded
-from downslope.data.columns.frames import Columns, array_columns, frame_columns
+from downslope.data.columns.frames import Columns, array_columns
 from downslope.data.columns.oddities import note_lone_value
-from downslope.data.columns.reader import ColumnReader
 from downslope.data.columns.typed import Table, TypedColumns
-from downslope.data.features import CategoryFeature, NumberFeature
-from downslope.data.limits import MAX_ARRAY_COLUMNS, MAX_INDICATORS, require_few_columns
-from downslope.data.matrices import (
+from downslope.data.encoding.features import CategoryFeature, NumberFeature
+from downslope.data.encoding.inputs import FRAME, as_rows, default_names, read_frame, require_filled
+from downslope.data.encoding.matrices import (
     Encoded,
     Indicators,
     as_indicators,
-    as_matrix,
     is_sparse,
     joined,
     one_hot,
     side_by_side,
 )
+from downslope.data.encoding.one_row import RowEncoder
+from downslope.data.encoding.ranges import Ranges, require_float32, surveyed_rows
+from downslope.data.limits import MAX_ARRAY_COLUMNS, MAX_INDICATORS, require_few_columns
 from downslope.data.names import quoted
 from downslope.data.notes import Notes
-from downslope.data.one_row import RowEncoder
-from downslope.data.ranges import Ranges, require_float32, surveyed_rows
-from downslope.data.schema import Field, ReadOptions, Schema
+from downslope.data.schema import Field, Schema
 from downslope.data.spelling.words import MISSING_MARKERS
 
-__all__ = ["Encoded", "Encoder", "Indicators"]
-
-_FRAME = Schema("frame")
 _TABLES = (Table, TypedColumns, Columns)
-_NO_OPTIONS = ReadOptions()
-_WHERE_OPTIONS_GO = ". Such settings are ReadOptions, for read_table in downslope.data.tables"
 
 
 @dataclass(eq=False)
@@ -50,7 +44,7 @@ class Encoder:
 
     layout: str
     n_features: int
-    schema: Schema = _FRAME
+    schema: Schema = FRAME
     inputs: Sequence[str] = ()  # A table's columns in their order, identifiers included.
     matching: str = "position"  # Or "name"; or "label", if pandas' labels were not all text.
     numbers: Sequence[NumberFeature] = ()
@@ -73,14 +67,8 @@ class Encoder:
     @classmethod
     def fit(cls, X: Any) -> Self:
         """Learn each column's kind, centre and categories. A `Table` brings its own schema."""
-        rows, notes = _rows(X), Notes()
-        shape = _shape(rows)
-        for count, unit in zip(shape, ("sample", "feature"), strict=True):
-            if count == 0:
-                raise ValueError(
-                    f"X is empty: it has 0 {unit}(s) (shape={shape}) while a minimum of 1 is"
-                    " required."
-                )
+        rows, notes = as_rows(X), Notes()
+        require_filled(rows)
         if isinstance(rows, Table | TypedColumns):
             typed = rows.columns if isinstance(rows, Table) else rows
             return cls._of_columns(typed, [field.name for field in typed.schema.features], "name")
@@ -99,15 +87,15 @@ class Encoder:
             return cls("sparse", width)
         surveyed = surveyed_rows(matrix)
         columns = list(np.ascontiguousarray(matrix[:: surveyed.step].T)) if surveyed else []
-        for name, column in zip(_default_names(len(columns)), columns, strict=True):
+        for name, column in zip(default_names(len(columns)), columns, strict=True):
             note_lone_value(name, column, notes)
         return cls("dense", width, ranges=Ranges.of(columns))
 
     @classmethod
     def _of_frame(cls, frame: Columns, notes: Notes) -> Self:
         require_few_columns("X", frame.width)
-        names = list(map(str, frame.labels or _default_names(frame.width)))
-        typed = _read(frame, names, notes, known=None)
+        names = list(map(str, frame.labels or default_names(frame.width)))
+        typed = read_frame(frame, names, notes, known=None)
         if identifiers := typed.schema.identifiers:
             notes.add(
                 f"left out as identifiers: {quoted(identifiers)}; a categorical type keeps one"
@@ -139,7 +127,7 @@ class Encoder:
         """
         if type(X) is dict and self._row_encoder and (row := self._row_encoder.encode(X)):
             return row
-        rows = _rows(X)
+        rows = as_rows(X)
         if not isinstance(rows, _TABLES):
             self._require_width(rows.shape[1])
             if self.layout == "sparse":
@@ -223,11 +211,11 @@ class Encoder:
         """This encoder, or for a matrix's one, an equal that takes columns of numbers."""
         if self.layout == "table":
             return self
-        names = _default_names(self.n_features)
+        names = default_names(self.n_features)
         return Encoder(
             "table",
             self.n_features,
-            replace(_FRAME, fields=tuple(Field(name, "number") for name in names)),
+            replace(FRAME, fields=tuple(Field(name, "number") for name in names)),
             names,
             numbers=[NumberFeature(name) for name in names],
             ranges=self.ranges if self.ranges.ends else Ranges([None] * len(names)),
@@ -265,7 +253,7 @@ class Encoder:
             if len(set(names)) < len(names):
                 raise ValueError("X has duplicate columns; give each its own name")
             names = list(self.inputs)
-        return _read(rows, names, notes, known=known)
+        return read_frame(rows, names, notes, known=known)
 
     def _are_labels(self, names: Iterable[str]) -> bool:
         return self.matching == "label" and set(names).issuperset(self.input_schema.kinds)
@@ -291,35 +279,3 @@ class Encoder:
             slots.append(category.slots(column, first_slot, rows, notes))
             first_slot += category.width
         return one_hot(side_by_side(slots, len(rows), np.int32), first_slot)
-
-
-def _rows(X: Any) -> Any:
-    """Return `X` as a table that has been read, as `Columns`, or as a matrix of numbers."""
-    if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf":
-        return X
-    if isinstance(X, Table | TypedColumns):
-        return X
-    if not is_sparse(X) and (columns := frame_columns(X)) is not None:
-        return columns
-    matrix = as_matrix(X)
-    return matrix if matrix.dtype.kind in "biuf" else array_columns(matrix)
-
-
-def _shape(rows: Any) -> tuple[int, int]:
-    if isinstance(rows, Table | TypedColumns):
-        return len(rows.row_numbers), len(rows.schema.features)
-    return (rows.height, rows.width) if isinstance(rows, Columns) else rows.shape
-
-
-def _read(frame: Columns, names: list[str], notes: Notes, known: Schema | None) -> TypedColumns:
-    try:
-        reader = ColumnReader(_FRAME, names, _NO_OPTIONS, notes, known=known)
-        return reader.read(frame, np.arange(frame.height))
-    except (TypeError, ValueError) as error:
-        if "`" in str(error):
-            error.args = (f"{error}{_WHERE_OPTIONS_GO}",)
-        raise
-
-
-def _default_names(count: int) -> list[str]:
-    return [f"x{position}" for position in range(count)]

@@ -11,10 +11,10 @@ import numpy as np
 from downslope._checks import Array
 from downslope.data.columns.cells import from_objects
 from downslope.data.columns.conversion import Converter
-from downslope.data.features import CategoryFeature, NumberFeature
-from downslope.data.matrices import Encoded, Indicators
+from downslope.data.encoding.features import CategoryFeature, NumberFeature
+from downslope.data.encoding.matrices import Encoded, Indicators
+from downslope.data.encoding.ranges import Ranges
 from downslope.data.notes import Notes
-from downslope.data.ranges import Ranges
 from downslope.data.schema import Field, ReadOptions, Schema
 from downslope.data.spelling.numerals import PERCENT
 

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from downslope._checks import Array
-from downslope.data.matrices import Indicators
+from downslope.data.encoding.matrices import Indicators
+from downslope.data.spelling.prose import are_codes
 
 MAX_CHARACTERS = 2000  # of a text; the rest is not read
 MAX_TERMS = 20_000  # in a column's vocabulary: those in the most texts
@@ -24,7 +25,6 @@ _NGRAMS = (3, 4)
 _WIDE_NGRAMS = (1, 2)  # A Hangul syllable or a Chinese character says as much as several letters.
 _FIRST_WIDE = 0x2E80  # Kana, Hangul syllables and Chinese characters all lie above this.
 LONGEST_PREFIX = 6
-_LONGEST_CODE = 12  # characters
 _LEARNED_CHARACTERS = 4_000_000  # More text would choose the same vocabulary.
 _BLOCK_CHARACTERS = 1 << 16  # read at a time, so that the work stays in a core's cache
 _BUCKET_BITS = 18  # of a hash, which leave most terms of a full vocabulary a bucket each
@@ -34,9 +34,6 @@ _BORDER = "A"  # Parts the texts of a block, whose own capitals are gone by then
 _BASE = 0x9E3779B97F4A7C15  # of the polynomial hash; odd, so that it has an inverse modulo 2⁶⁴
 _INVERSE = pow(_BASE, -1, 1 << 64)
 _MARKS = re.compile(r"([!-/:-@\[-`{-¿\u2010-\u205e\u20a0-\u20bf\u3001-\u3003\u3008-\u3011])")
-_DIGIT = re.compile(r"\d")
-_WORD = re.compile(r"[!-~]+|[^\s!-~]+")
-_KEY = re.compile(r"\d|[a-z][A-Z]{2}")  # a digit, or capitals at random
 
 
 class _Spans(NamedTuple):
@@ -44,20 +41,6 @@ class _Spans(NamedTuple):
 
     starts: Array
     stops: Array
-
-
-def are_codes(texts: Sequence[str]) -> bool:
-    """Whether most are short and hold a digit, as "SW1A 1AA", "02134" and "E11.9" do."""
-    short = [text for text in texts if len(text) <= _LONGEST_CODE]
-    return 5 * len(list(filter(_DIGIT.search, short))) >= 4 * len(texts)
-
-
-def are_words(texts: Sequence[str]) -> bool:
-    """Whether these are sentences, names or titles, and not keys such as "C0042" or a UUID."""
-    sample = _thinned(texts, _BLOCK_CHARACTERS)
-    words = [word for text in sample for word in _WORD.findall(text[:MAX_CHARACTERS])]
-    spelled = sum(len(word) for word in words if not _KEY.search(word))
-    return not are_codes(texts) and 2 * spelled > sum(map(len, words))
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +55,7 @@ class Vocabulary:
     @classmethod
     def learn(cls, texts: Sequence[str]) -> Self:
         """From distinct texts."""
-        texts = _thinned(texts, _LEARNED_CHARACTERS)
+        texts = texts[:: int(_sizes(texts).sum()) // _LEARNED_CHARACTERS + 1]
         is_code = are_codes(texts)
         lengths = [len(text) for text in texts if text.isdecimal()] if is_code else []
         blank = cls(np.empty(0), np.empty(0), is_code, int(np.median(lengths)) if lengths else 0)
@@ -161,10 +144,6 @@ def _sizes(texts: Sequence[str]) -> Array:
     """The characters that are read of each text, with a space on each side."""
     lengths: Array = np.fromiter(map(len, texts), np.int64, len(texts))
     return np.minimum(lengths, MAX_CHARACTERS) + 2
-
-
-def _thinned(texts: Sequence[str], characters: int) -> Sequence[str]:
-    return texts[:: int(_sizes(texts).sum()) // characters + 1]
 
 
 def _blocks(texts: Sequence[str]) -> list[Sequence[str]]:

@@ -11,14 +11,14 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.data.columns.cells import Coded
+from downslope.data.encoding.matrices import Indicators, joined, one_hot, take_rows
+from downslope.data.encoding.text import Vocabulary
 from downslope.data.limits import MAX_CATEGORIES
-from downslope.data.matrices import Indicators, joined, one_hot, take_rows
 from downslope.data.notes import Notes
 from downslope.data.schema import Field
 from downslope.data.spelling.dates import DAY, DateReader
 from downslope.data.spelling.numerals import read_number
 from downslope.data.spelling.words import TRUTH, category_name, loose_name
-from downslope.data.text import Vocabulary
 
 MANY_CATEGORIES = 32
 _REMEMBERED_RARE = 20_000
