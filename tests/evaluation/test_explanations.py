@@ -1,5 +1,7 @@
 import itertools
 import math
+import warnings
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -7,6 +9,7 @@ import pytest
 from scipy import sparse
 
 import downslope as ds
+from downslope.evaluation.explaining import explainer, shapley, terms
 
 QUICK = {"hidden_layer_sizes": 32, "max_iter": 25, "n_networks": 1, "random_state": 0, "threads": 1}
 X = np.random.default_rng(0).normal(size=(1500, 4))
@@ -84,6 +87,27 @@ def test_narrow_and_wide_tables(width):
     why = model.explain(wide[:5])
     np.testing.assert_allclose(why.output, model.predict(wide[:5]), atol=1e-5)
     assert abs(why.values).mean(axis=0).argmax() == width - 1
+
+
+@pytest.mark.parametrize("columns", [["a", "b", "when", "town", "note", "id"], ["town", "note"]])
+@pytest.mark.parametrize("outputs", ["classes", "numbers"])
+def test_terms_give_what_whole_predictions_give(monkeypatch, columns, outputs):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"a": X[:, 0], "b": np.where(X[:, 1] < 1, X[:, 1], np.nan)}).assign(
+        when=pd.Timestamp("2020") + pd.to_timedelta(rng.integers(900, size=1500), "D"),
+        town=rng.choice(["Lima", "Oslo", None], 1500),
+        note=[" ".join(words) for words in rng.choice(["red", "old", "big", "tin"], (1500, 5))],
+        id=range(1500),
+    )[columns]
+    y = X[:, :3].argmax(axis=1) if outputs == "classes" else X[:, :2]
+    kind = ds.MLPClassifier if outputs == "classes" else ds.MLPRegressor
+    with warnings.catch_warnings(action="ignore", category=ds.DataWarning):
+        model = kind(max_iter=2, n_networks=4, random_state=0, threads=1).fit(frame, y)
+    monkeypatch.setattr(terms, "_UNITS_AT_ONCE", 1)
+    with mock.patch.object(shapley, "_mixed", side_effect=AssertionError):
+        found = model.explain(frame[:80])
+    monkeypatch.setattr(explainer, "_CELLS_FOR_TERMS", np.inf)
+    np.testing.assert_allclose(found.values, model.explain(frame[:80]).values, atol=1e-6)
 
 
 def test_sparse_rows_are_explained_against_zeros():

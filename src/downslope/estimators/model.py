@@ -145,6 +145,9 @@ class Model:
             self.encoder,
             lambda rows: self.targets.values(self.mean_logits(rows, threads)),
             self.image_shape,
+            [member.network for member in self.members],
+            self.targets.values,
+            threads,
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -6,17 +6,17 @@ side by side in one vector, and one call of a layer's `predict` serves as many o
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from downslope._checks import Array
 from downslope._compiled.deferred import is_numba_loaded
 from downslope.engine.kernels.reading import SOFTNESS, clipped, softened
-from downslope.engine.layer import Layer
-from downslope.layers import Activation, Dense, PeriodicEmbedding, Scale
+from downslope.layers import Dense, PeriodicEmbedding
 from downslope.network.forward import ForwardNetwork
-from downslope.network.rows import Features, Rows
+from downslope.network.rows import Rows
+from downslope.network.table_network import TableNetwork
 
 _SAFE = 1e30  # Larger inputs may overflow, which the networks themselves explain.
 _MOST_COPIED = 1 << 22  # sparse weights; more are read where they lie, a network at a time
@@ -51,40 +51,10 @@ class Stacks:
         return sum(others, first)
 
 
-class _Parts(NamedTuple):
-    """A table's usual network. Its `Scale` is folded into the first weights."""
-
-    features: Features
-    waves: Mapping[str, Array] | None  # of a `PeriodicEmbedding` of the features' own columns
-    sparse_weights: Array
-    weights: list[Array]  # The first are those of the dense inputs.
-    biases: list[Array]
-    activations: tuple[Layer, ...]  # between the `Dense` layers
-
-
-def _parts_of(network: ForwardNetwork, sparse_width: int) -> _Parts | None:
-    """None for any other kind of network."""
-    features, steps = network.features, list(network.read_layers())
-    if features is None or network.dtype != np.float32:
-        return None
-    own, waves, scale = (sparse_width, sparse_width + len(features.centres)), None, None
-    if type(layer := steps[0][0]) is PeriodicEmbedding and layer.columns == own:
-        waves = steps.pop(0)[1]
-    if steps and type(layer := steps[0][0]) is Scale and layer.start == sparse_width:
-        scale = Scale(layer.speed), steps.pop(0)[1]
-    if [type(layer) for layer, _ in steps] != [Dense, Activation] * (len(steps) // 2) + [Dense]:
-        return None
-    weights, biases = ([arrays[name] for _, arrays in steps[::2]] for name in ("weights", "biases"))
-    sparse_weights, dense = np.split(weights[0], [sparse_width])
-    weights[0] = scale[0].predict(dense.T, scale[1], dense).T if scale else dense
-    activations = tuple(layer for layer, _ in steps[1::2])
-    return _Parts(features, waves, sparse_weights, weights, biases, activations)
-
-
 def _stacks_of(networks: Sequence[ForwardNetwork], sparse_width: int) -> list["_Stack"]:
-    alike: dict[tuple[Any, ...], list[_Parts]] = {}
+    alike: dict[tuple[Any, ...], list[TableNetwork]] = {}
     for network in networks:
-        if (parts := _parts_of(network, sparse_width)) is None:
+        if (parts := TableNetwork.of(network, sparse_width)) is None:
             return []
         alike.setdefault((parts.features.centres.tobytes(), parts.activations), []).append(parts)
     return [_Stack(group, len(networks)) for group in alike.values()]
@@ -93,7 +63,7 @@ def _stacks_of(networks: Sequence[ForwardNetwork], sparse_width: int) -> list["_
 class _Stack:
     """Networks with the same centres and activations, out of an ensemble of `size`."""
 
-    def __init__(self, networks: list[_Parts], size: int) -> None:
+    def __init__(self, networks: list[TableNetwork], size: int) -> None:
         networks = sorted(networks, key=lambda n: [w.shape for w in reversed(n.weights)])
         self._inputs, self._activations = _Inputs(networks), networks[0].activations
         *hidden, last = (
@@ -124,7 +94,7 @@ class _Stack:
 class _Inputs:
     """The dense inputs of each network's first `Dense` layer in turn."""
 
-    def __init__(self, networks: list[_Parts]) -> None:
+    def __init__(self, networks: list[TableNetwork]) -> None:
         self._centres = networks[0].features.centres
         own = np.arange(len(self._centres))
         # A table of features with a line for each: its column, and then its shaping.

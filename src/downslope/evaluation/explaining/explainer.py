@@ -1,6 +1,6 @@
 """Explain a model's outputs in terms of the columns that the user gave."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from downslope._checks import Array
@@ -8,10 +8,13 @@ from downslope.data.encoding import Encoder
 from downslope.evaluation.encoded import ColumnOwners
 from downslope.evaluation.explaining import background, shapley
 from downslope.evaluation.explaining.explanation import Explanation
+from downslope.evaluation.explaining.terms import TermModel
+from downslope.network import Network
 from downslope.network.rows import Rows
 
-_MOST_GIVEN = 128
-_MOST_STEPS = 4096  # Past this many dense columns, a walk's cost grows with their square.
+_MOST_GIVEN = 128  # background rows that are used as they are
+_CELLS_FOR_TERMS = 150  # Fewer do not repay taking the networks apart.
+_MOST_COLUMNS = 4096  # dense ones; each background row keeps a term for each in memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +22,9 @@ class Explainer:
     encoder: Encoder
     predict: Callable[[Rows], Array]  # probabilities, or numbers
     image_shape: tuple[int, ...] | None
+    networks: Sequence[Network]
+    link: Callable[[Array], Array]  # from the mean of their outputs to what `predict` gives
+    threads: int | None
 
     def background(self, rows: Rows) -> Rows | None:
         """A sparse matrix needs none: its rows are explained against zeros."""
@@ -45,7 +51,7 @@ class Explainer:
         if self.encoder.layout == "sparse":
             return _sparse_explanation(shapley.of_entries(outputs, rows), rows, names)
         if self._is_too_wide(rows):
-            raise ValueError(f"explain takes at most {_MOST_STEPS:,} columns, unless X is sparse")
+            raise ValueError(f"explain takes at most {_MOST_COLUMNS:,} columns, unless X is sparse")
         if against is None:
             raise ValueError(
                 "this model keeps no background rows, since it comes from partial_fit or from an"
@@ -54,13 +60,16 @@ class Explainer:
         if self.image_shape:
             baseline, values = shapley.of_pixels(outputs, rows, against, self.image_shape)
         else:
+            if rows.used * owners.count >= _CELLS_FOR_TERMS:
+                terms = TermModel.of(self.networks, owners, self.link, self.threads)
+                outputs = outputs._replace(terms=terms)
             baseline, values = shapley.of_columns(outputs, rows, against, owners)
         if values.shape[2] == 1:
             baseline, values = baseline[:, 0], values[:, :, 0]
         return Explanation(values, baseline, names, image_shape=self.image_shape)
 
     def _is_too_wide(self, rows: Rows) -> bool:
-        return not self.image_shape and rows.numbers.shape[1] > _MOST_STEPS
+        return not self.image_shape and rows.numbers.shape[1] > _MOST_COLUMNS
 
     def _owners(self, rows: Rows) -> ColumnOwners:
         is_table = self.encoder.layout == "table" and not self.image_shape

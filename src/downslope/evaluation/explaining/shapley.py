@@ -12,11 +12,13 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.evaluation.encoded import ColumnOwners, padded, taken, unpadded
+from downslope.evaluation.explaining.terms import TermModel
 from downslope.network.rows import Rows
 
 _STEPS = 300  # for each row, unless one walk from each background row takes more
 _FEWEST_WALKS = 16
 _CELLS = 1 << 20  # of mixed rows at once
+_OUTPUTS_AT_ONCE, _WALKS_AT_ONCE = 1 << 19, 4096  # over all the rows that a `TermModel` is given
 _PATCHES = 6  # along a side of a picture
 
 
@@ -25,16 +27,20 @@ class Outputs(NamedTuple):
 
     predict: Callable[[Rows], Array]
     chosen: Array | None = None  # for each row, one of the outputs; or else all
+    terms: TermModel | None = None  # a quicker way to the outputs along a walk
 
     def of_rows(self, rows: slice | Array) -> "Outputs":
         return self._replace(chosen=None if self.chosen is None else self.chosen[rows])
 
     def at(self, points: Rows, rows: int) -> Array:
-        """Rows × points × outputs, for the points of each row in turn. One set serves all rows."""
-        values = self.predict(points).reshape(rows, points.used // rows, -1)
+        """Rows × points × outputs, for the points of each row in turn."""
+        return self.picked(self.predict(points).reshape(rows, points.used // rows, -1))
+
+    def picked(self, values: Array) -> Array:
+        """`values` has the rows on its first axis, and the outputs on its last."""
         if self.chosen is None:
             return values
-        return np.take_along_axis(values, self.chosen[:, None, None], axis=2)
+        return np.take_along_axis(values, self.chosen.reshape(-1, *[1] * (values.ndim - 1)), -1)
 
 
 class Contributions(NamedTuple):
@@ -133,17 +139,25 @@ def _walked(
     entries = sum(int(np.diff(part.sparse[0]).max()) for part in (rows, background) if part.sparse)
     at_once = max(1, _CELLS // (1 + rows.numbers.shape[1] + entries))
     rows_at_once = max(1, at_once // (count * (inner + 1)))
+    starts = outputs.predict(background).reshape(1, background.used, -1)[:, walks.starts]
+    if outputs.terms:
+        orders = np.argsort(walks.steps, axis=1)[:, -1 - inner : -1]
+        walks_at_once = min(_WALKS_AT_ONCE, _OUTPUTS_AT_ONCE // ((inner + 1) * starts.shape[2]))
+        rows_at_once = max(1, walks_at_once // count)
     for first in range(0, rows.used, rows_at_once):
         chosen = np.arange(first, min(first + rows_at_once, rows.used))
         block, own = taken(rows, chosen), outputs.of_rows(chosen)
         ends = own.at(block, block.used)
         paths = np.empty((block.used, count, inner + 2, ends.shape[2]))
-        paths[:, :, 0], paths[:, :, -1] = own.at(background, 1)[:, walks.starts], ends
-        for point in range(0, count * inner, at_once):
-            walk, step = np.divmod(np.arange(point, min(point + at_once, count * inner)), inner)
-            is_set = walks.steps[walk] <= step[:, None] + 1
-            mixed = _mixed(block, taken(background, walks.starts[walk]), is_set, owners)
-            paths[:, walk, step + 1] = own.at(mixed, block.used)
+        paths[:, :, 0], paths[:, :, -1] = own.picked(starts), ends
+        if own.terms and inner:
+            paths[:, :, 1:-1] = own.picked(own.terms.along(block, background, walks.starts, orders))
+        else:
+            for point in range(0, count * inner, at_once):
+                walk, step = np.divmod(np.arange(point, min(point + at_once, count * inner)), inner)
+                is_set = walks.steps[walk] <= step[:, None] + 1
+                mixed = _mixed(block, taken(background, walks.starts[walk]), is_set, owners)
+                paths[:, walk, step + 1] = own.at(mixed, block.used)
         yield paths[:, :, 0].mean(axis=1), np.diff(paths, axis=2)
 
 

@@ -1,0 +1,115 @@
+"""A table's network along a walk, without the first layer's product at every step.
+
+Each input comes from one column, so the first layer's output is a sum with a term for each column.
+A step replaces one term, at a cost that does not grow with the number of columns.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.evaluation.encoded import ColumnOwners
+from downslope.layers import PeriodicEmbedding
+from downslope.network import Network
+from downslope.network.rows import Rows
+from downslope.network.table_network import TableNetwork
+
+_UNITS_AT_ONCE = 1 << 20  # They stay in the cache until the other layers read them.
+
+
+@dataclass(frozen=True, eq=False)
+class TermModel:
+    """An ensemble whose output is `link` of its networks' mean."""
+
+    networks: list["_TermNetwork"]
+    link: Callable[[Array], Array]
+    threads: int | None
+
+    @classmethod
+    def of(
+        cls,
+        networks: Sequence[Network],
+        owners: ColumnOwners,
+        link: Callable[[Array], Array],
+        threads: int | None,
+    ) -> "TermModel | None":
+        """None unless all are a table's usual networks, with hidden layers."""
+        found = []
+        for network in networks:
+            parts = TableNetwork.of(network, len(owners.slots))
+            if parts is None or not parts.activations:
+                return None
+            found.append(_TermNetwork(network, parts, owners))
+        return cls(found, link, threads)
+
+    def along(self, rows: Rows, background: Rows, starts: Array, orders: Array) -> Array:
+        """Rows × walks × steps × outputs, as each walk takes its `orders` of columns from a row.
+
+        A walk begins at the row of `background` that `starts` names.
+        """
+        first, *others = self.networks
+        logits = first.along(rows, background, starts, orders, self.threads)
+        for network in others:
+            logits += network.along(rows, background, starts, orders, self.threads)
+        outputs = self.link(logits.reshape(-1, logits.shape[-1]) / len(self.networks))
+        return outputs.reshape(*logits.shape[:-1], -1).transpose(2, 1, 0, 3)
+
+
+class _TermNetwork:
+    def __init__(self, network: Network, parts: TableNetwork, owners: ColumnOwners) -> None:
+        self._parts, self._owners = parts, owners
+        waves = len(parts.waves["mixing"]) if parts.waves else 0
+        picked = owners.numbers[parts.features.picks]
+        self._input_owners = np.r_[owners.numbers, picked, np.tile(owners.numbers, waves)]
+        self._embedding = (
+            PeriodicEmbedding(1, waves, 1, (0, len(owners.numbers))) if waves else None
+        )
+        layers = network.layers[-2 * len(parts.activations) :]
+        self._later_layers = later = Network.from_layers(len(parts.biases[0]), layers)
+        for mine, given in ((later.weights, parts.weights), (later.biases, parts.biases)):
+            for array, values in zip(mine, given[1:], strict=True):
+                array[:] = values
+
+    def _terms(self, rows: Rows) -> Array:
+        """Columns × rows × units."""
+        from scipy.sparse import csr_array
+
+        parts, count = self._parts, rows.used
+
+        def summed(
+            values: Array, row_of: Array, inputs: Array, owners: Array, weights: Array
+        ) -> Any:
+            places, shape = (owners[inputs] * count + row_of, inputs), self._owners.count * count
+            return csr_array((values, places), (shape, len(weights)), np.float32) @ weights
+
+        x = parts.features.apply(rows.numbers, np.dtype(np.float32))
+        if self._embedding and parts.waves:
+            x = self._embedding.predict(x, parts.waves, x)
+        row_of, inputs = x.nonzero()
+        terms: Array = summed(
+            x[row_of, inputs], row_of, inputs, self._input_owners, parts.weights[0]
+        )
+        if rows.sparse:
+            starts, slots, values, _ = rows.sparse
+            row_of = np.arange(count).repeat(np.diff(starts))
+            terms += summed(values, row_of, slots, self._owners.slots, parts.sparse_weights)
+        return terms.reshape(self._owners.count, count, -1)
+
+    def along(
+        self, rows: Rows, background: Rows, starts: Array, orders: Array, threads: int | None
+    ) -> Array:
+        """Steps × walks × rows × logits."""
+        own, theirs = self._terms(rows), self._terms(background)
+        z = (theirs.sum(axis=0) + self._parts.biases[0])[starts, None]
+        at_once, logits = max(1, _UNITS_AT_ONCE // (z.size * rows.used)), []
+        for first in range(0, orders.shape[1], at_once):
+            columns = orders[:, first : first + at_once].T
+            points = own.take(columns, axis=0)
+            points -= theirs[columns, starts, None]
+            for point in points:  # Several times quicker than np.cumsum.
+                z = np.add(point, z, out=point)
+            logits.append(self._later_layers.logits(Rows(points.reshape(-1, z.shape[-1])), threads))
+        return np.concatenate(logits).reshape(*orders.T.shape, rows.used, -1)

@@ -1,0 +1,47 @@
+"""A table's usual network, taken apart for the short ways of predicting with it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.engine.layer import Layer
+from downslope.layers import Activation, Dense, PeriodicEmbedding, Scale
+from downslope.network.forward import ForwardNetwork
+from downslope.network.rows import Features
+
+
+class TableNetwork(NamedTuple):
+    """Features, perhaps their own columns' `PeriodicEmbedding`, and then `Dense` layers.
+
+    A `Scale` before the first of those is folded into its weights.
+    """
+
+    features: Features
+    waves: Mapping[str, Array] | None  # the embedding's arrays
+    sparse_weights: Array
+    weights: list[Array]  # The first are those of the dense inputs.
+    biases: list[Array]
+    activations: tuple[Layer, ...]  # between the `Dense` layers
+
+    @classmethod
+    def of(cls, network: ForwardNetwork, sparse_width: int) -> "TableNetwork | None":
+        """None for any other kind of network."""
+        features, steps = network.features, list(network.read_layers())
+        if features is None or network.dtype != np.float32:
+            return None
+        own, waves, scale = (sparse_width, sparse_width + len(features.centres)), None, None
+        if type(layer := steps[0][0]) is PeriodicEmbedding and layer.columns == own:
+            waves = steps.pop(0)[1]
+        if steps and type(layer := steps[0][0]) is Scale and layer.start == sparse_width:
+            scale = Scale(layer.speed), steps.pop(0)[1]
+        kinds = [type(layer) for layer, _ in steps]
+        if kinds != [Dense, Activation] * (len(steps) // 2) + [Dense]:
+            return None
+        weights = [arrays["weights"] for _, arrays in steps[::2]]
+        biases = [arrays["biases"] for _, arrays in steps[::2]]
+        sparse_weights, dense = np.split(weights[0], [sparse_width])
+        weights[0] = scale[0].predict(dense.T, scale[1], dense).T if scale else dense
+        activations = tuple(layer for layer, _ in steps[1::2])
+        return cls(features, waves, sparse_weights, weights, biases, activations)
