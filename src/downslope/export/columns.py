@@ -44,7 +44,7 @@ class TableInputs:
         self._converter = Converter(ReadOptions(), schema, schema)
         self._fields = {field.name: field for field in schema.fields}
         self._inputs = {name: _input(graph, field) for name, field in self._fields.items()}
-        self._gap_markers = [*self._converter.markers, *schema.missing, *_MIXED_CASE_GAPS]
+        self._gap_markers = [*self._converter.gaps.markers, *schema.missing, *_MIXED_CASE_GAPS]
 
     def numbers(self) -> Any:
         """The dense columns, or None if there are none."""
@@ -89,7 +89,7 @@ class TableInputs:
             return take(table, looked_up(given, texts, range(len(texts)), len(texts)))
         if field.kind in dates.EXAMPLES:
             return dates.seconds_of(given, self._is_gap(field.name), field.kind)
-        for sentinel in self._converter.sentinels if field.kind == "number" else ():
+        for sentinel in self._converter.gaps.sentinels if field.kind == "number" else ():
             given = np.where(given == sentinel, np.nan, given)
         return given
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.data.columns.cells import EXACT_INTEGERS, Cells, Coded, Measured, Text
-from downslope.data.columns.conversion import Converter, is_zoned, texts
+from downslope.data.columns.conversion import Converter
+from downslope.data.columns.conversion.dates import is_zoned
 from downslope.data.columns.identifiers import named_as_identifier, named_as_quantity
-from downslope.data.columns.values import as_text, has_fractions, largest, measure
+from downslope.data.columns.values import as_text, has_fractions, largest, measure, texts
 from downslope.data.schema import Field
 from downslope.data.spelling import dates, numerals
 from downslope.data.spelling.words import (
@@ -167,16 +168,18 @@ def are_categories(name: str, cells: Cells, values: Array, kind: str) -> bool:
 def with_habits(field: Field, cells: Cells, values: Array, converter: Converter) -> Field:
     """Return a field with what its values show of how later cells are to be read."""
     if field.kind == "number":
-        return replace(field, largest=largest(values), decimal=converter.decimals.get(field.name))
+        return replace(
+            field, largest=largest(values), decimal=converter.numbers.decimals.get(field.name)
+        )
     if field.kind != "date":
         return field
-    if short_years := converter.short_years.get(field.name):
+    if short_years := converter.dates.short_years.get(field.name):
         past = _BIRTH_NAME.search(field.name) is not None
         last_year = dates.likely_last_year(short_years, past=past)
     else:
         ends = np.array([np.nanmin(values), np.nanmax(values)]).astype("M8[s]").astype("M8[Y]")
         last_year = dates.centred_last_year(*(ends.astype(int) + 1970).tolist())
-    order = converter.orders.get(field.name)
+    order = converter.dates.orders.get(field.name)
     return replace(field, date_order=order, last_year=last_year, zoned=is_zoned(cells))
 
 
@@ -184,12 +187,14 @@ def category_field(
     name: str, cells: Coded, converter: Converter, *, target: bool, forced: bool
 ) -> Field:
     """Return a field of categories, or of booleans, or an empty one."""
-    special = {name for name in cells.special_names if name.lower() not in converter.own_markers}
+    special = {
+        name for name in cells.special_names if name.lower() not in converter.gaps.own_markers
+    }
     gaps = {name.lower() for name in special} & GAP_MARKERS - {""}
     kept = {name for name in special if name.lower() not in GAP_MARKERS}
     # "None" is a gap if it marks gaps among the table's numbers too, and nothing else does here.
     if not (target or gaps or "" in special or (cells.codes < 0).any()):
-        doubtful = sorted({name.lower() for name in kept} & DOUBTFUL_MARKERS & converter.gap_words)
+        doubtful = sorted({name.lower() for name in kept} & DOUBTFUL_MARKERS & converter.gaps.seen)
         kept = {name for name in kept if name.lower() not in doubtful[:1]}
     field = Field(name, "category", verbatim=tuple(sorted(kept)))
     if len(cells.distinct) <= _MANY_VALUES + len(special):
@@ -222,6 +227,6 @@ def _is_class(cells: Coded, converter: Converter) -> bool:
     marked = cells.spread(
         [isinstance(c, str) and c.strip() == "NA" for c in cells.distinct], False, bool
     )
-    return "na" not in converter.gap_words and bool(
+    return "na" not in converter.gaps.seen and bool(
         marked.mean() >= _CLASS_SHARE or (cells.codes < 0).any()
     )

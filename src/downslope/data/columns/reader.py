@@ -90,7 +90,9 @@ class ColumnReader:
         cells = {name: self.cells(columns, name) for name in names}
         _read_ahead(cells.values())
         fields = [self._guess(*pair) for pair in cells.items()] if learning else self.schema.fields
-        self._converter.observe({f.name: cells[f.name] for f in fields if f.kind == "number"})
+        self._converter.numbers.observe(
+            {f.name: cells[f.name] for f in fields if f.kind == "number"}
+        )
         step = self._learn if learning else self._convert
         done = dict(_in_turn(fields, lambda field: step(field, cells[field.name], rows)))
         values = {name: done[name][1] for name in names}
@@ -117,8 +119,8 @@ class ColumnReader:
         found = find_identifiers({n: values[n] for n in kinds}, kinds) if named else []
         self.schema = replace(
             self.schema,
-            decimal=self._converter.decimal,
-            missing=self._converter.missing,
+            decimal=self._converter.numbers.decimal,
+            missing=self._converter.gaps.missing,
             fields=fields,
             identifiers=tuple(name for name in found if name not in self._forced),
         )
@@ -131,7 +133,7 @@ class ColumnReader:
                 note_lone_value(field.name, column, self._notes)
 
     def _guess(self, name: str, cells: Cells) -> Field:
-        forced, markers = self._forced.get(name), self._converter.markers
+        forced, markers = self._forced.get(name), self._converter.gaps.markers
         if forced == "category":
             return Field(name, forced)
         if isinstance(cells, Text) and cells.are_bare_numbers():
@@ -174,7 +176,7 @@ class ColumnReader:
         if values[0] != values[0] and np.isnan(values).all():
             return Field(name, "empty"), values
         field = inference.with_habits(field, cells, values, converter)
-        if converter.short_years.get(name):  # Their century is known only now.
+        if converter.dates.short_years.get(name):  # Their century is known only now.
             return self._convert(field, cells, rows)
         return field, values
 
@@ -203,7 +205,7 @@ class ColumnReader:
             fixes = ["name the column in `numeric` to take other units as gaps"]
         elif field.kind == "number" and numerals.proven_decimals(cell) == {","}:
             fixes.append("set `decimal`")
-        if name in self._converter.orders:
+        if name in self._converter.dates.orders:
             fixes.append("set `date_order`")
         if not self.schema.fields:
             fixes.append("name the column in `categorical` or `drop`")

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+from collections.abc import Iterable
 from decimal import Decimal
 from enum import Enum
 from numbers import Real
@@ -70,6 +71,11 @@ def as_text(value: Any) -> str | None:
     if kind == "empty":
         return None
     return str(int(value)) if kind == "number" and size.is_integer() else str(value)
+
+
+def texts(cells: Iterable[object]) -> list[str]:
+    """Return the cells that are text."""
+    return [cell for cell in cells if isinstance(cell, str)]
 
 
 def largest(values: Array) -> float:

@@ -16,9 +16,9 @@ from downslope.data.encoding.text import Vocabulary
 from downslope.data.limits import MAX_CATEGORIES
 from downslope.data.notes import Notes
 from downslope.data.schema import Field
-from downslope.data.spelling.dates import DAY, DateReader
-from downslope.data.spelling.numerals import read_number
-from downslope.data.spelling.words import TRUTH, category_name, loose_name
+from downslope.data.spelling.dates import DAY
+from downslope.data.spelling.matching import CategoryMatcher
+from downslope.data.spelling.words import category_name
 
 MANY_CATEGORIES = 32
 _REMEMBERED_RARE = 20_000
@@ -27,6 +27,7 @@ _REMEMBERED_RARE = 20_000
 _FEW_ROWS, _TEXT_SHARE, _OPEN_SHARE = 20, 0.03, 0.1
 _PERIODS = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
 _CYCLES = {"date": tuple(_PERIODS), "time": ("day",)}
+_STEADY_PHASE = 0.99  # The mean of unit vectors is this long if they lie within about 8° of it.
 _NO_SLOT = -1
 
 
@@ -163,66 +164,46 @@ class CategoryFeature:
         return {category: slot for slot, category in enumerate(self.categories)}
 
     @cached_property
-    def _by_loose_name(self) -> dict[object, list[str]]:
-        return self._grouped(typed=False)
+    def _for_text(self) -> CategoryMatcher:
+        return CategoryMatcher(self.categories, typed=False)
 
     @cached_property
-    def _by_value(self) -> dict[object, list[str]]:
-        return self._grouped(typed=True)
-
-    @cached_property
-    def _are_answers(self) -> bool:
-        """Whether yes and no are among the categories. F beside M is neither."""
-        words = [category_name(category).lower() for category in self.categories]
-        answers = {TRUTH[word] for word in words if word in TRUTH and not word.isdigit()}
-        return len(answers) == min(2, len(words))
-
-    def _grouped(self, *, typed: bool) -> dict[object, list[str]]:
-        groups: dict[object, list[str]] = {}
-        for category in self.categories:
-            groups.setdefault(self._key(category_name(category), typed), []).append(category)
-        return groups
-
-    def _key(self, name: str, typed: bool) -> object:
-        """What "PARIS" and "Paris.", or "01" and "1", have in common. A typed 1.1 is "1.10" too."""
-        text = name.lower()
-        if text in TRUTH and (self._are_answers or (typed and text in ("true", "false"))):
-            return float(TRUTH[text])
-        if typed and (number := read_number(text, ".")) and not number[1]:
-            return number[0]
-        if typed and (moment := DateReader(None)(text)) is not None:
-            return ("date", moment)
-        return text.lstrip("0") if text.isdigit() else loose_name(text)
+    def _for_typed(self) -> CategoryMatcher:
+        return CategoryMatcher(self.categories, typed=True)
 
     def _place_unknown(
         self, slots: list[int | None], column: Coded, rows: Array, notes: Notes
     ) -> None:
+        """Fill in the slots of names that are no category: that of one meant, or the rare one."""
         typed = column.stored not in (None, "category")
-        groups = self._by_value if typed else self._by_loose_name
-        if typed and groups and all(isinstance(key, str) for key in groups) and not self.rare:
+        matcher = self._for_typed if typed else self._for_text
+        if typed and matcher.knows_only_words and not self.rare:
             raise ValueError(
                 f"column {self.name!r} held categories such as {self.categories[0]!r:.40} in"
                 f" training, but now holds {column.stored}s"
             )
-        matched, new, rare = [], [], self.rare_checksums
+        rare_slot = self._slot_count - 1 if self.rare else None
+        checksums, respelled, new = self.rare_checksums, [], []
         for code, name in enumerate(column.distinct):
             if slots[code] is not None:
                 continue
-            seen = bool(rare) and _checksum(name) in (rare or ())
-            found = [] if seen else groups.get(self._key(name, typed), [])
-            if typed and len(found) > 1:
+            slots[code] = rare_slot
+            if checksums and _checksum(name) in checksums:
+                continue
+            meant = matcher.meant_by(name)
+            if len(meant) == 1:
+                slots[code] = self._slot_of[meant[0]]
+                if not typed and category_name(meant[0]) != name:
+                    respelled.append(code)
+            elif meant and typed:
                 raise ValueError(
-                    f"column {self.name!r} holds {name}, which could be any of {found}; pass it as"
+                    f"column {self.name!r} holds {name}, which could be any of {meant}; pass it as"
                     " text"
                 )
-            if len(found) == 1:
-                slots[code] = self._slot_of[found[0]]
-                matched += [code] * (not typed and category_name(found[0]) != name)
-            else:
-                slots[code] = self._slot_count - 1 if self.rare else None
-                new += [code] * (rare is not None and not seen and not self.is_open)
+            elif checksums is not None and not self.is_open:
+                new.append(code)
         for codes, text in (
-            (matched, f"matched categories of {self.name!r} despite their spelling"),
+            (respelled, f"matched categories of {self.name!r} despite their spelling"),
             (new, f"{self.name!r} has new categories, which the model has not learned"),
         ):
             if codes and len(at := np.flatnonzero(np.isin(column.codes, codes))):
@@ -251,4 +232,4 @@ def _varies(seconds: Array, cycle: str) -> bool:
     """Whether values go round a cycle. A mere drift, as of 1 January by leap years, does not."""
     angle = _angle(seconds, cycle)
     means = (part.mean(dtype=np.float64) for part in (np.sin(angle), np.cos(angle)))
-    return math.hypot(*means) < 0.99
+    return math.hypot(*means) < _STEADY_PHASE

@@ -49,7 +49,7 @@ class RowEncoder:
         ]
         *starts, self._width = itertools.accumulate((c.width for c in categories), initial=0)
         self._categories = list(zip(categories, starts, strict=True))
-        self._sentinels = self._converter().sentinels
+        self._sentinels = self._converter().gaps.sentinels
         self._seen: dict[str, dict[object, Any]] = {name: {} for name in self._fields}
         self._room = _REMEMBERED
 
