@@ -66,7 +66,7 @@ def padded(rows: Rows) -> Padded:
         return Padded(np.empty((rows.used, 0), np.int32), np.empty((rows.used, 0), np.float32))
     starts, columns, values, _ = rows.sparse
     lengths = np.diff(starts)
-    present = np.arange(lengths.max()) < lengths[:, None]
+    present = np.arange(lengths.max(initial=1)) < lengths[:, None]
     found = Padded(np.zeros(present.shape, np.int32), np.zeros(present.shape, np.float32))
     found.slots[present], found.values[present] = columns, values
     return found

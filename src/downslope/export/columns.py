@@ -11,17 +11,19 @@ from downslope._checks import Array
 from downslope.data.columns.cells import Coded
 from downslope.data.columns.conversion import Converter
 from downslope.data.encoding import Encoder
-from downslope.data.encoding.features import CategoryFeature, NumberFeature
+from downslope.data.encoding.features import CategoryFeature
 from downslope.data.names import quoted
 from downslope.data.notes import Notes
 from downslope.data.schema import Field, ReadOptions
 from downslope.data.spelling.words import TRUTH
+from downslope.evaluation.encoded import padded
 from downslope.export import codes, dates
 from downslope.export.graph import OnnxGraph
 from downslope.export.operators import take
 from downslope.export.sparse import Entries
 from downslope.export.strings import looked_up
 from downslope.export.symbols import Symbol
+from downslope.network.rows import Rows
 
 _ABOUT = {
     "number": "a number",
@@ -48,35 +50,50 @@ class TableInputs:
 
     def numbers(self) -> Any:
         """The dense columns, or None if there are none."""
-        columns = [c for feature in self._encoder.numbers for c in self._dense_columns(feature)]
-        return np.stack(columns, axis=1) if columns else None
+        columns, centres = [], []
+        for feature in self._encoder.numbers:
+            values = self._measured(self._fields[feature.name])
+            columns += [values, *(phase.astype(float) for phase in feature.phases(values))]
+            centres += [feature.centre] + [0.0] * (feature.width - 1)
+        return (
+            (np.stack(columns, axis=1) - np.array(centres)).astype(np.float32) if columns else None
+        )
 
     def entries(self, known_text_only: bool) -> Entries | None:
         """The sparse columns, or None if there are none."""
         features, width = self._encoder.categories, self._encoder.indicator_width
         names = [feature for feature in features if feature.vocabulary and not _is_code(feature)]
         _require_no_text(names, known_text_only)
-        columns: list[Any] = []
-        values, first = [], 0
-        for feature in features:
-            own = replace(feature, vocabulary=None) if _is_code(feature) else feature
-            places, (own_columns, own_values) = self._category(own)
-            columns.append(take(np.where(own_values, first + own_columns, width), places))
-            values.append(take(own_values, places))
-            if feature.vocabulary and own is not feature:
-                given, is_gap = self._inputs[feature.name], self._is_gap(feature.name)
-                prefixes = codes.prefix_places(given, is_gap, feature.vocabulary)
-                columns.append(np.where(prefixes < 0, width, first + own.width + prefixes))
-                values.append((prefixes >= 0).astype(np.float32))
-            first += feature.width
         if not width:
             return None
-        joined: list[Any] = [np.concatenate(parts, axis=1) for parts in (columns, values)]
+        ones: list[Any] = []  # for each entry whose value is 1, its column in each row
+        all_columns, all_values, first = list[Any](), list[Any](), 0
+        for feature in features:
+            given, is_code = self._inputs[feature.name], _is_code(feature)
+            own = replace(feature, vocabulary=None) if is_code else feature
+            texts, columns, values = self._entries_by_text(own)
+            columns = np.where(values, first + columns, width)
+            if own.vocabulary:
+                # The spellings of a name share one row of each table.
+                _, kept, rows = np.unique(
+                    np.c_[columns, values], return_index=True, return_inverse=True, axis=0
+                )
+                places = looked_up(given, texts, rows[:-1].tolist(), int(rows[-1]))
+                all_columns.append(take(columns[kept], places))
+                all_values.append(take(values[kept], places))
+            else:
+                *known, unseen = columns[:, 0].tolist()
+                ones.append(looked_up(given, texts, known, unseen))
+            if feature.vocabulary and is_code:
+                places = codes.prefix_places(given, self._is_gap(feature.name), feature.vocabulary)
+                prefixes = np.where(places < 0, width, first + own.width + places)
+                ones += [prefixes[:, length] for length in range(prefixes.shape[1])]
+            first += feature.width
+        if ones:
+            all_columns.append(np.stack(ones, axis=1))
+            all_values.append(np.full_like(all_columns[-1].astype(np.float32), 1))
+        joined: list[Any] = [np.concatenate(parts, axis=1) for parts in (all_columns, all_values)]
         return Entries(joined[0], joined[1] if names else None, width)
-
-    def _dense_columns(self, feature: NumberFeature) -> list[Any]:
-        values = self._measured(self._fields[feature.name])
-        return [(values - feature.centre).astype(np.float32), *feature.phases(values)]
 
     def _measured(self, field: Field) -> Any:
         given: Any = self._inputs[field.name]
@@ -98,30 +115,17 @@ class TableInputs:
         gaps = self._converter.categories(_column(texts), self._fields[name]).codes < 0
         return looked_up(self._inputs[name], texts, gaps.astype(int).tolist(), 0).astype(bool)
 
-    def _category(self, feature: CategoryFeature) -> tuple[Symbol, tuple[Array, Array]]:
-        """Each row's place in two tables, which hold the columns and the values of its entries.
+    def _entries_by_text(self, feature: CategoryFeature) -> tuple[list[str], Array, Array]:
+        """Texts, and a row of columns and one of values for each. The last rows are a new text's.
 
         ONNX cannot tidy a string, so the encoder is asked here about each likely spelling.
         """
-        texts = [*_spellings([*feature.categories, *self._gap_markers]), _UNSEEN]
-        cells = self._converter.categories(_column(texts), self._fields[feature.name])
-        found = feature.indicators(cells, np.arange(len(texts)), Notes())
-        starts, stops = found.indptr[:-1].tolist(), found.indptr[1:].tolist()
-        if feature.vocabulary:  # A new text has the rare slot, but not the stand-in's terms.
-            stops[-1] = starts[-1] + feature.rare
-        entries = [
-            (found.indices[start:stop].tobytes(), found.values[start:stop].tobytes())
-            for start, stop in zip(starts, stops, strict=True)
-        ]
-        place_of = {key: place for place, key in enumerate(dict.fromkeys(entries))}
-        shape = len(place_of), max(1, np.diff(found.indptr).max())
-        columns, values = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
-        for (own_columns, own_values), place in place_of.items():
-            own = np.frombuffer(own_columns, found.indices.dtype)
-            columns[place, : len(own)] = own
-            values[place, : len(own)] = np.frombuffer(own_values, found.values.dtype)
-        *known, unseen = map(place_of.__getitem__, entries)
-        return looked_up(self._inputs[feature.name], texts[:-1], known, unseen), (columns, values)
+        texts = _spellings([*feature.categories, *self._gap_markers])
+        cells = self._converter.categories(_column([*texts, _UNSEEN]), self._fields[feature.name])
+        found = feature.indicators(cells, np.arange(len(texts) + 1), Notes())
+        columns, values = padded(Rows(np.empty((len(texts) + 1, 0)), found))
+        values[-1, int(feature.rare) :] = 0  # It has the rare slot, but not the stand-in's terms.
+        return texts, columns.astype(np.int64), values
 
 
 def _input(graph: OnnxGraph, field: Field) -> Symbol:

@@ -86,6 +86,15 @@ def _concatenate(parts: Sequence[Any], axis: int = 0) -> Symbol:
     return _emit("Concat", _as_type(parts, example.dtype), example, axis=axis)
 
 
+def _stack(parts: Sequence[Any], axis: int) -> Any:
+    """Flat columns take three operators, however many there are."""
+    if axis != 1 or parts[0].ndim != 1:
+        return np.concatenate([np.expand_dims(x, axis) for x in parts], axis)
+    example = np.stack(_examples(parts))
+    by_column = _emit("Reshape", [_concatenate(parts), [len(parts), -1]], example)
+    return _emit("Transpose", [by_column], example.T, perm=[1, 0])
+
+
 def _einsum(equation: str, *operands: Any, optimize: Any = False) -> Symbol:
     example = np.einsum(equation, *_examples(operands))
     return _emit("Einsum", _as_type(operands, example.dtype), example, equation=equation)
@@ -109,7 +118,7 @@ _COMPOSED: dict[Any, Callable[..., Any]] = {
     np.logaddexp: lambda a, b: np.maximum(a, b) + np.log1p(np.exp(-abs(a - b))),
     np.copysign: lambda size, sign: np.where(sign < 0, -abs(size), abs(size)),
     np.clip: lambda x, low, high: np.minimum(np.maximum(x, low), high),
-    np.stack: lambda parts, axis: np.concatenate([np.expand_dims(x, axis) for x in parts], axis),
+    np.stack: _stack,
     np.expand_dims: lambda x, axis: x.reshape(-1, *np.expand_dims(x.example, axis).shape[1:]),
     np.reshape: Symbol.reshape,
     np.transpose: Symbol.transpose,
