@@ -54,6 +54,15 @@ def test_same_contents_give_same_bytes(saved, tmp_path):
     assert (tmp_path / "again").read_bytes() == saved.read_bytes()
 
 
+@posix
+def test_a_pipe_is_read(saved):
+    reading, writing = os.pipe()
+    with os.fdopen(reading), os.fdopen(writing, "wb") as writer:
+        writer.write(saved.read_bytes())
+        writer.close()
+        np.testing.assert_equal(storage.read(f"/dev/fd/{reading}")[:2], (ARRAYS, METADATA))
+
+
 def test_objects_are_refused(tmp_path):
     with pytest.raises(TypeError, match="only numbers"):
         storage.write(tmp_path / "f", {"a": np.array([print])}, {})

@@ -13,6 +13,7 @@ import safetensors.numpy
 
 from downslope._checks import Array
 from downslope.storage.atomic import replacing
+from downslope.storage.partial import scratch_folder
 
 FORMAT_VERSION = 2
 MAX_FILE_BYTES = 16 << 30
@@ -22,6 +23,14 @@ MAX_FILE_BYTES = 16 << 30
 _ENTRY = "downslope"
 _SIGNATURE = b'{"__metadata__":{"downslope":'
 _LENGTH_BYTES = 8
+_SIGNS_OF_DAMAGE = (
+    safetensors.SafetensorError,
+    ValueError,
+    KeyError,
+    TypeError,
+    AttributeError,
+    RecursionError,
+)
 
 
 class StoredFile(NamedTuple):
@@ -49,18 +58,28 @@ def write(
 
 def read(path: str | os.PathLike[str]) -> StoredFile:
     """Read a file of this format or an earlier one. A ValueError says why it cannot be trusted."""
-    content = _content(Path(path))
-    header_end = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")
+    with Path(path).open("rb") as file:
+        _require_model_file(path, start := file.read(_LENGTH_BYTES + len(_SIGNATURE)))
+        if Path(path).is_file():
+            return _checked(path, path)
+        with scratch_folder() as folder:  # safetensors cannot read from a pipe.
+            (folder / "copy").write_bytes(start + file.read())
+            return _checked(folder / "copy", path)
+
+
+def _checked(source: str | os.PathLike[str], path: object) -> StoredFile:
+    """`path` is the name for errors."""
     try:
         # safetensors holds every size in the header against the bytes that are really there.
-        arrays = safetensors.numpy.load(content)
-        entry = json.loads(json.loads(content[_LENGTH_BYTES:header_end])["__metadata__"][_ENTRY])
+        with safetensors.safe_open(source, "numpy") as file:
+            entry = json.loads(file.metadata()[_ENTRY])
+            arrays = {name: file.get_tensor(name) for name in sorted(file.keys())}
         version = entry["version"]
         newer = version > FORMAT_VERSION
         whole = version in range(1, FORMAT_VERSION + 1) and entry["sha256"] == _checksum(
             arrays, entry["metadata"]
         )
-    except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RecursionError):
+    except _SIGNS_OF_DAMAGE:
         raise ValueError(f"{path} is damaged: it is cut off or its header is broken") from None
     if newer:
         raise ValueError(
@@ -73,16 +92,13 @@ def read(path: str | os.PathLike[str]) -> StoredFile:
     return StoredFile(writable, entry["metadata"], version)
 
 
-def _content(path: Path) -> bytes:
-    with path.open("rb", buffering=0) as file:
-        start = file.read(_LENGTH_BYTES + len(_SIGNATURE))
-        if not _SIGNATURE.startswith(start[_LENGTH_BYTES:]):
-            raise ValueError(f"{path} is not a Downslope model file")
-        if len(start) <= _LENGTH_BYTES:
-            raise ValueError(f"{path} is damaged or not a Downslope model file: it is too short")
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ValueError(f"{path} is over the limit of {MAX_FILE_BYTES >> 30} GiB for a model")
-        return start + file.readall()
+def _require_model_file(path: str | os.PathLike[str], start: bytes) -> None:
+    if not _SIGNATURE.startswith(start[_LENGTH_BYTES:]):
+        raise ValueError(f"{path} is not a Downslope model file")
+    if len(start) <= _LENGTH_BYTES:
+        raise ValueError(f"{path} is damaged or not a Downslope model file: it is too short")
+    if Path(path).stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"{path} is over the limit of {MAX_FILE_BYTES >> 30} GiB for a model")
 
 
 def _storable(name: str, values: Array) -> Array:
