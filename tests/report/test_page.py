@@ -97,6 +97,17 @@ def test_a_rare_class_gets_thresholds_gains_and_directions(browser):
     ]
 
 
+def test_a_wide_table_gets_its_columns_by_name(browser):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(2000, 130))).add_prefix("c")
+    page, _ = report_of(browser, X.assign(id=range(2000), y=3 * X.c77 - 2 * X.c4).iloc[:, ::-1])
+    assert page.locator(".bars th").all_inner_texts()[:2] == ["c77", "c4"]
+    assert page.get_by_text("110 more matter less").count() == 1
+    assert page.locator(".effects figcaption").all_inner_texts()[:2] == [
+        "c77\nHigher values push it up.",
+        "c4\nHigher values push it down.",
+    ]
+
+
 def test_dated_rows_are_drawn_over_time(browser):
     days, walk = pd.date_range("2020", periods=900), np.random.default_rng(0).normal(size=900)
     page, figures = report_of(browser, pd.DataFrame({"day": days, "y": walk.cumsum()}))

@@ -11,7 +11,6 @@ from downslope.report.charts import SMALL_FRAME, Series, chart
 from downslope.report.run import Run
 
 _COLUMNS, _CATEGORIES = 6, 7
-_MOST_ROWS, _FEWEST_ROWS, _CELLS = 200, 20, 8000  # to explain
 _TREND_BINS = 8
 _OWN_SHARE = 0.2  # of the contributions' variance, which a trend must account for
 _STEADY = 0.8  # the share of a trend's movement that must go one way
@@ -19,15 +18,13 @@ _STEADY = 0.8  # the share of a trend's movement that must go one way
 
 def effects(run: Run, telling: list[str]) -> dict[str, Any] | None:
     """For the first of the `telling` columns. With many classes, for the commonest."""
-    card, width = run.card, len(run.columns) or run.X.shape[1]
+    card = run.card
     if run.explain is None or run.image_shape or card.values[0].size > max(1, len(card.labels)):
         return None
-    count = min(len(card.y), np.clip(_CELLS // width, _FEWEST_ROWS, _MOST_ROWS))
-    X = run.X[np.sort(np.random.default_rng(0).choice(len(card.y), count, replace=False))]
     output = card.positive
     if card.labels and output is None:
         output = int(run.assessment.trivial.argmax())
-    why, shown = run.explain(X, output), []
+    X, why, shown = run.sample, run.explained_sample(output), []
     for name in [name for name in telling if name in why.columns][:_COLUMNS]:
         at = why.columns.index(name)
         column, kind = (
@@ -40,7 +37,7 @@ def effects(run: Run, telling: list[str]) -> dict[str, Any] | None:
         elif not np.isnan(column.astype(float)).all():
             shown.append(_of_numbers(name, kind, column, why.values[:, at], bool(card.labels)))
     subject = run.target if output is None else f"the probability of “{card.labels[output]}”"
-    return {"subject": subject, "rows": count, "columns": shown}
+    return {"subject": subject, "rows": len(X), "columns": shown}
 
 
 def _of_numbers(name: str, kind: str, x: Array, pushes: Array, chance: bool) -> dict[str, Any]:

@@ -15,13 +15,9 @@ _LARGEST_SIDE = 128
 _FOR, _AGAINST = (207, 92, 16), (33, 102, 192)  # the page's orange and blue
 
 
-def channels_last(item: Array) -> Array:
-    return np.moveaxis(item, 0, 2) if item.ndim == 3 and item.shape[2] != 3 else item
-
-
 def _image(run: Run, position: int) -> Array:
     """One row with its values stretched from 0 to 1."""
-    image = channels_last(run.X[position].reshape(run.image_shape).astype(np.float64))
+    image = run.X[position].reshape(run.image_shape).astype(np.float64)
     step = -(-max(image.shape) // _LARGEST_SIDE)
     stretched: Array = (image - image.min()) / (np.ptp(image) or 1)
     return stretched[::step, ::step]
@@ -47,9 +43,8 @@ def explained_png(image: Array, contributions: Array) -> bytes:
     grey = image.reshape(*contributions.shape, -1).mean(axis=2, dtype=np.float64)
     grey = 150 + 100 * (grey - grey.min()) / (np.ptp(grey) or 1)
     shares = (contributions / (np.quantile(abs(contributions), 0.99) or 1)).clip(-1, 1)[..., None]
-    tinted = (1 - abs(shares)) * grey[..., None] + abs(shares) * np.where(
-        shares > 0, _FOR, _AGAINST
-    )
+    tints = np.where(shares > 0, _FOR, _AGAINST)
+    tinted = (1 - abs(shares)) * grey[..., None] + abs(shares) * tints
     png = io.BytesIO()
     Image.fromarray(tinted.round().astype(np.uint8)).save(png, "PNG")
     return png.getvalue()

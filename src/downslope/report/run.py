@@ -1,8 +1,11 @@
 """A trained model's results on the rows that it was scored on."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from downslope._checks import Array
 from downslope.data.columns.typed import TypedColumns
@@ -11,6 +14,8 @@ from downslope.evaluation.scores.assessment import Assessment
 from downslope.evaluation.scores.metrics import Scorecard
 from downslope.evaluation.splitting.ties import SplitSummary
 from downslope.network import History
+
+_EXPLAINED_CELLS, _EXPLAINED_ROWS = 80_000, (20, 200)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -26,15 +31,20 @@ class Run:
     history: History
     item_shape: tuple[int, ...] = ()
     files: Sequence[str] = ()  # the picture behind each row number, from 1
+    _explained: dict[int | None, Explanation] = field(default_factory=dict, init=False)
 
     @property
     def card(self) -> Scorecard:
         return self.assessment.card
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         """The names of a table's inputs. A matrix has none."""
         return [f.name for f in self.X.schema.features] if isinstance(self.X, TypedColumns) else []
+
+    @property
+    def width(self) -> int:
+        return len(self.columns) or int(self.X.shape[1])
 
     @property
     def time_column(self) -> str | None:
@@ -44,7 +54,19 @@ class Run:
 
     @property
     def image_shape(self) -> tuple[int, ...] | None:
-        """Height, width and channels in their stored order, if the rows are pictures."""
+        """Height, width and any colours, if the rows are pictures."""
         shape = tuple(size for size in self.item_shape if size > 1)
-        coloured = len(shape) == 3 and 3 in (shape[0], shape[2])
-        return shape if len(shape) == 2 or coloured else None
+        return shape if len(shape) == 2 or shape[2:] == (3,) else None
+
+    @cached_property
+    def sample(self) -> Any:
+        """As many of the rows as can be explained in about a second."""
+        rows = len(self.card.y)
+        count = min(rows, np.clip(_EXPLAINED_CELLS // self.width, *_EXPLAINED_ROWS))
+        return self.X[np.sort(np.random.default_rng(0).choice(rows, count, replace=False))]
+
+    def explained_sample(self, output: int | None) -> Explanation:
+        assert self.explain is not None
+        if output not in self._explained:
+            self._explained[output] = self.explain(self.sample, output)
+        return self._explained[output]

@@ -65,13 +65,13 @@ def training_charts(run: Run) -> list[dict[str, Any]]:
 
 
 def inputs(run: Run) -> dict[str, Any]:
-    names, rises = importance(run)
+    names, rises, left_out = importance(run)
     shares = (rises.clip(0) / (rises.max() if rises.max() > 0 else 1)).round(3)
     if not names:
         return {"patches": shares.tolist(), "largest": number(rises.max())}
     order = np.argsort(-rises, kind="stable")[:_BARS]
     bars = [(names[index], number(rises[index]), shares[index]) for index in order]
-    return {"bars": bars, "more": len(names) - len(order)}
+    return {"bars": bars, "more": len(names) - len(order) + left_out}
 
 
 def mistakes(run: Run, telling: list[str]) -> dict[str, Any]:
