@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from downslope.engine.layer import Node
+from downslope.engine.layer import Layer, Node
 from downslope.layers import Activation
 
 
@@ -21,11 +21,14 @@ class _NativeActivation(Activation):
         return _OPERATORS[self.name](x)
 
 
+def native(layer: Layer) -> Layer:
+    if type(layer) is Activation and layer.name in _OPERATORS:
+        return _NativeActivation(layer.name)
+    return layer
+
+
 def with_native_activations(nodes: Sequence[Node]) -> tuple[Node, ...]:
-    found = []
-    for node in nodes:
-        layer = node.layer
-        if type(layer) is Activation and layer.name in _OPERATORS:
-            layer = _NativeActivation(layer.name)
-        found.append(replace(node, layer=layer, inner=with_native_activations(node.inner)))
-    return tuple(found)
+    return tuple(
+        replace(node, layer=native(node.layer), inner=with_native_activations(node.inner))
+        for node in nodes
+    )

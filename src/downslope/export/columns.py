@@ -18,9 +18,9 @@ from downslope.data.schema import Field, ReadOptions
 from downslope.data.spelling.words import TRUTH
 from downslope.evaluation.encoded import padded
 from downslope.export import codes, dates
+from downslope.export.entries import Entries
 from downslope.export.graph import OnnxGraph
 from downslope.export.operators import take
-from downslope.export.sparse import Entries
 from downslope.export.strings import looked_up
 from downslope.export.symbols import Symbol
 from downslope.network.rows import Rows

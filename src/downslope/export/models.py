@@ -12,12 +12,14 @@ from downslope.engine.layer import Layer, predict_layers, walk
 from downslope.estimators.model import Model
 from downslope.export.activations import with_native_activations
 from downslope.export.columns import TableInputs
+from downslope.export.entries import Entries
 from downslope.export.graph import OnnxGraph
 from downslope.export.operators import take
-from downslope.export.sparse import Entries, with_sparse_columns
 from downslope.export.symbols import Symbol
+from downslope.export.tables import table_logits
 from downslope.network import Network
 from downslope.network.links import linked
+from downslope.network.table_network import TableNetwork
 
 _FLOAT32 = np.dtype(np.float32)  # Runtimes have few operators in float64.
 _MATRIX = "X"
@@ -80,15 +82,18 @@ def _logits(network: Network, numbers: Any, sparse: Any) -> Any:
     for node in walk(network.structure.nodes):
         if type(node.layer).predict is Layer.predict:
             raise TypeError(f"{type(node.layer).__name__} needs a predict method to be exported")
-    if numbers is None or not numbers.shape[1]:
+    numbers = None if numbers is None or not numbers.shape[1] else numbers
+    if isinstance(sparse, Entries) or sparse is None:
+        if parts := TableNetwork.of(network, sparse.width if sparse else 0):
+            return table_logits(parts, numbers, sparse)
+        sparse = sparse and sparse.dense()
+    if numbers is None:
         inputs: Any = None
     elif network.features:
         inputs = network.features.apply(numbers, _FLOAT32)
     else:
         inputs = numbers.astype(_FLOAT32)
-    if isinstance(sparse, Entries):
-        inputs = with_sparse_columns(sparse, inputs)
-    elif sparse is not None:
+    if sparse is not None:
         first = sparse.astype(_FLOAT32)
         inputs = first if inputs is None else np.concatenate([first, inputs], axis=1)
     nodes, values = with_native_activations(network.structure.nodes), network.values

@@ -45,3 +45,10 @@ class TableNetwork(NamedTuple):
         weights[0] = scale[0].predict(dense.T, scale[1], dense).T if scale else dense
         activations = tuple(layer for layer, _ in steps[1::2])
         return cls(features, waves, sparse_weights, weights, biases, activations)
+
+    def with_waves(self, x: Array) -> Array:
+        """Inputs that start with the features' own columns, and then any embedding of those."""
+        if self.waves is None:
+            return x
+        width, frequencies, columns = self.waves["mixing"].shape
+        return PeriodicEmbedding(frequencies, width, columns=(0, columns)).predict(x, self.waves, x)

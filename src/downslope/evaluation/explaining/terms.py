@@ -12,7 +12,6 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.evaluation.encoded import ColumnOwners
-from downslope.layers import PeriodicEmbedding
 from downslope.network import Network
 from downslope.network.rows import Rows
 from downslope.network.table_network import TableNetwork
@@ -64,9 +63,6 @@ class _TermNetwork:
         waves = len(parts.waves["mixing"]) if parts.waves else 0
         picked = owners.numbers[parts.features.picks]
         self._input_owners = np.r_[owners.numbers, picked, np.tile(owners.numbers, waves)]
-        self._embedding = (
-            PeriodicEmbedding(1, waves, 1, (0, len(owners.numbers))) if waves else None
-        )
         layers = network.layers[-2 * len(parts.activations) :]
         self._later_layers = later = Network.from_layers(len(parts.biases[0]), layers)
         for mine, given in ((later.weights, parts.weights), (later.biases, parts.biases)):
@@ -85,9 +81,7 @@ class _TermNetwork:
             places, shape = (owners[inputs] * count + row_of, inputs), self._owners.count * count
             return csr_array((values, places), (shape, len(weights)), np.float32) @ weights
 
-        x = parts.features.apply(rows.numbers, np.dtype(np.float32))
-        if self._embedding and parts.waves:
-            x = self._embedding.predict(x, parts.waves, x)
+        x = parts.with_waves(parts.features.apply(rows.numbers, np.dtype(np.float32)))
         row_of, inputs = x.nonzero()
         terms: Array = summed(
             x[row_of, inputs], row_of, inputs, self._input_owners, parts.weights[0]
