@@ -273,6 +273,29 @@ def test_each_row_of_a_later_file_counts(read, trained, rows, count):
     assert len(read("c,n\n" + rows, schema=schema).frame) == count
 
 
+@pytest.mark.parametrize(
+    ("firsts", "last", "is_row"),
+    [
+        (["Sun", "Moon"], "*Star,,", True),
+        (["Sun", "Moon"], "*Star", True),
+        (["Sun", "Moon"], "\n*Star,,", True),
+        (["Sun", "Moon"], "# 5 North,,", True),
+        (["Sun", "Moon"], "\nNew York,,", True),
+        (["It broke", "Fine"], "Note: it came late,,", True),
+        (["Sun", "Moon"], "Source: an atlas,,", False),
+        (["Sun", "Moon"], "\n* as estimated,,", False),
+        (["It broke", "Fine"], "Source: a survey", False),
+        (["It broke", "Fine"], "# checked", False),
+        (["1.5", "2.5"], "*Estimates,,", False),
+        (["1.5", "2.5"], "# checked,,", False),
+    ],
+)
+def test_a_row_to_predict_that_looks_like_a_remark(read, firsts, last, is_row):
+    text = "c,a,b\n" + "".join(f"{first},1,2\n" for first in firsts * 2)
+    found = read(f"{text}{last}\n", schema=read(text).schema).frame["c"]
+    assert found.to_list()[4:] == [last.strip("\n,")] * is_row
+
+
 def test_a_blank_line_is_a_gap_in_a_file_of_one_column(read):
     schema = read(column([1, 2, 3])).schema.without(["n"])
     assert read('c\n1\n\n3\n""\n', schema=schema).frame["c"].to_list() == [1, None, 3, None]

@@ -88,7 +88,9 @@ class Answers:
             columns.append(pl.Series(f"reason_{rank + 1}", why.columns).gather(places[:, rank]))
             columns.append(pl.Series(f"contribution_{rank + 1}", sizes[:, rank]))
         rest = why.output - why.baseline - sizes.sum(axis=1)
-        return [*columns, pl.Series("other_contributions", rest * (count < len(why.columns)) + 0.0)]
+        if count >= len(why.columns):  # Only rounding is left.
+            rest = np.zeros_like(rest)
+        return [*columns, pl.Series("other_contributions", rest)]
 
     def _written_pictures(self, X: Any, why: Explanation, folder: Path) -> pl.Series:
         from downslope.report.pictures import explained_png

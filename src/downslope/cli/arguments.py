@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from downslope import __version__
-
 if TYPE_CHECKING:
     from downslope.data.schema import ReadOptions
 
@@ -53,6 +51,10 @@ def _argument(text: str, metavar: str) -> Any:
 _DATA = (
     "CSV, TSV, Parquet, xlsx, .npz, a folder of pictures or MNIST files, or - for standard input."
 )
+Debug = Annotated[bool, _option("Show the traceback of an error.", "--debug")]
+Epochs = Annotated[int | None, _option("Passes over the rows.", metavar="N")]
+Seed = Annotated[int, _option("The seed: 0 unless set.", min=0, metavar="N")]
+ModelFile = Annotated[str, _argument("A model saved by train, or from Python.", "MODEL")]
 Json = Annotated[bool, _option("Print one JSON object and nothing else.", "--json")]
 Threads = Annotated[int | None, _option("Threads to use.", min=1, metavar="N")]
 Task = Annotated[
@@ -62,7 +64,7 @@ Task = Annotated[
 
 @dataclass(kw_only=True)
 class Command:
-    debug: Annotated[bool, _option("Show the traceback of an error.", "--debug")] = False
+    debug: Debug = False
 
 
 @dataclass(kw_only=True)
@@ -132,7 +134,7 @@ class Train(Reading):
     stream: Annotated[
         bool | None, _option("Read Parquet a part at a time; by default, if it is large.")
     ] = None
-    seed: Annotated[int, _option("The seed: 0 unless set.", min=0, metavar="N")] = 0
+    seed: Seed = 0
     threads: Threads = None
     json: Json = False
     categorical: Annotated[
@@ -162,7 +164,7 @@ class Train(Reading):
     schedule: Annotated[Literal["cycle", "constant"] | None, _option("How the rate moves.")] = None
     momentum: Annotated[float | None, _option("The momentum of sgd.", metavar="X")] = None
     batch_size: Annotated[int | None, _option("Rows in a step.", metavar="N")] = None
-    epochs: Annotated[int | None, _option("Passes over the rows.", metavar="N")] = None
+    epochs: Epochs = None
     dropout: Annotated[float | None, _option("The share of units dropped.", metavar="X")] = None
     weight_decay: Annotated[float | None, _option("Decoupled decay.", metavar="X")] = None
     effort: Annotated[
@@ -212,7 +214,7 @@ class Evaluate(Deciding):
 class Predict(Deciding):
     """Predict every row of a file, in its order, or every picture."""
 
-    model: Annotated[str, _argument("A model saved by train, or from Python.", "MODEL")]
+    model: ModelFile
     data: Annotated[str, _argument(_DATA, "DATA")]
     more: Annotated[
         list[str] | None, _argument("More pictures, or folders of them.", "[MORE]...")
@@ -235,7 +237,7 @@ class Predict(Deciding):
 class Export(Command):
     """Write a model as an ONNX file, which other languages can serve."""
 
-    model: Annotated[str, _argument("A model saved by train, or from Python.", "MODEL")]
+    model: ModelFile
     file: Annotated[Path, _argument("The file to write.", "FILE.onnx")]
     known_text_only: Annotated[
         bool, _option("Do not read rare and new names by their spelling.", "--known-text-only")
@@ -249,62 +251,7 @@ class Demo(Command):
     report: Annotated[Path, _option("The report.", metavar="FILE")] = Path("downslope-demo.html")
     picture: Annotated[Path, _option("The picture.", metavar="FILE")] = Path("downslope-demo.png")
     model: Annotated[Path, _option("The model.", metavar="FILE")] = Path("downslope-demo.downslope")
-    epochs: Annotated[int | None, _option("Passes over the rows.", metavar="N")] = None
-    seed: Annotated[int, _option("The seed: 0 unless set.", min=0, metavar="N")] = 0
+    epochs: Epochs = None
+    seed: Seed = 0
     threads: Threads = None
     json: Json = False
-
-
-_EXAMPLES: dict[type[Command], list[str]] = {
-    Demo: ["demo"],
-    Train: [
-        "train penguins.csv --target species --model penguins.downslope",
-        "train sales.xlsx --target price --drop notes --report report.html",
-        "train pictures/ --report report.html",
-        "train mnist/ --layers 256 --epochs 8",
-    ],
-    Evaluate: [
-        "evaluate penguins.downslope labelled.csv",
-        "evaluate forecast.csv --target sold --predicted guess --loss huber",
-    ],
-    Predict: [
-        "predict penguins.downslope new.csv --keep-columns -o result.csv",
-        "predict prices.downslope new.csv --interval 0.9 --explain 3",
-        "predict pictures.downslope new/ holiday.jpg",
-    ],
-    Export: ["export penguins.downslope penguins.onnx"],
-}
-
-
-def _epilog(examples: list[str]) -> str:
-    return "\n".join(["\b", "Examples:", *(f"  downslope {example}" for example in examples)])
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"downslope {__version__}")
-        raise typer.Exit
-
-
-app = typer.Typer(
-    add_completion=False,
-    rich_markup_mode=None,  # Rich's tables double the time that help takes.
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-    epilog=_epilog([examples[0] for examples in _EXAMPLES.values()]),
-)
-
-
-@app.callback()
-def _downslope(
-    version: Annotated[
-        bool, _option("Print the version.", "--version", callback=_show_version, is_eager=True)
-    ] = False,
-    debug: Annotated[bool, _option("Show the traceback of an error.", "--debug")] = False,
-) -> None:
-    """Train small neural networks on tables and images."""
-
-
-# Each class is its own parser: Typer reads the fields as options, and returns an instance.
-for _command, _examples in _EXAMPLES.items():
-    app.command(_command.__name__.lower(), epilog=_epilog(_examples))(_command)

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 import typer
 
-from downslope.cli.arguments import Command, Demo, Evaluate, Export, Predict, Train, app
+from downslope.cli.app import app
+from downslope.cli.arguments import Command, Demo, Evaluate, Export, Predict, Train
 from downslope.cli.terminal import (
     announcing_compilation,
     in_option_names,
@@ -19,7 +20,7 @@ from downslope.cli.terminal import (
     warn,
 )
 
-INTERRUPTED = 130
+INTERRUPTED, BROKEN_PIPE = 130, 141  # as a shell reports SIGINT and SIGPIPE
 BUG = 70  # EX_SOFTWARE in sysexits.h
 
 
@@ -46,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
         _abandon_output()
-        return 141
+        return BROKEN_PIPE
     except Exception as error:
         if "--debug" in arguments:
             traceback.print_exc()

@@ -17,7 +17,7 @@ from downslope.data.columns.typed import filled
 from downslope.data.images.folders import find_labelled, holds_pictures
 from downslope.data.notes import Notes
 from downslope.data.tables import read_table, resolve_column
-from downslope.data.targets import Target
+from downslope.data.targets import Target, is_one_hot
 from downslope.estimators.model import Model
 from downslope.evaluation.scores.assessment import Assessment
 from downslope.evaluation.scores.metrics import Scorecard, interval_metrics, trivial_prediction
@@ -117,11 +117,7 @@ def _task_of_data(command: Evaluate, data: str) -> str:
     """One true value for a network's several outputs is a class."""
     if holds_arrays(data) and not command.task:
         y = read_arrays(data, command.target).for_scoring()[1]
-        if (
-            y is not None
-            and y.ndim == 2
-            and not (np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all())
-        ):
+        if y is not None and y.ndim == 2 and not is_one_hot(y):
             return "several"
     return command.task or ("several" if len(names([command.target or ""])) > 1 else "one")
 

@@ -4,6 +4,7 @@ import dis
 import functools
 import io
 import json
+import math
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -99,7 +100,7 @@ def _finite(value: Any) -> Any:
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_finite(item) for item in value]
-    return None if isinstance(value, float) and value - value != 0 else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 @contextmanager

@@ -52,16 +52,14 @@ def _write_text(parts: Iterator[pl.DataFrame], file: Any, separator: str) -> Non
 def _writable(cells: pl.Series) -> pl.Series:
     if isinstance(cells.dtype, pl.BaseExtension):  # Such as pandas' periods.
         values = from_polars(cells).coded
-        return as_plain_text(
-            pl.Series(
-                values.spread([*map(str, values.distinct)], None, object).tolist(), dtype=pl.String
-            )
-        )
+        texts = values.spread(list(map(str, values.distinct)), None, object)
+        return as_plain_text(pl.Series(texts.tolist(), dtype=pl.String))
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
         raise ValueError(f"column {cells.name!r} does not fit in a CSV file; write .parquet")
-    if cells.dtype in (pl.String, pl.Categorical, pl.Enum, pl.Duration):
-        duration = cells.dtype == pl.Duration
-        return as_plain_text(cells.dt.to_string("iso") if duration else cells.cast(pl.String))
+    if cells.dtype == pl.Duration:
+        return as_plain_text(cells.dt.to_string("iso"))
+    if cells.dtype in (pl.String, pl.Categorical, pl.Enum):
+        return as_plain_text(cells.cast(pl.String))
     return cells
 
 

@@ -185,10 +185,9 @@ def _read_npy(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
     npy = np.lib.format
     with about(member.filename), archive.open(member) as file:
         try:
-            old = npy.read_magic(file) == (1, 0)
-            shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(
-                file
-            )
+            is_old = npy.read_magic(file) == (1, 0)
+            read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
+            shape, _, dtype = read_header(file)
         except (ValueError, TypeError, SyntaxError, tokenize.TokenError):
             raise ValueError("its header is damaged") from None
         if dtype.kind not in "biufSUMm":

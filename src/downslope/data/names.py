@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-_LISTED = 40
+_LISTED, _QUOTED = 40, 12
 
 
 def tidy(text: str, form: Literal["NFC", "NFKC"] = "NFC") -> str:
@@ -25,8 +25,9 @@ def resolve_column(typed: str, names: Sequence[str], what: str = "column") -> st
     """Return the one of `names` that the user means, or raise a ValueError with a suggestion."""
     found = _pair([typed], names)
     if typed not in found:
-        hint = _suggestion(typed, names) or f"; the {what}s are {quoted(names)}"
-        raise ValueError(f"there is no {what} {typed!r}{hint}")
+        close = _closest(typed, names)
+        hint = f"did you mean {close!r}?" if close else f"the {what}s are {quoted(names)}"
+        raise ValueError(f"there is no {what} {typed!r}; {hint}")
     return found[typed]
 
 
@@ -45,8 +46,16 @@ def match_columns(wanted: Sequence[str], names: Sequence[str]) -> dict[str, str]
 
 def listed(names: Sequence[str]) -> str:
     """Return names, without quotes, for a summary."""
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more
+    return ", ".join(names[:_LISTED]) + _and_more(len(names) - _LISTED)
+
+
+def quoted(names: Sequence[str]) -> str:
+    """Return the first few names, for a message."""
+    return ", ".join(f"{name!r:.60}" for name in names[:_QUOTED]) + _and_more(len(names) - _QUOTED)
+
+
+def _and_more(count: int) -> str:
+    return f" and {count:,} more" if count > 0 else ""
 
 
 def distinct_names(cells: Sequence[str]) -> list[str]:
@@ -102,14 +111,3 @@ def _closest(typed: str, names: Sequence[str]) -> str | None:
     key = name_key(typed)
     close = difflib.get_close_matches(key, by_key, n=1) or [k for k in by_key if key and key in k]
     return by_key[close[0]] if close else None
-
-
-def _suggestion(typed: str, names: Sequence[str]) -> str:
-    close = _closest(typed, names)
-    return f"; did you mean {close!r}?" if close else ""
-
-
-def quoted(names: Sequence[str]) -> str:
-    """Return the first few names, for a message."""
-    more = f" and {len(names) - 12:,} more" if len(names) > 12 else ""
-    return ", ".join(f"{name!r:.60}" for name in names[:12]) + more

@@ -45,13 +45,22 @@ def likely_task(column: Column) -> str:
     return "classification" if codes else "regression"
 
 
+def is_one_hot(y: Array) -> bool:
+    """Whether each row of a matrix has a single 1 among zeros."""
+    return _are_flags(y) and bool((y.sum(axis=1) == 1).all())
+
+
+def _are_flags(y: Array) -> bool:
+    return y.ndim == 2 and y.dtype.kind in "biuf" and bool(np.isin(y, (0, 1)).all())
+
+
 def array_labels(y: Array) -> Array:
     """Return the labels of an array file, with one-hot rows as class indices."""
     require_finite(y, "y")
-    if y.ndim == 2 and y.dtype.kind in "biuf" and np.isin(y, (0, 1)).all():
-        if (y.sum(axis=1) != 1).any():
-            raise ValueError("it has several labels in a row; use MLPClassifier in Python")
+    if is_one_hot(y):
         return np.asarray(y.argmax(axis=1))
+    if _are_flags(y):
+        raise ValueError("it has several labels in a row; use MLPClassifier in Python")
     return y
 
 
@@ -115,9 +124,8 @@ class Target:
             raise _constant(name, labels[0])
         classes = np.array(labels, dtype=object)
         if all(isinstance(value, bool) for value in spellings):
-            classes = (
-                np.array([*spellings]) if {*map(word, labels)} == {"true", "false"} else classes
-            )
+            if set(map(word, labels)) == {"true", "false"}:
+                classes = np.array([*spellings])
         elif all(isinstance(v, int | float) and v % 1 == 0 and abs(v) < 2**63 for v in spellings):
             classes = np.array([*spellings], np.int64)
         order = np.argsort(classes)

@@ -13,7 +13,15 @@ from downslope.data.columns.cells import EXACT_INTEGERS, Cells, Coded, Measured,
 from downslope.data.columns.conversion import Converter
 from downslope.data.columns.conversion.dates import is_zoned
 from downslope.data.columns.identifiers import named_as_identifier, named_as_quantity
-from downslope.data.columns.values import as_text, has_fractions, largest, measure, texts
+from downslope.data.columns.values import (
+    MANY_VALUES,
+    as_text,
+    count_distinct,
+    has_fractions,
+    largest,
+    measure,
+    texts,
+)
 from downslope.data.schema import Field
 from downslope.data.spelling import dates, numerals
 from downslope.data.spelling.words import (
@@ -23,8 +31,8 @@ from downslope.data.spelling.words import (
     word,
 )
 
-_MANY_VALUES = 20  # More distinct numbers than this are measurements, and not grades or sizes.
 _CLASS_SHARE = 0.05  # A class holds more of the rows than slips in labelling do.
+_SLIP_SHARE = 0.02  # of a column's cells, which may be typed wrongly
 _SAMPLED_CELLS = 300
 _DATE_NAME = re.compile(
     r"(?i)(^|[\W_])(date(time)?|datum|fecha)$|^day$|(날짜|일자|일시|[^파]일|日付|日時|日)$"
@@ -54,7 +62,7 @@ def likely_field(name: str, cells: Cells, markers: frozenset[str]) -> Field:
 
     units = unit_counts(words)
     symbols = Counter({unit: count for unit, count in units.items() if numerals.is_symbol(unit)})
-    if len(words) <= _MANY_VALUES or not _are_units(units - symbols, words):
+    if len(words) <= MANY_VALUES or not _are_units(units - symbols, words):
         units = symbols
     # Booleans count as numbers only beside numbers. Alone, they are found among the categories.
     if wins("number", units.total() + votes["boolean"] * bool(votes["number"])):
@@ -114,9 +122,9 @@ def are_codes(name: str, cells: Cells, numbers: Array) -> bool:
     if not (padded or (np.abs(first) >= EXACT_INTEGERS).any()) or named_as_quantity(name):
         return False
     filled = numbers[present := np.isfinite(numbers)].astype(np.float64)
-    distinct = len(np.unique(filled))
-    written = distinct if padded else len(np.unique(cells.coded.codes[present]))
-    repeat = written <= max(_MANY_VALUES, len(filled) / 2)
+    distinct = count_distinct(filled)
+    written = distinct if padded else count_distinct(cells.coded.codes[present])
+    repeat = written <= max(MANY_VALUES, len(filled) / 2)
     return repeat and not has_fractions(filled) and (bool(padded) or written > distinct)
 
 
@@ -127,7 +135,7 @@ def are_spelled_apart(cells: Cells, values: Array) -> bool:
     coded = cells.coded
     written = np.unique(coded.codes[~np.isnan(values)]).tolist()
     names = {coded.names[code].removeprefix("+") for code in written}
-    return len(names) > len(np.unique(values[np.isfinite(values)]))
+    return len(names) > count_distinct(values[np.isfinite(values)])
 
 
 def are_dates(name: str, numbers: Array) -> bool:
@@ -151,18 +159,17 @@ def are_categories(name: str, cells: Cells, values: Array, kind: str) -> bool:
     read, odd = values[np.isfinite(values)], cells.coded.codes[np.isinf(values)]
     if named_as_identifier(name) or _CODE_NAME.search(name) or len(odd) >= len(read):
         return True
-    few = len(odd) <= max(1, len(read) // 50)
+    slips = int(_SLIP_SHARE * len(read))
+    few = len(odd) <= max(1, slips)
     if kind != "number":
         return not few and 5 * len(odd) > len(read)
-    spellings, whole, many = (
-        len(np.unique(odd)),
-        not has_fractions(read),
-        len(np.unique(read)) > _MANY_VALUES,
-    )
-    if few:
+    spellings, whole = count_distinct(odd), not has_fractions(read)
+    many = count_distinct(read) > MANY_VALUES
+    if few:  # A grade that keeps coming back among a few others.
         return whole and not many and len(odd) >= 3 * spellings
-    measured = many and spellings <= max(5, len(read) // 50)
-    return not (measured or (not whole and 4 * len(odd) <= len(read)))
+    measured = many and spellings <= max(5, slips)
+    mostly_fractions = not whole and 4 * len(odd) <= len(read)
+    return not (measured or mostly_fractions)
 
 
 def with_habits(field: Field, cells: Cells, values: Array, converter: Converter) -> Field:
@@ -197,7 +204,7 @@ def category_field(
         doubtful = sorted({name.lower() for name in kept} & DOUBTFUL_MARKERS & converter.gaps.seen)
         kept = {name for name in kept if name.lower() not in doubtful[:1]}
     field = Field(name, "category", verbatim=tuple(sorted(kept)))
-    if len(cells.distinct) <= _MANY_VALUES + len(special):
+    if len(cells.distinct) <= MANY_VALUES + len(special):
         words = set(map(str.lower, converter.categories(cells, field).distinct))
         if not words or (not forced and are_truths(words)):
             return Field(name, "boolean" if words else "empty")
@@ -224,9 +231,6 @@ def _is_name(marker: str, cells: Coded) -> bool:
 
 def _is_class(cells: Coded, converter: Converter) -> bool:
     """Whether NA is a class: the table has no gaps spelled so, and it is common or beside gaps."""
-    marked = cells.spread(
-        [isinstance(c, str) and c.strip() == "NA" for c in cells.distinct], False, bool
-    )
-    return "na" not in converter.gaps.seen and bool(
-        marked.mean() >= _CLASS_SHARE or (cells.codes < 0).any()
-    )
+    is_na = [isinstance(cell, str) and cell.strip() == "NA" for cell in cells.distinct]
+    is_common = cells.spread(is_na, False, bool).mean() >= _CLASS_SHARE
+    return "na" not in converter.gaps.seen and bool(is_common or (cells.codes < 0).any())

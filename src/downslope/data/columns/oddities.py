@@ -6,6 +6,7 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.data.columns.cells import Coded
+from downslope.data.columns.values import MANY_VALUES
 from downslope.data.notes import Notes
 from downslope.data.spelling.words import loose_name
 
@@ -13,7 +14,8 @@ _COMPARED_CATEGORIES = 10_000
 _SLIP_SHARE = 0.2  # A spelling more common than this, beside its twin, may mean something else.
 _SHORTEST_WORD = 3  # Case tells short codes apart, as Co and CO.
 _SURVEYED_ROWS = 20_000
-_MANY_VALUES = 20
+# A gap's marker lies this many widths of the other values' range from them; one, if they are many.
+_FAR_WIDTHS = 3
 
 
 def without_slips(name: str, column: Coded, notes: Notes) -> Coded:
@@ -60,7 +62,7 @@ def note_lone_value(name: str, numbers: Array, notes: Notes) -> None:
         low, high = float(rest[0]), float(rest[-1])
         widths = min(abs(low - value), abs(high - value)) / (high - low)
         only_negative = value <= -9 and low >= 0
-        if widths > 3 or (values > _MANY_VALUES and (widths > 1 or only_negative)):
+        if widths > _FAR_WIDTHS or (values > MANY_VALUES and (widths > 1 or only_negative)):
             notes.add(
                 f"{name!r} holds {value:.10g}, far from its other values, in"
                 f" {np.mean(numbers == value):.1%} of its cells; if that marks a gap, name it in"

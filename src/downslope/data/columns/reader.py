@@ -161,19 +161,19 @@ class ColumnReader:
                 return self._learn(as_categories, cells, rows)
         if target and self._classes and free and inference.are_spelled_apart(cells, values):
             return self._learn(as_categories, cells, rows)
-        odd = np.isinf(values)
-        if odd.any() and field.kind == "time":
+        odd = np.flatnonzero(np.isinf(values))
+        if len(odd) and field.kind == "time":
             return self._learn(Field(name, "duration"), cells, rows)
-        doubtful = odd.any() and free and not _other_unit(cells[int(odd.argmax())], field)
+        doubtful = len(odd) and free and not _other_unit(cells[odd[0]], field)
         if doubtful and inference.are_categories(name, cells, values, field.kind):
-            if odd.sum() < np.isfinite(values).sum():
+            if len(odd) < np.isfinite(values).sum():
                 self._notes.add(
                     f"read {name!r} as categories, because many cells, such as"
-                    f" {cells[int(odd.argmax())]!r:.40}, are not a {field.kind}"
+                    f" {cells[odd[0]]!r:.40}, are not a {field.kind}"
                 )
             return self._learn(as_categories, cells, rows)
         values = self._without_odd(field, cells, values, rows)
-        if values[0] != values[0] and np.isnan(values).all():
+        if np.isnan(values[0]) and np.isnan(values).all():
             return Field(name, "empty"), values
         field = inference.with_habits(field, cells, values, converter)
         if converter.dates.short_years.get(name):  # Their century is known only now.

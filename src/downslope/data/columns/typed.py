@@ -79,10 +79,10 @@ class Column(NamedTuple):
         values, written = self._coded(), self.cells.coded
         read_as = np.full(len(written.distinct) + 1, -1)
         read_as[written.codes] = values.codes
-        spellings = [""] * (len(values.distinct) + 1)
+        spellings = [""] * (len(values.distinct) + 1)  # In both, the last place takes the gaps' -1.
         texts = [str(c).lower() if isinstance(c, bool) else as_text(c) for c in written.distinct]
         counted = zip((-written.counts()).tolist(), map(str, texts), read_as.tolist(), strict=False)
-        for _, text, code in sorted(counted, reverse=True):
+        for _, text, code in sorted(counted, reverse=True):  # The commonest is written last.
             spellings[code] = text.strip()
         return Coded(values.codes, spellings[:-1])
 
@@ -91,11 +91,8 @@ class Column(NamedTuple):
         return dict(zip(self._coded().distinct, self.labels().distinct, strict=True))
 
     def _coded(self) -> Coded:
-        return (
-            self.values
-            if isinstance(self.values, Coded)
-            else Measured(self.kind, self.values).coded
-        )
+        values = self.values
+        return values if isinstance(values, Coded) else Measured(self.kind, values).coded
 
 
 @dataclass(frozen=True, eq=False)

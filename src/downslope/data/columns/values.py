@@ -13,6 +13,7 @@ import numpy as np
 from downslope._checks import Array
 
 EPOCH = dt.datetime(1970, 1, 1)
+MANY_VALUES = 20  # More distinct numbers than this are measurements, and not grades or sizes.
 
 
 def measure(value: object) -> tuple[str, float]:
@@ -36,10 +37,8 @@ def measure(value: object) -> tuple[str, float]:
     if isinstance(value, dt.timedelta):
         return "duration", value.total_seconds()
     if isinstance(value, dt.time):
-        return (
-            "time",
-            value.hour * 3600 + value.minute * 60 + value.second + value.microsecond / 1e6,
-        )
+        whole_seconds = value.hour * 3600 + value.minute * 60 + value.second
+        return "time", whole_seconds + value.microsecond / 1e6
     if type(value).__name__ == "Period":
         return measure(value.start_time)  # type: ignore[attr-defined]
     if isinstance(value, complex | list | dict | set | np.ndarray):

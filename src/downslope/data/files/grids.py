@@ -26,6 +26,13 @@ class Block(NamedTuple):
     cells: pl.DataFrame
     rows: pl.Series
 
+    def part(self, rows: slice) -> "Block":
+        return Block(self.cells[rows], self.rows[rows])
+
+    def without(self, positions: Sequence[int] | pl.Series) -> "Block":
+        kept = pl.repeat(True, len(self.rows), eager=True).scatter(positions, False)
+        return Block(self.cells.filter(kept), self.rows.filter(kept))
+
 
 def _stored_cells(block: Block, name: str) -> Cells:
     cells = block.cells.get_column(name)

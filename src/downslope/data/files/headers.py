@@ -41,15 +41,14 @@ def find_header(top: list[list[str]], request: Request) -> Header:
     if not rows:
         raise ValueError("it is empty")
     figures = _figure_columns(list(rows.values()))
-    if header_row is None:
-        header_row = _row_naming(known, rows) or _likely_header(rows, figures)
-    elif header_row and header_row not in rows:
-        raise ValueError(f"`header_row` is {header_row}, but that row is empty")
-    elif not header_row:
+    if header_row == 0:
         return Header([""] * width, 0, 0)
-    start = abs(header_row)
+    if header_row and header_row not in rows:
+        raise ValueError(f"`header_row` is {header_row}, but that row is empty")
+    given = header_row or _row_naming(known, rows)
+    start, has_header = (given, True) if given else _likely_start(rows, figures)
     notes.rows("skipped above the table", [number for number in rows if number < start])
-    if header_row < 0:
+    if not has_header:
         notes.add("found no header, so columns are column_1 and so on; `header_row` names one")
         return Header([""] * width, 0, start - 1)
     markers = {*request.options.missing, *(known.missing if known else ())}
@@ -101,21 +100,21 @@ def _row_naming(known: Schema | None, rows: dict[int, list[str]]) -> int | None:
     return None
 
 
-def _likely_header(rows: dict[int, list[str]], figures: list[int]) -> int:
-    """Return the header's row or, if there is no header, minus the first row of data."""
+def _likely_start(rows: dict[int, list[str]], figures: list[int]) -> tuple[int, bool]:
+    """Return the table's first row, and whether that is a header."""
     filled = {number: sum(map(bool, row)) for number, row in rows.items()}
     usual = sorted(filled.values())[len(filled) // 2]
     # A pandas index has no name, so a header may lack its first cell.
     wide = [n for n, row in rows.items() if 2 * (filled[n] + (not row[0])) > usual]
     wide = [n for n in wide if not REMARK.match(rows[n][0]) or filled[n] >= usual > 1] or wide
     if not figures:
-        return next((n for n in wide[:10] if filled[n] + (not rows[n][0]) >= usual), wide[0])
+        return next((n for n in wide[:10] if filled[n] + (not rows[n][0]) >= usual), wide[0]), True
     wide = [n for n in wide if not rows[n][0].endswith(":") or n == wide[-1]]
     first_data = next((n for n in wide if _mostly_figures(_at(rows[n], figures))), wide[-1] + 1)
     if above := [number for number in wide if number < first_data]:
-        return max(above, key=lambda number: len(set(filter(is_word, rows[number]))))
+        return max(above, key=lambda number: len(set(filter(is_word, rows[number])))), True
     later = [row for number, row in rows.items() if number > first_data]
-    return first_data if _figures_are_names(rows[first_data], later, figures) else -first_data
+    return first_data, _figures_are_names(rows[first_data], later, figures)
 
 
 def _figures_are_names(row: list[str], later: list[list[str]], figures: list[int]) -> bool:

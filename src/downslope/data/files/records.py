@@ -3,20 +3,22 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from downslope.data.files.grids import Block, Request, numbered
-from downslope.data.files.headers import is_figure
+from downslope.data.files.headers import REMARK, is_figure
 from downslope.data.files.rows import BLANK
 from downslope.data.files.streams import not_text
 from downslope.data.limits import MAX_RECORD_BYTES
 
 _CELLS_AT_ONCE = 1 << 23
+_NARROW = 32  # columns, to which any lines can be padded in a modest multiple of their bytes
 _END = "\ufffe\n"  # A last line that only an unclosed quote can swallow.
 
 
@@ -87,6 +89,15 @@ def _blank_lines(text: bytes, spanning: bool) -> list[int]:
     return blank
 
 
+class _Parsed(NamedTuple):
+    """The cells of some text, the positions of the lines that are no rows, and what is left."""
+
+    cells: pl.DataFrame
+    blank: Sequence[int] = ()
+    remarks: Sequence[int] = ()
+    unfinished: bytes = b""
+
+
 class RecordParser:
     """Parses regular text with Polars, and text that Polars refuses or might misread with `csv`."""
 
@@ -98,6 +109,7 @@ class RecordParser:
         self._rows = rows
         self._encoding = encoding
         self._notes = request.notes
+        self._every_row = request.every_row
         self._separator_given = request.options.separator is not None
         self._schema = {str(position): pl.String for position in range(width)}
 
@@ -105,13 +117,11 @@ class RecordParser:
         unfinished = b""
         for piece in pieces:
             self._require_filled(piece)
-            text, unfinished = unfinished + piece, b""
-            if regular := self._regular(text):
-                cells, blank = regular
-            else:
-                cells, blank, unfinished = self._irregular(text)
-            yield self._without_blank_lines(numbered(cells, self._rows), blank)
-            self._rows += cells.height
+            text = unfinished + piece
+            parsed = self._regular(text) or self._irregular(text)
+            yield self._rows_of(parsed)
+            self._rows += parsed.cells.height
+            unfinished = parsed.unfinished
             if len(unfinished) > MAX_RECORD_BYTES:
                 break
         if unfinished:
@@ -119,21 +129,23 @@ class RecordParser:
 
     def _require_filled(self, piece: bytes) -> None:
         """Refuse a wide header above millions of near-empty lines, each padded to its width."""
-        if self._width > 32 and _count(piece, "\n") * self._width > _CELLS_AT_ONCE + 4 * len(piece):
+        padded_cells = _count(piece, "\n") * self._width if self._width > _NARROW else 0
+        if padded_cells > _CELLS_AT_ONCE + 4 * len(piece):
             raise ValueError(
                 f"most of its rows have far fewer than the header's {self._width} cells"
             )
 
-    def _without_blank_lines(self, block: Block, blank: list[int]) -> Block:
+    def _rows_of(self, parsed: _Parsed) -> Block:
         """A line with no separator is no row, unless the table has only one column."""
-        if not blank or self._width == 1:
+        block = numbered(parsed.cells, self._rows)
+        if not (parsed.blank or parsed.remarks) or self._width == 1:
             return block
-        self._notes.rows("skipped as empty", block.rows[blank].to_numpy())
-        kept = pl.repeat(True, len(block.rows), eager=True).scatter(blank, False)
-        return Block(block.cells.filter(kept), block.rows.filter(kept))
+        for reason, positions in (("empty", parsed.blank), ("a remark", parsed.remarks)):
+            self._notes.rows(f"skipped as {reason}", [self._rows + 1 + at for at in positions])
+        return block.without([*parsed.blank, *parsed.remarks])
 
-    def _regular(self, text: bytes) -> tuple[pl.DataFrame, list[int]] | None:
-        """Return the cells and the positions of the blank lines, or None if it takes more care."""
+    def _regular(self, text: bytes) -> _Parsed | None:
+        """Parse with Polars, or return None if the text takes more care."""
         quoted = b'"' in text
         if self._separator == " " or (quoted and _has_odd_quotes(text, self._separator)):
             return None
@@ -145,12 +157,11 @@ class RecordParser:
             if spanning and self._may_swallow(text, cells):
                 return None
             if not cells.to_series(-1).null_count():
-                return cells, []
-            blank = (
-                [] if b"\n\n" not in text and text[:1] != b"\n" else _blank_lines(text, spanning)
-            )
+                return _Parsed(cells)
+            may_have_blank = b"\n\n" in text or text.startswith(b"\n")
+            blank = _blank_lines(text, spanning) if may_have_blank else []
             if self._all_full(text, cells, quoted, len(blank)):
-                return cells, blank
+                return _Parsed(cells, blank)
         return None
 
     def _may_swallow(self, text: bytes, cells: pl.DataFrame) -> bool:
@@ -171,11 +182,12 @@ class RecordParser:
             between -= sum(cells.select(inside).row(0))
         return between == (cells.height - blank) * (self._width - 1)
 
-    def _irregular(self, text: bytes) -> tuple[pl.DataFrame, list[int], bytes]:
+    def _irregular(self, text: bytes) -> _Parsed:
         lines = split_lines(text, self._encoding)
         records, line_ends = split_records(lines, self._separator)
         short: list[int] = []
         blank: list[int] = []
+        remarks: list[int] = []
         start = 0
         for row, (record, end) in enumerate(zip(records, line_ends, strict=True), self._rows + 1):
             if end - start > 1:
@@ -196,13 +208,18 @@ class RecordParser:
             elif len(record) <= 1 and not "".join(record).strip(BLANK):
                 blank.append(row - self._rows - 1)
             elif len(record) == 1 < self._width:
-                self._notes.rows("found only one cell", [row])
+                # Later, such a line could not be told from a row to predict that has many gaps.
+                if self._every_row and REMARK.match(record[0]) and " " in record[0]:
+                    remarks.append(row - self._rows - 1)
+                else:
+                    self._notes.rows("found only one cell", [row])
             record[self._width :] = []
             record += [""] * (self._width - len(record))
             start = end
         self._notes.rows("took the last cells of a short row as missing", short)
         cells = pl.DataFrame(records, schema=self._schema, orient="row")
-        return cells.select(pl.all().replace("", None)), blank, "".join(lines[start:]).encode()
+        cells = cells.select(pl.all().replace("", None))
+        return _Parsed(cells, blank, remarks, "".join(lines[start:]).encode())
 
     def _require_closed(self, lines: list[str], row: int) -> None:
         """A stray quote would otherwise swallow every row up to the next one."""

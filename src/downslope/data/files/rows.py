@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Iterator
+from itertools import takewhile
 
 import polars as pl
 
 from downslope.data.files.grids import Block, Grid, Request, joined
 from downslope.data.files.headers import REMARK, Header, is_figure, is_word
-from downslope.data.names import distinct_names, tidy
+from downslope.data.names import distinct_names, name_key, tidy
 from downslope.data.notes import Notes
 from downslope.data.schema import Schema
 from downslope.data.spelling.words import TOTALS
 
 BLANK = " \t\n\xa0\u3000\x1a"
 _FOOTER_ROWS = 20
+_ROUNDED_SUM = 1e-3  # by which a total of rounded cells may differ from their sum
 
 
 def named_grid(schema: Schema, header: Header, blocks: Iterator[Block], request: Request) -> Grid:
@@ -38,8 +40,8 @@ def _data_blocks(
         if held is not None:
             # The last rows wait for the next block, so that a footer is judged in one piece.
             cut = max(0, len(held.rows) - _FOOTER_ROWS)
-            yield _noting_gaps(Block(held.cells[:cut], held.rows[:cut]), request)
-            block = joined([Block(held.cells[cut:], held.rows[cut:]), block])
+            yield _noting_gaps(held.part(slice(cut)), request)
+            block = joined([held.part(slice(cut, None)), block])
             whole = False
         held = block
     if held is not None:
@@ -62,14 +64,32 @@ def _without_empty_rows(block: Block, header: Header, request: Request) -> Block
     empty = lines == gaps
     reasons = {} if request.every_row else {"skipped as empty": empty}
     if gaps:
-        reasons["skipped as a comment"] = lines.str.starts_with("# ") & lines.str.ends_with(gaps)
+        comments = lines.str.starts_with("# ") & lines.str.ends_with(gaps)
+        if comments.any() and not _could_be_value("#", first.filter(first >= "$"), request):
+            reasons["skipped as a comment"] = comments
         repeated = lines == "\0".join(map(str.strip, header.cells))
         reasons["skipped as a copy of the header"] = repeated & ~empty
-    keep = pl.repeat(True, cells.height, eager=True)
-    for reason, found in reasons.items():
-        request.notes.rows(reason, rows[suspects.filter(found)].to_numpy())
-        keep.scatter(suspects.filter(found), False)
-    return Block(cells.filter(keep), rows.filter(keep))
+    skipped = {reason: suspects.filter(found) for reason, found in reasons.items()}
+    for reason, positions in skipped.items():
+        request.notes.rows(reason, rows[positions].to_numpy())
+    return block.without(pl.concat(skipped.values())) if skipped else block
+
+
+def _could_be_value(remark: str, others: pl.Series, request: Request) -> bool:
+    """Whether what looks like a remark may be a row to predict, as `*Star` among names is.
+
+    `others` are cells of its column. In training such a row has no target, so nothing is lost.
+    """
+    if not request.every_row:
+        return False
+    fields = request.known.fields if request.known else ()
+    if any(name_key(f.name) == name_key(others.name) and f.kind != "category" for f in fields):
+        return False
+    cells = others.drop_nulls().tail(_FOOTER_ROWS).str.strip_chars().to_list()
+    words = list(filter(is_word, cells))
+    if cells and not words:
+        return False
+    return remark[0] in "*#" or not words or any(" " in cell for cell in words)
 
 
 def _rows_of_gaps(cells: pl.DataFrame) -> pl.Series:
@@ -92,27 +112,41 @@ def _without_leftovers(block: Block, notes: Notes) -> Block:
     if len(gaps) < 2 or gaps[0] < end or end < _FOOTER_ROWS or block.cells.width < 3:
         return block
     notes.rows("skipped as empty", block.rows[end:].to_numpy())
-    return Block(block.cells[:end], block.rows[:end])
+    return block.part(slice(end))
 
 
 def _without_footer(block: Block, request: Request, *, whole: bool) -> Block:
-    """Drop remarks, which fill one cell and are set apart or look the part, and then a total."""
-    cells, rows = _without_leftovers(block, request.notes) if request.every_row else block
-    end = cells.height
-    for last in range(end - 1, max(0, end - _FOOTER_ROWS), -1):
-        first, *rest = _stripped(cells, last)
-        if not rest or any(rest):
-            break
+    """Drop the remarks below the table, and then a total."""
+    block = _without_leftovers(block, request.notes) if request.every_row else block
+    end = _first_remark(block, request)
+    if _ends_in_total(block.cells[:end], request, whole=whole):
+        end -= 1
+    request.notes.rows("skipped as a total or remark below the table", block.rows[end:].to_numpy())
+    return block.part(slice(end))
+
+
+def _first_remark(block: Block, request: Request) -> int:
+    """Its position, or the block's length. Remarks fill one cell, and are set apart or marked."""
+    cells, rows = block
+    if cells.width == 1:
+        return cells.height
+    last_rows = range(cells.height - 1, max(0, cells.height - _FOOTER_ROWS), -1)
+    lone = list(takewhile(lambda row: not any(_stripped(cells, row)[1:]), last_rows))
+    above, end = cells.to_series()[: cells.height - len(lone)], cells.height
+    for row in lone:
+        first = _stripped(cells, row)[0]
+        after_gap = rows[row] > rows[row - 1] + 1 or not any(_stripped(cells, row - 1))
         # Where rows of gaps count, it takes more than a name of two words to be a remark.
-        after_gaps = not any(_stripped(cells, last - 1)) and first.count(" ") > 1
-        set_apart = (
-            (rows[last] > rows[last - 1] + 1 or after_gaps) and len(rest) > 1 and " " in first
-        )
-        if set_apart or REMARK.match(first) or (not first and end == last + 1 < cells.height):
-            end = last
-    end -= _ends_in_total(cells[:end], request, whole=whole)
-    request.notes.rows("skipped as a total or remark below the table", rows[end:].to_numpy())
-    return Block(cells[:end], rows[:end])
+        is_sentence = cells.width > 2 and first.count(" ") > (1 if request.every_row else 0)
+        if REMARK.match(first):
+            is_remark = (after_gap and " " in first) or not _could_be_value(first, above, request)
+        elif first:
+            is_remark = after_gap and is_sentence
+        else:
+            is_remark = end == row + 1 < cells.height  # the empty row that sets a remark apart
+        if is_remark:
+            end = row
+    return end
 
 
 def _stripped(cells: pl.DataFrame, row: int) -> list[str]:
@@ -145,11 +179,11 @@ def _adds_up(column: pl.Series, *, whole: bool) -> bool:
         digits = column.str.replace_all(grouping, "").str.replace(",", ".")
         numbers = digits.cast(pl.Float64, strict=False)
         total, summed = numbers[-1], float(numbers[:-1].sum())
-        summands = (numbers[:-1] != 0).sum()
+        is_sum = math.isclose(total or 0, summed, rel_tol=_ROUNDED_SUM)
         if (
             total
-            and summands > 1
-            and (math.isclose(total, summed, rel_tol=1e-3) or (not whole and total > summed > 0))
+            and (numbers[:-1] != 0).sum() > 1
+            and (is_sum or (not whole and total > summed > 0))
         ):
             return True
     return False

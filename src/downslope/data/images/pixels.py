@@ -65,15 +65,15 @@ class PixelFormat:
     def rows(self, images: Array) -> Array:
         """Return flat rows with the channels last: a view, if the images are stored like that."""
         height, width, channels = self.shape
-        last = [self.shape] + [(height, width)] * (channels == 1)
-        planes = channels, height, width
-        if images.shape in (*last, planes) and images.shape[1:] not in (*last, (self.size,)):
-            images = images[None]
+        flat, planes = (self.size,), (channels, height, width)
+        pixels = (self.shape, (height, width)) if channels == 1 else (self.shape,)
+        if images.shape in (*pixels, planes) and images.shape[1:] not in (*pixels, flat):
+            images = images[None]  # a single image
         found = images.shape[1:]
-        if channels > 1 and found in (planes, (self.size,)) and found not in last:
-            if found == planes or self.channels_first:
-                images = np.moveaxis(images.reshape(len(images), *planes), 1, 3)
-        elif found not in (*last, planes, (self.size,)):
+        are_planes = found == planes or (found == flat and self.channels_first)
+        if are_planes and found not in pixels:
+            images = np.moveaxis(images.reshape(len(images), *planes), 1, 3)
+        elif found not in (*pixels, flat):
             given = f"{found[0]} features" if len(found) == 1 else f"the shape {images.shape}"
             raise ValueError(
                 f"X has {given}, but Downslope is expecting {self.size} features as input: images"
@@ -97,9 +97,8 @@ class PixelFormat:
 
     def check_scale(self, rows: Array) -> None:
         """Warn of images on another scale, which would get confident and wrong answers."""
-        if not len(rows) or (
-            rows.dtype == np.uint8 and self.white == 255 and self.greatest > 255 / _OTHER_SCALE
-        ):
+        are_full_bytes = self.white == 255 and self.greatest > 255 / _OTHER_SCALE
+        if not len(rows) or (rows.dtype == np.uint8 and are_full_bytes):
             return
         first = rows[:_CHECKED_IMAGES]
         least, greatest = float(first.min()), float(first.max())
@@ -167,8 +166,5 @@ def _stored_square(rows: Array) -> tuple[int, int, int]:
         sum(np.abs(np.diff(images, axis=axis)).sum() for axis in (1, 2))
         for images in (planes, values.reshape(-1, *shape))
     )
-    return (
-        (channels, side, side)
-        if channels > 1 and side >= SMALLEST_SIDE and as_planes < as_pixels
-        else shape
-    )
+    are_planes = channels > 1 and side >= SMALLEST_SIDE and as_planes < as_pixels
+    return (channels, side, side) if are_planes else shape
