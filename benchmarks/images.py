@@ -112,9 +112,8 @@ def one_epoch(count):
 def scaling(arguments):
     counts = arguments.most_images // 10, arguments.most_images
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        _, small, large = np.array(
-            pool.map(one_epoch, (400, *counts), chunksize=1)
-        )  # One compiles.
+        # The first run only compiles.
+        _, small, large = np.array(pool.map(one_epoch, (400, *counts), chunksize=1))
     for count, (seconds, peak, size) in zip(counts, (small, large), strict=True):
         yield f"{count:,}", f"{seconds:.2f} s", f"{peak / 1e6:.0f} MB", f"{size / 1e6:.0f} MB"
     _, more_memory, more_images = (large - small) / 1e6

@@ -1,19 +1,14 @@
 """Reading files and encoding frames, tidy and untidy, beside the usual tool for each.
 
-Usage: python -m benchmarks.reading [--rows N] [--only REGEX] [--against OTHER_CHECKOUT]
+Usage: python -m benchmarks.reading [--rows N] [--only REGEX]
 
-It takes about a minute, and two with --against, which times another version on the same inputs.
+It takes about a minute.
 """
 
 import argparse
-import json
-import os
 import re
-import subprocess
-import sys
 import tempfile
 import warnings
-from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -70,8 +65,7 @@ def files(rows, work):
 
 def read_and_encode(path):
     table = read_table(path)
-    rows = table if hasattr(table, "columns") else table.frame  # Version 0.1 takes only frames.
-    Encoder.fit(rows).transform(rows)
+    Encoder.fit(table).transform(table)
 
 
 def reading(rows):
@@ -96,51 +90,26 @@ def encoding(rows):
     yield "encoding a dict", partial(encoder.transform, row), partial(fitted.transform, table[:1])
 
 
-def jobs(options):
-    for job in chain(reading(options.rows), encoding(options.rows)):
-        if re.search(options.only, job[0]):
-            yield job
-
-
-def times_of(checkout, options):
-    """Run this file's jobs on the sources in another checkout."""
-    command = [sys.executable, "-m", "benchmarks.reading", "--as-json"]
-    command += ["--rows", str(options.rows), "--only", options.only]
-    environment = os.environ | {"PYTHONPATH": str(checkout / "src")}
-    return json.loads(subprocess.check_output(command, env=environment))
-
-
-def own_times(options):
-    times = {}
-    for name, ours, _ in jobs(options):
-        with suppress(TypeError, ValueError):  # An earlier version may not take this input.
-            times[name] = best_seconds(ours, REPEATS)
-    return times
-
-
-def compared(options, others):
-    for name, ours, peer in jobs(options):
-        seconds = best_seconds(ours, REPEATS)
-        beside = [best_seconds(peer, 1) if peer else None, *(other.get(name) for other in others)]
-        cells = [f"{duration(time)} ({time / seconds:.2f}×)" if time else "" for time in beside]
-        yield name, duration(seconds), *cells
+def compared(options):
+    for name, ours, peer in chain(reading(options.rows), encoding(options.rows)):
+        if re.search(options.only, name):
+            seconds = best_seconds(ours, REPEATS)
+            theirs = peer and best_seconds(peer, 1)
+            yield (
+                name,
+                duration(seconds),
+                f"{duration(theirs)} ({theirs / seconds:.2f}×)" if peer else "",
+            )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--only", default="")
-    parser.add_argument("--against", type=Path)
-    parser.add_argument("--as-json", action="store_true", help="print only Downslope's seconds")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    if options.as_json:
-        print(json.dumps(own_times(options)))
-        return
-    others = [times_of(options.against, options)] if options.against else []
-    peers = "Polars; pandas for xlsx; scikit-learn for encoding"
-    header = ["Job", "Downslope", peers, *["Other version"] * len(others)]
-    print_table(header, compared(options, others))
+    header = ["Job", "Downslope", "Polars; pandas for xlsx; scikit-learn for encoding"]
+    print_table(header, compared(options))
 
 
 if __name__ == "__main__":

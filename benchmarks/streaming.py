@@ -76,8 +76,7 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         run_python("-c", MAKE, options.rows, work)
-        header = ["Streamed", "Peak (target: under 1 GB)", "In memory", "Peak"]
-        header = [f"{options.rows:,} rows", *header, "Speed (target: 0.5×)"]
+        header = [f"{options.rows:,} rows", "Streamed", "Peak", "In memory", "Peak", "Speed"]
         print_table(header, runs(Path(work), options.epochs))
 
 

@@ -7,6 +7,7 @@ It takes about a minute and a half. skrub also reduces its terms to 30 columns, 
 
 import argparse
 import os
+import pickle
 import re
 import string
 import tempfile
@@ -19,10 +20,14 @@ import cv2
 import numpy as np
 import polars as pl
 from PIL import Image, ImageOps
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_sample_image
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
-from sklearn.pipeline import make_union
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline, make_union
 
+import downslope as ds
+from benchmarks.command_line import PEER, run_python
 from benchmarks.timing import best_seconds, duration, print_table
 from downslope.data.encoding import Encoder
 from downslope.data.encoding.text import MAX_CHARACTERS, MAX_TERMS
@@ -46,6 +51,19 @@ PICTURES = {
     "60 PNGs of 1,000 × 750": (60, (1000, 750), "png"),
     "24 JPEGs of 12 megapixels": (24, (4000, 3000), "jpg"),
 }
+TEXT_COMMAND = "`predict` on 100,000 names; pandas and scikit-learn"
+PICTURE_COMMAND = "`predict` on 24 JPEGs of 12 megapixels; Pillow only reads them"
+PILLOW_SCRIPT = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np
+from PIL import Image
+def read(file):
+    with Image.open(file) as image:
+        image.draft("RGB", (74, 55))
+        return np.asarray(image.resize((74, 55), Image.BILINEAR, reducing_gap=2))
+np.stack(list(ThreadPoolExecutor().map(read, sys.argv[1:])))
+"""
 
 
 def sentences(rows, length, letters, longest, space):
@@ -139,6 +157,30 @@ def picture_rows(wanted):
             yield compared(name, partial(read_pictures, files), peers)
 
 
+def command_rows(wanted):
+    """Whole processes, each with a model that has been trained for a moment."""
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name)
+        model, table, output = work / "model", work / "texts.csv", work / "out.csv"
+        predict = partial(run_python, "-m", "downslope", "predict", model, "--output", output)
+        if wanted(TEXT_COMMAND):
+            texts, labels = sentences(*TEXTS["100,000 names"]), np.arange(5000) % 2
+            frame, words = pl.DataFrame({"text": texts}), vectorizer(TfidfVectorizer, (3, 4))
+            frame.write_csv(table)
+            ds.MLPClassifier(max_iter=1, n_networks=1).fit(frame[:5000], labels).save(model)
+            peer = make_pipeline(
+                make_column_transformer((words, "text")), MLPClassifier(max_iter=1)
+            )
+            (work / "peer").write_bytes(pickle.dumps(peer.fit(frame[:5000].to_pandas(), labels)))
+            script = partial(run_python, "-c", PEER, work / "peer", table, output, "c")
+            yield compared(TEXT_COMMAND, partial(predict, table), [script])
+        if wanted(PICTURE_COMMAND):
+            files = picture_files(work, *PICTURES["24 JPEGs of 12 megapixels"])
+            ds.ImageClassifier(max_iter=1).fit(files, np.arange(len(files)) % 2).save(model)
+            script = partial(run_python, "-c", PILLOW_SCRIPT, *files)
+            yield compared(PICTURE_COMMAND, partial(predict, *files), [script])
+
+
 def compared(name, ours, peers):
     seconds = best_seconds(ours, 3)
     times = [best_seconds(peer, 1) for peer in peers]
@@ -158,6 +200,8 @@ def main() -> None:
     if any(map(wanted, PICTURES)):
         peers = ["Pillow", "in threads", "OpenCV", "in threads"]
         print_table(["Read at 64 × 64 pixels' area", "Downslope", *peers], picture_rows(wanted))
+    if wanted(TEXT_COMMAND) or wanted(PICTURE_COMMAND):
+        print_table(["Command; its peer", "Downslope", "Peer"], command_rows(wanted))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 import downslope as ds
+from downslope.cli import main
 from downslope.data.files import parquet
 from downslope.data.targets import array_column, likely_task
 
@@ -19,6 +20,18 @@ def test_classifies_and_says_what_it_understood(trained):
     assert (trained["task"], trained["rows"], trained["test_rows"]) == ("classification", 300, 60)
     assert [*trained["columns"].values()] == ["number", "boolean", "category", "date"]
     assert trained["metrics"]["accuracy"] > 0.85 > trained["baseline"]["accuracy"]
+
+
+def test_every_kind_of_network_in_the_ensemble_is_named(plants, tmp_path, capfd):
+    model = tmp_path / "m.downslope"
+    options = ["--target", "kind", "--epochs", "2", "--networks", "4", "--model", str(model)]
+    assert main(["train", str(tmp_path / "plants.csv"), *options]) == 0
+    (line,) = [line for line in capfd.readouterr().out.splitlines() if line.startswith("Networks")]
+    recipes = [member.recipe for member in ds.load(model).model_.members]
+    assert len({(recipe.hidden_layer_sizes, recipe.activation) for recipe in recipes}) > 1
+    for recipe in recipes:
+        assert ", ".join(map(str, recipe.hidden_layer_sizes)) in line
+        assert recipe.activation in line
 
 
 def test_regresses_and_never_replaces_a_model_unasked(run, plants):

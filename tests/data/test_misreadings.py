@@ -1,127 +1,16 @@
 """Files that are easy to read wrongly are read rightly, or stop with the cause."""
 
 import datetime as dt
-import io
-import os
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-import xlsxwriter
+from table_samples import column
 
 from downslope.data.encoding import Encoder
-from downslope.data.files import streams
-from downslope.data.tables import DataWarning, ReadOptions, read_table
-
-
-@pytest.fixture
-def read(tmp_path):
-    def run(content, target=None, schema=None, task=None, **options):
-        path = tmp_path / "table"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_table(path, ReadOptions(**options), target=target, schema=schema, task=task)
-
-    return run
-
-
-def column(cells, name="c"):
-    return f"{name},n\n" + "".join(f"{cell},{row % 7}\n" for row, cell in enumerate(cells))
-
-
-def sheet(write, **options):
-    content = io.BytesIO()
-    with xlsxwriter.Workbook(content, options) as book:
-        write(book.add_worksheet(), lambda pattern: book.add_format({"num_format": pattern}))
-    return content.getvalue()
-
-
-@pytest.mark.parametrize("others", [0, 3, 3000])
-@pytest.mark.parametrize("text", ["Łódź", "≥50", "α", "✓", "µg/m³", "é", "£", "서울", "😀", "\x01"])
-def test_utf_8_is_always_utf_8(read, text, others):
-    content = column(["Lima"] * others + [text] * 2)
-    korean = read(column(["서울", "부산"]).encode("cp949")).schema
-    assert read(content).raw["c"][-1] == read(content, schema=korean).raw["c"][-1] == text
-
-
-@pytest.mark.parametrize(("others", "repeats"), [(1, 1), (3000, 1), (0, 3000)])
-@pytest.mark.parametrize(
-    ("encoding", "text"),
-    [
-        *(("cp1252", text) for text in ("São Paulo", "SÃO PAULO", "it’s", "25°C", "Conceição")),
-        *(("cp1252", text) for text in ("µg/m³", "Größe", "École", "½", "España", "a – b")),
-        *(("cp1252", text) for text in ("°C µm", "±SD °F", "à", "Età", "MÜNCHEN", "Peña Muñoz")),
-        ("cp1250", "Łódź Kraków Gdańsk Wrocław"),
-        ("cp1251", "Москва Казань"),
-        ("gb18030", "北京 上海 城市 温度"),
-        *(("cp932", text) for text in ("佐藤 田中", "男 女", "さっぽろ", "A型", "1200円 男性")),
-        *(("cp949", text) for text in ("남", "예 아니오", "김철수", "기온(℃)")),
-    ],
-)
-def test_code_pages(read, encoding, text, others, repeats):
-    table = read(column(["Lima"] * others + [text] * repeats).encode(encoding))
-    assert (table.schema.encoding, table.raw["c"][-1]) == (encoding, text)
-
-
-@pytest.mark.parametrize("sign", "£€¥")
-def test_prices_in_windows_1252(read, sign):
-    table = read(column(f"{sign}{price}" for price in range(100, 2100)).encode("cp1252"))
-    assert table.frame["c"].to_list() == list(range(100, 2100))
-
-
-@pytest.mark.parametrize(
-    ("encoding", "text"),
-    [("cp932", "男"), ("cp932", "ﾄｳｷｮｳ"), ("cp949", "A형"), ("euc_jis_2004", "佐藤 田中")],
-)
-def test_readings_that_tie_are_shown(read, encoding, text):
-    content = column([text]).encode(encoding)
-    with pytest.raises(ValueError, match=f"`encoding` {encoding} gives '{text}'") as stop:
-        read(content)
-    assert "`encoding` cp1252 gives" in str(stop.value)
-    trained = read(content, encoding=encoding).schema
-    assert read(content, schema=trained).raw["c"][0] == text
-
-
-def test_typed_cells_are_not_parsed_again(read):
-    def write(cells, _):
-        rows = [
-            ["a", "b", "c"],
-            [1.234, "1,5", 1.234],
-            [2.345, "2,5", "7,5"],
-            ["n/a", "3,5", 1e-12],
-        ]
-        for number, row in enumerate(rows):
-            cells.write_row(number, 0, row)
-
-    expected = [(1.234, 1.5, 1.234), (2.345, 2.5, 7.5), (None, 3.5, 1e-12)]
-    assert (
-        read(sheet(write)).frame.rows() == read(sheet(write), decimal=",").frame.rows() == expected
-    )
-
-
-@pytest.mark.parametrize("date_1904", [False, True])
-def test_durations_times_and_merged_cells(read, date_1904):
-    def write(cells, shown):
-        cells.write_row(0, 0, ["worked", "start", "day", "team", "left", "right"])
-        for row, (hours, start) in enumerate([(6, 0.25), (30, 0.75), (0, 0)], 1):
-            cells.write(row, 0, hours / 24, shown("[h]:mm"))
-            cells.write(row, 1, start, shown("hh:mm"))
-            cells.write_datetime(row, 2, dt.datetime(2020, 1, row), shown("dd/mm/yy"))
-        cells.merge_range(1, 3, 3, 3, "north", shown("@"))
-        cells.merge_range(1, 4, 2, 5, 7, shown("0"))
-        cells.write_row(3, 4, [1, 2])
-
-    frame = read(sheet(write, date_1904=date_1904)).frame
-    assert frame.row(1) == (
-        dt.timedelta(hours=30),
-        dt.time(18),
-        dt.datetime(2020, 1, 2),
-        "north",
-        7,
-        7,
-    )
-    assert frame.row(2) == (dt.timedelta(0), dt.time(0), dt.datetime(2020, 1, 3), "north", 1, 2)
+from downslope.data.tables import DataWarning, read_table
 
 
 def test_quotes_never_swallow_rows(read):
@@ -257,87 +146,6 @@ def test_an_index_may_be_a_quantity(read, name, dropped):
     assert read(column(range(100, 400, 3), name)).schema.identifiers == (name,) * dropped
 
 
-@pytest.mark.parametrize(
-    ("trained", "rows", "count"),
-    [
-        ("Total", "Shell,1\nBP,2\nTotal,3\n", 3),
-        ("Esso", "Shell,1\nBP,2\nTotal,7\n", 3),
-        ("Esso", "Shell,1\nBP,2\nTotal,3\n", 2),
-        ("Esso", "Shell,1\n,\nBP,2\n", 3),
-        ("Esso", ",\nShell,1\n\n,\n\n", 3),
-        ("Esso", "-,-\nShell,1\nNA,NA\n", 3),
-    ],
-)
-def test_each_row_of_a_later_file_counts(read, trained, rows, count):
-    schema = read(column([trained, "Shell", "BP"] * 3)).schema
-    assert len(read("c,n\n" + rows, schema=schema).frame) == count
-
-
-@pytest.mark.parametrize(
-    ("firsts", "last", "is_row"),
-    [
-        (["Sun", "Moon"], "*Star,,", True),
-        (["Sun", "Moon"], "*Star", True),
-        (["Sun", "Moon"], "\n*Star,,", True),
-        (["Sun", "Moon"], "# 5 North,,", True),
-        (["Sun", "Moon"], "\nNew York,,", True),
-        (["It broke", "Fine"], "Note: it came late,,", True),
-        (["Sun", "Moon"], "Source: an atlas,,", False),
-        (["Sun", "Moon"], "\n* as estimated,,", False),
-        (["It broke", "Fine"], "Source: a survey", False),
-        (["It broke", "Fine"], "# checked", False),
-        (["1.5", "2.5"], "*Estimates,,", False),
-        (["1.5", "2.5"], "# checked,,", False),
-    ],
-)
-def test_a_row_to_predict_that_looks_like_a_remark(read, firsts, last, is_row):
-    text = "c,a,b\n" + "".join(f"{first},1,2\n" for first in firsts * 2)
-    found = read(f"{text}{last}\n", schema=read(text).schema).frame["c"]
-    assert found.to_list()[4:] == [last.strip("\n,")] * is_row
-
-
-def test_a_blank_line_is_a_gap_in_a_file_of_one_column(read):
-    schema = read(column([1, 2, 3])).schema.without(["n"])
-    assert read('c\n1\n\n3\n""\n', schema=schema).frame["c"].to_list() == [1, None, 3, None]
-
-
-def test_percentages_keep_their_scale(read):
-    shares = read(column(f"{n}%" for n in range(1, 99))).schema
-    assert read(column(["50%", "0.5", "150%"]), schema=shares).frame["c"].to_list() == [
-        0.5,
-        0.5,
-        1.5,
-    ]
-    for bare in ("50", "1", "1.5"):
-        with pytest.raises(ValueError, match=f"a bare {bare} may be {bare}%"):
-            read(column([bare]), schema=shares)
-    with pytest.raises(ValueError, match="a bare 50 may be"):
-        read_table({"c": 50, "n": 1}, schema=shares)
-    with pytest.raises(ValueError, match="a bare 50 may be"):
-        read(column(["40%", "50", "60%"]))
-    with pytest.raises(ValueError, match="now has 50%"):
-        read(column(["50%"]), schema=read(column(range(1, 99))).schema)
-
-
-@pytest.mark.parametrize(
-    "freq", ["Y", "Y-JUN", "Q", "Q-FEB", "M", "W", "W-WED", "D", "h", "5min", "s"]
-)
-def test_periods_stand_for_their_start(read, freq):
-    periods = pd.Series(
-        [*pd.period_range("2020-03-04", periods=3, freq=freq), None], dtype=f"period[{freq}]"
-    )
-    frame, expected = pd.DataFrame({"c": periods}), pl.from_pandas(periods.dt.start_time).to_list()
-    for table in (read(frame.to_parquet()), read_table(frame), read_table(pa.table(frame))):
-        assert table.frame["c"].to_list() == expected
-
-
-@pytest.mark.parametrize("offset", ["+05:30", "-03:30", "+09:00"])
-def test_parquet_with_a_fixed_offset(read, offset):
-    moments = pd.to_datetime([f"2020-01-01T00:00{offset}"] * 300)
-    found = read(pd.DataFrame({"c": moments}).to_parquet()).frame["c"]
-    assert found.to_list() == moments.tz_convert(None).tolist()
-
-
 @pytest.mark.parametrize("marker", [-200, 9999])
 def test_a_number_that_marks_gaps_is_noted(read, marker):
     values = np.random.default_rng(0).uniform(5, 900, 500).round(1)
@@ -345,14 +153,6 @@ def test_a_number_that_marks_gaps_is_noted(read, marker):
     marked = column(np.where(values < 100, marker, values))
     assert f"'c' holds {marker}, far from" in read(marked).notes[0]
     assert read(marked, missing=[str(marker)]).notes == []
-
-
-def test_cleared_rows_below_a_later_file_are_no_rows(read):
-    text = "a,b,c\n" + "1,2,3\n" * 30
-    schema = read(text).schema
-    assert len(read(text + ",,\n" * 50, schema=schema).frame) == 30
-    kept = read(text + ",,\n", schema=schema)
-    assert (len(kept.frame), kept.notes) == (31, ["kept a row of nothing but gaps: row 32"])
 
 
 def test_a_rare_spelling_is_a_slip(read):
@@ -366,28 +166,6 @@ def test_a_rare_spelling_is_a_slip(read):
 def test_postcodes_among_remarks_are_categories():
     codes = [*map(str, range(10_000, 10_500, 2)), *map(str, range(10_000, 10_500, 2)), "No home"]
     assert read_table({"ZIP code": codes}).schema.kinds == {"ZIP code": "category"}
-
-
-def test_parquet_leaves_the_environment_as_it_was(read, monkeypatch):
-    monkeypatch.delenv("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", raising=False)
-    before = dict(os.environ)
-    frame = pd.DataFrame({"at": pd.date_range("2020-01-01 05:30", periods=3, tz="+05:30")})
-    assert read(frame.to_parquet()).frame["at"][0] == dt.datetime(2020, 1, 1)
-    assert dict(os.environ) == before
-
-
-@pytest.mark.parametrize("date_1904", [False, True])
-def test_hours_past_a_day_under_a_format_for_times(read, date_1904):
-    hours = [6, 24, 30, 12, 58]
-
-    def write(cells, shown_as):
-        cells.write_row(0, 0, ["c", "n"])
-        for row, count in enumerate(hours, 1):
-            cells.write(row, 0, count / 24, shown_as("h:mm"))
-            cells.write(row, 1, 1)
-
-    found = read(sheet(write, date_1904=date_1904)).frame["c"].to_list()
-    assert found == [dt.timedelta(hours=count) for count in hours]
 
 
 @pytest.mark.parametrize("form", ["{} l/100km", "{:,} sq. ft.", "Rs. {:,}", "A${:,}", "₽{}"])
@@ -416,20 +194,6 @@ def test_a_warning_is_plain_text_and_points_at_the_caller():
         encoder.transform({"c": "z"})
     assert seen[0].message.args[0].startswith("'c' has new categories")
     assert seen[0].filename == __file__
-
-
-@pytest.mark.parametrize(
-    ("encoding", "text"), [("cp1252", "São Paulo"), ("cp949", "서울 부산"), ("utf-8", "Łódź")]
-)
-def test_the_first_accent_comes_late(read, monkeypatch, encoding, text):
-    monkeypatch.setattr(streams, "CHUNK_BYTES", 1000)
-    cells = (["Lima"] * 500 + [text]) * 2
-    assert read(column(cells).encode(encoding)).frame["c"].to_list() == cells
-
-
-def test_utf_8_with_a_stray_byte_stops(read):
-    with pytest.raises(ValueError, match="`encoding`"):
-        read(column(["Zürich", "Málaga"] * 9).encode() + b"caf\xe9,1\n")
 
 
 def test_numbers_in_bulk_equal_those_read_one_by_one(read):

@@ -6,7 +6,6 @@ import gzip
 import io
 import json
 import sys
-import unicodedata
 
 import polars as pl
 import pytest
@@ -111,24 +110,6 @@ FORMS = {
 }
 
 
-@pytest.fixture
-def file(tmp_path):
-    def write(content):
-        path = tmp_path / "표 [1]*.csv"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return write
-
-
-@pytest.fixture
-def read(file):
-    def run(content, target=None, schema=None, **options):
-        return read_table(file(content), ReadOptions(**options), target=target, schema=schema)
-
-    return run
-
-
 def workbook(sheets):
     content = io.BytesIO()
     with xlsxwriter.Workbook(content, {"default_date_format": "dd/mm/yy"}) as book:
@@ -150,29 +131,6 @@ def test_every_form_reads_as_the_clean_table(read, form):
     assert_frame_equal(read(FORMS[form]).frame, CLEAN, check_exact=True)
     schema = Schema.from_dict(json.loads(json.dumps(read(TEXT, "rooms").schema.to_dict())))
     assert_frame_equal(read(FORMS[form], schema=schema).frame, CLEAN, check_exact=True)
-
-
-@pytest.mark.parametrize(
-    ("encoding", "text"),
-    [
-        ("cp949", "지역,기온\n서울,1.5\n부산,2\n대구,3\n"),
-        ("cp932", "地域,気温\n東京,1.5\nさっぽろ,2\nナゴヤ,3\n"),
-        ("cp1252", "ville,température\nMálaga,1.5\nKöln,2\nSão Paulo,3\n"),
-        ("utf-8", "город,气温\n😀,1.5\n㎡,2\né,3\n"),
-    ],
-)
-def test_encodings(read, encoding, text):
-    table = read(text.encode(encoding))
-    assert table.schema.encoding == encoding
-    assert table.raw.write_csv() == text
-    assert_frame_equal(read(unicodedata.normalize("NFD", text)).frame, table.frame)
-
-
-def test_encoding_option(read):
-    content = "город,n\nКазань,1\n".encode("koi8-r")
-    assert read(content, encoding="KOI8-R").frame["город"][0] == "Казань"
-    with pytest.raises(ValueError, match=r"not all of it is utf-8 text.*`encoding`"):
-        read(content, encoding="utf8")
 
 
 @pytest.mark.parametrize("make", [str.encode, lambda t: gzip.compress(t.encode()), None])
@@ -324,11 +282,6 @@ def test_one_odd_cell_stops_the_read_until_it_is_settled(read):
     assert read(text, numeric=["x"]).notes[0].endswith("as missing: row 5002")
 
 
-def test_numeric_marker_is_remembered(read):
-    schema = read("a,b\n-999,1\n2,3\n", missing=["-999"]).schema
-    assert read("a,b\n-999.0,1\n", schema=schema).frame["a"][0] is None
-
-
 def test_ambiguity_is_settled_by_an_option_another_column_or_training(read):
     with pytest.raises(ValueError, match=r"'1\.234'.*`decimal`"):
         read("a;b\n1.234;1\n")
@@ -344,35 +297,6 @@ def test_ambiguity_is_settled_by_an_option_another_column_or_training(read):
     assert trained.frame["d"][0] == february
     assert read("d,n\n01/02/2024,1\n", schema=trained.schema).frame["d"][0] == february
     assert read("d,e\n01/02/2024,31/01/2024\n").frame["d"][0] == february
-
-
-def test_second_file_matches_names_loosely_and_keeps_types(read):
-    first = read("body_mass,code,x,X,ok,y\n1,01,1,2,yes,a\n2,b,3,4,no,b\n", target="y")
-    schema = first.schema.without(["y"])
-    second = read("X,junk,ok, Body Mass ,CODE,x\n9,?!,maybe,,01,8\n", schema=schema)
-    assert second.frame.to_dicts() == [
-        {"body_mass": None, "code": "01", "x": 8, "X": 9, "ok": None}
-    ]
-    assert second.frame.schema == first.frame.drop("y").schema
-    assert second.raw["junk"][0] == "?!"
-    with pytest.raises(ValueError, match=r"missing: 'body_mass' \(is 'body_mas' meant"):
-        read("body_mas,code,x,X,ok\n1,a,1,1,no\n", schema=schema)
-
-
-@pytest.mark.parametrize(
-    ("spellings", "later"),
-    [(["01", "02"], ["1", "2.0"]), (["+1", "-1"], ["1", "-1"]), (["TRUE", "FALSE"], ["true", "0"])],
-)
-def test_labels_keep_the_spelling_of_training(read, spellings, later):
-    first = read(saved([["x", "y"], *enumerate([*spellings, "NA"])]), target="y")
-    assert first.labels().to_list() == [*spellings, None]
-    second = read(saved([["x", "y"], *enumerate(later)]), schema=first.schema)
-    assert second.labels().to_list() == spellings
-
-
-def test_second_file_of_one_column_keeps_its_decimal_commas(read):
-    schema = read("x;y\n1,5;2\n").schema.without(["y"])
-    assert read("x\n1,5\n2,25\n", schema=schema).frame["x"].to_list() == [1.5, 2.25]
 
 
 def test_none_stays_a_class_of_the_target(read):

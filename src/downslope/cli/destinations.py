@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -10,7 +10,7 @@ from pathlib import Path
 from downslope.storage.atomic import partial_beside
 
 
-def require_writable(outputs: dict[str, Path | None], inputs: Iterable[str | None]) -> None:
+def require_writable(outputs: Mapping[str, Path | None], inputs: Iterable[str | None]) -> None:
     """Refuse outputs, by option, that cannot be written or would replace an input or each other."""
     read = {identity for given in inputs if given for identity in _identities(given)}
     taken: dict[Path, str] = {}

@@ -9,6 +9,7 @@ from downslope.cli.arguments import Train
 from downslope.cli.examples import LabelledRows
 from downslope.cli.terminal import Transcript, is_refusal, shows_progress
 from downslope.cli.train.datasets import TrainingData
+from downslope.cli.train.options import estimator_for
 from downslope.data.notes import Notes
 from downslope.data.targets import Target
 from downslope.evaluation.scores.metrics import Scorecard
@@ -20,15 +21,14 @@ _UNSEEN_SHARE = 0.25  # Groups are fewer than rows, so it takes more of them for
 _FOLD_KINDS = {"time": "each later than its training rows", "group": "each of whole groups"}
 
 
-def cross_validate(
-    estimator: Any, dataset: TrainingData, command: Train, transcript: Transcript
-) -> None:
+def cross_validate(dataset: TrainingData, command: Train, transcript: Transcript) -> None:
     """The folds run through joblib, so `joblib.parallel_config` can send them to a cluster."""
     from joblib import Parallel, delayed
     from rich.console import Console
     from rich.progress import track
 
-    count, rows, rule, target = command.cv or 0, _own_rows(dataset), dataset.rule, dataset.target
+    estimator, count = estimator_for(command, dataset), command.cv or 0
+    rows, rule, target = _own_rows(dataset), dataset.rule, dataset.target
     folds = folds_of(rows.y, bool(target.labels), rule.ties(rows.X, rows.y), command.seed)
     calls = [
         delayed(_scores)(estimator, rows, fold, rule, target, dataset.positive)
@@ -51,11 +51,12 @@ def cross_validate(
     transcript.say(f"{count} folds", "; ".join(parts), cross_validation=summary)
 
 
-def score_unseen(estimator: Any, dataset: TrainingData, seed: int, transcript: Transcript) -> None:
+def score_unseen(dataset: TrainingData, command: Train, transcript: Transcript) -> None:
     """Train as before, but without some of the groups, and score on those."""
     rows, name, target = _own_rows(dataset), dataset.rule.also_unseen, dataset.target
-    folds = folds_of(rows.y, bool(target.labels), SplitRule(group=name).ties(rows.X), seed)
+    folds = folds_of(rows.y, bool(target.labels), SplitRule(group=name).ties(rows.X), command.seed)
     fold = folds.stretch(0, round(_UNSEEN_SHARE * len(rows.y)))
+    estimator = estimator_for(command, dataset)
     scores = _scores(estimator, rows, fold, dataset.rule, target, dataset.positive)
     if isinstance(scores, str):
         transcript.note(f"there is no score for a new {name!r}: {scores}")

@@ -76,9 +76,8 @@ def read_dataset(command: Train, transcript: Transcript) -> TrainingData:
     transcript.record["rows_without_target"] = len(unlabelled)
     rows = rows if target.labels else _without_wild(rows, transcript)
     rule = checked_rule(rows, target, rule, transcript)
-    return _split(
-        rows, read_test(command, rows.X.schema, target, rule, transcript), target, rule, command
-    )
+    test = read_test(command, rows.X.schema, target, rule, transcript)
+    return _split(rows, test, target, rule, command)
 
 
 def _without_wild(rows: LabelledRows, transcript: Transcript) -> LabelledRows:

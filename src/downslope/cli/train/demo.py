@@ -12,13 +12,13 @@ def demo(command: Demo, arguments: list[str]) -> None:
     from sklearn.datasets import load_digits
 
     outputs = {"--picture": command.picture, "--report": command.report, "--model": command.model}
-    require_writable(dict(outputs), [])
+    require_writable(outputs, [])
     shared = {name: value for name, value in vars(command).items() if name != "picture"}
     train = Train(data="scikit-learn's handwritten digits", target="digit", **shared)
-    session, digits = Training(train, arguments), load_digits()
+    training, digits = Training(train, arguments), load_digits()
     arrays = Arrays(digits.data, digits.target, None, None, digits.images.shape[1:])
-    run = session.run(array_dataset(arrays, train, session.transcript))
+    run = training.run(array_dataset(arrays, train, training.transcript))
     with writing(command.picture):
         write_overview(command.picture, run)
-    session.transcript.say("Picture", str(command.picture), picture=str(command.picture))
-    session.transcript.close()
+    training.transcript.say("Picture", str(command.picture), picture=str(command.picture))
+    training.transcript.close()

@@ -30,6 +30,7 @@ from downslope.evaluation.splitting.folds import StreamFold
 LARGE_CELLS = 30_000_000
 _SAMPLE_CELLS = 2_000_000
 _TEST_CELLS = 4_000_000
+_FEWEST_ROWS = 1000  # of the sample and of the test rows, however wide the table is
 
 
 @dataclass(kw_only=True)
@@ -117,7 +118,7 @@ def streamed_dataset(command: Train, transcript: Transcript) -> TrainingData:
         read_options(command),
         target=command.target,
         task=command.task,
-        sample_rows=max(1000, _SAMPLE_CELLS // width),
+        sample_rows=max(_FEWEST_ROWS, _SAMPLE_CELLS // width),
     ).sample
     rule = asked_rule(table, command, transcript)
     schema = table.schema.without(set(table.schema.identifiers) - set(rule.columns))
@@ -127,7 +128,8 @@ def streamed_dataset(command: Train, transcript: Transcript) -> TrainingData:
     examples = labelled(table, target, rule)[0]
     rule = checked_rule(examples, target, rule, transcript)
     test = read_test(command, examples.X.schema, target, rule, transcript)
-    fraction = 0 if test else min(command.test_fraction, max(1000, _TEST_CELLS // width) / rows)
+    most_held = max(_FEWEST_ROWS, _TEST_CELLS // width)
+    fraction = 0 if test else min(command.test_fraction, most_held / rows)
     ties = rule.ties(examples.X, examples.y)
     fold = StreamFold(ties, fraction, command.seed)
     dataset = StreamedData(
@@ -145,8 +147,7 @@ def _with_every_class(schema: Schema, command: Train) -> Target:
     name = str(schema.target)
     options = replace(read_options(command), numeric=())
     spellings: dict[object, str] = {}
-    for table in read_batches(
-        command.data, options, schema=schema.without(schema.kinds.keys() - {name})
-    ):
+    target_alone = schema.without(schema.kinds.keys() - {name})
+    for table in read_batches(command.data, options, schema=target_alone):
         spellings = table.column().spellings() | spellings
     return Target.of_classes(name, spellings)

@@ -3,27 +3,22 @@
 import math
 import shlex
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from downslope._checks import Array
-from downslope.cli.arguments import ESTIMATOR_NAMES, Train, names
+from downslope.cli.arguments import Train
 from downslope.cli.destinations import require_writable, unused, writing
 from downslope.cli.terminal import Transcript, shows_progress
 from downslope.cli.train.cross_validation import cross_validate, score_unseen
 from downslope.cli.train.datasets import TrainingData
 from downslope.cli.train.images import read_examples
+from downslope.cli.train.options import checked_parameters, estimator_for
 from downslope.cli.train.streaming import should_stream, streamed_dataset
-from downslope.data.names import listed
+from downslope.cli.train.summary import describe_networks, describe_task
 from downslope.data.notes import Notes
-from downslope.data.spelling.words import class_positions
-from downslope.data.targets import Target
 from downslope.data.wild_targets import WILD_NOTE
-from downslope.estimators import DivergedError, settings
-from downslope.estimators.defaults.images import ImageRecipe
+from downslope.estimators import DivergedError
 from downslope.evaluation.scores.assessment import Assessment
 from downslope.evaluation.scores.metrics import Scorecard, interval_metrics
 from downslope.report.run import Run
@@ -32,10 +27,10 @@ _COVERAGES = (0.8, 0.95)  # of the intervals that are tried on the held-out rows
 
 
 def train(command: Train, arguments: list[str]) -> None:
-    session = Training(command, arguments)
+    training = Training(command, arguments)
     read = streamed_dataset if should_stream(command) else read_examples
-    session.run(read(command, session.transcript))
-    session.transcript.close()
+    training.run(read(command, training.transcript))
+    training.transcript.close()
 
 
 class Training:
@@ -44,12 +39,14 @@ class Training:
     def __init__(self, command: Train, arguments: list[str]) -> None:
         self.command, self.transcript = command, Transcript(command.json)
         self._line = shlex.join(["downslope", *arguments])
-        self._parameters = _parameters(command)
+        checked_parameters(command)
+        if math.isnan(command.test_fraction):
+            raise ValueError("--test-fraction must be a number from 0 to 0.9")
         stem = "" if command.data == "-" else Path(command.data).resolve().name.partition(".")[0]
         self._path = command.model or unused(Path(f"{stem or 'model'}.downslope"))
         first = command.checkpoint
         second = first.with_name(f"{first.name}.refit") if first and command.refit else None
-        self._checkpoints = first, second
+        self._checkpoints = first, second  # of the run that is scored, and of the one on all rows
         outputs = {"--model": self._path, "--report": command.report, "--checkpoint": first}
         require_writable(outputs | {"--refit": second}, [command.data, command.test])
         if command.resume and not first:
@@ -64,8 +61,11 @@ class Training:
 
     def _run(self, dataset: TrainingData) -> Run:
         command, transcript = self.command, self.transcript
-        self._describe(dataset)
+        describe_task(dataset, command, transcript)
+        if command.resume and command.checkpoint and not command.checkpoint.exists():
+            transcript.note("there is no checkpoint yet, so training starts from the beginning")
         estimator = self._fit(dataset, with_test=False)
+        describe_networks(estimator.model_.members, transcript)
         run = self._score(dataset, estimator)
         if command.refit and dataset.test:
             estimator = self._fit(dataset, with_test=True)
@@ -75,7 +75,7 @@ class Training:
         self._save(estimator, dataset, self._path)
         transcript.say("Model", str(self._path), model=str(self._path))
         if command.cv:
-            cross_validate(self._estimator(dataset), dataset, command, transcript)
+            cross_validate(dataset, command, transcript)
         if command.report:
             from downslope.report.page import write_report
 
@@ -86,57 +86,8 @@ class Training:
             checkpoint.unlink(missing_ok=True)
         return run
 
-    def _describe(self, dataset: TrainingData) -> None:
-        target, (training, test) = dataset.target, dataset.sizes()
-        classes = f" into {len(target.labels):,} classes: {listed(target.labels)}"
-        other = "regression" if target.labels else "classification"
-        doubt = target.classes.dtype.kind == "i" if target.labels else _whole(dataset.training.y)
-        self.transcript.say(
-            "Target",
-            f"{target.name}: {target.task}{classes * bool(target.labels)}"
-            + f" (--task {other} overrides this)" * (doubt and not self.command.task),
-            task=target.task,
-            target=target.name,
-            classes=target.labels or None,
-        )
-        self.transcript.say(
-            "Rows",
-            f"{training + test:,}: {training:,} to train on, {test:,} held out",
-            rows=training + test,
-            training_rows=training,
-            test_rows=test,
-        )
-        split = dataset.split
-        self.transcript.say("Split", split.text, split=asdict(split))
-        if not test:
-            self.transcript.warning("no rows are held out, so the scores are of rows it trained on")
-        if self.command.resume and not Path(self.command.checkpoint or "").exists():
-            self.transcript.note(
-                "there is no checkpoint yet, so training starts from the beginning"
-            )
-
-    def _estimator(self, dataset: TrainingData) -> Any:
-        from downslope.estimators import ImageClassifier, MLPClassifier, MLPRegressor
-
-        command, target, weights = self.command, dataset.target, self.command.class_weight
-        is_dense = command.layers is not None or command.gradient == "numerical"
-        if dataset.encoder and target.labels and not is_dense:
-            return ImageClassifier(
-                **self._parameters,
-                class_weight=_class_weights(weights, target),
-                image_shape=dataset.item_shape,
-                flip="auto" if command.flip is None else command.flip,
-            )
-        if command.flip:
-            raise ValueError("--flip is for classifying images, and without --layers")
-        if target.labels:
-            return MLPClassifier(**self._parameters, class_weight=_class_weights(weights, target))
-        if weights:
-            raise ValueError(f"--class-weight is for classes, but {target.name!r} holds numbers")
-        return MLPRegressor(**self._parameters)
-
     def _fit(self, dataset: TrainingData, *, with_test: bool) -> Any:
-        estimator, started = self._estimator(dataset), time.perf_counter()
+        estimator, started = estimator_for(self.command, dataset), time.perf_counter()
         checkpoint = self._checkpoints[with_test]
         estimator.set_params(verbose=shows_progress(), checkpoint=checkpoint)
         try:
@@ -160,22 +111,9 @@ class Training:
         return estimator
 
     def _score(self, dataset: TrainingData, estimator: Any) -> Run:
-        transcript, history, rows = self.transcript, estimator.history_, dataset.scored_rows()
-        members = estimator.model_.members
-        recipe, threads = members[0].recipe, self.command.threads
-        layers = ", ".join(map(str, recipe.hidden_layer_sizes)) or "none"
-        convolutions = ""
-        if isinstance(recipe, ImageRecipe):
-            convolutions = f"convolutions of {', '.join(map(str, recipe.filters))} filters, then "
-            shifts = f"shifts of up to {recipe.shift} px" if recipe.shift else "no shifts"
-            flips = "flips from left to right" if recipe.flip else "no flips"
-            transcript.say("Augment", f"{shifts}; {flips}", shift=recipe.shift, flip=recipe.flip)
-        transcript.say(
-            "Networks",
-            f"{len(members)} × {convolutions}hidden layers {layers} ({recipe.activation});"
-            f" {recipe.solver} at rate {recipe.learning_rate_init / members[0].slowdown:.3g},"
-            f" batches of {recipe.batch_size}",
-        )
+        command, transcript, threads = self.command, self.transcript, self.command.threads
+        model, history = estimator.model_, estimator.history_
+        target, rows = dataset.target, dataset.scored_rows()
         transcript.say(
             "Training",
             f"{history.status} after {history.epochs} epochs in"
@@ -184,10 +122,9 @@ class Training:
             epochs=history.epochs,
         )
         with (notes := Notes()).gathering():
-            values = estimator.model_.predict_proba(rows.X, threads)
-        if self.command.test:
-            transcript.note(*(f"{self.command.test}: {note}" for note in notes.sentences()))
-        model, target = estimator.model_, dataset.target
+            values = model.predict_proba(rows.X, threads)
+        if command.test:
+            transcript.note(*(f"{command.test}: {note}" for note in notes.sentences()))
         intervals = [
             interval_metrics(rows.y, model.predict_interval(rows.X, coverage, threads), coverage)
             for coverage in (_COVERAGES if model.intervals and dataset.test else ())
@@ -201,7 +138,7 @@ class Training:
         findings = [str(finding) for finding in history.findings]
         transcript.record |= assessment.figures() | {"findings": findings}
         if dataset.rule.also_unseen and dataset.test:
-            score_unseen(self._estimator(dataset), dataset, self.command.seed, transcript)
+            score_unseen(dataset, command, transcript)
         for finding in findings or ["the loss curves show nothing wrong"]:
             transcript.say("Diagnosis", finding)
 
@@ -210,7 +147,7 @@ class Training:
             return model.explain(X, output, threads=threads)
 
         return Run(
-            source=self.command.data,
+            source=command.data,
             target=target.name,
             X=rows.X,
             row_numbers=rows.row_numbers,
@@ -233,46 +170,3 @@ class Training:
         )
         with writing(path):
             estimator.set_params(verbose=False).save(path)
-
-
-def _whole(y: Array) -> bool:
-    return bool((y[:1000] % 1 == 0).all()) and len(np.unique(y[:1000])) <= 100
-
-
-def _parameters(command: Train) -> dict[str, Any]:
-    given = {name: getattr(command, option) for option, name in ESTIMATOR_NAMES.items()}
-    parameters = {name: value for name, value in given.items() if value is not None}
-    if command.layers is not None:
-        try:
-            sizes = tuple(map(int, command.layers.replace(",", " ").split()))
-        except ValueError:
-            raise ValueError(
-                f"--layers must be whole numbers, such as 128,64, not {command.layers!r}"
-            ) from None
-        parameters["hidden_layer_sizes"] = () if sizes == (0,) else sizes
-    if command.loss:
-        parameters["loss"] = command.loss.replace("-", "_")
-        settings.loss_for("classes", parameters["loss"])
-    if math.isnan(command.test_fraction):
-        raise ValueError("--test-fraction must be a number from 0 to 0.9")
-    settings.chosen(parameters)
-    return parameters
-
-
-def _class_weights(given: str | None, target: Target) -> Any:
-    if given in (None, "balanced"):
-        return given
-    weights = {}
-    for pair in names([str(given)]):
-        label, _, weight = pair.rpartition("=")
-        position = class_positions([label.strip()], target.labels)[0]
-        try:
-            weights[target.classes.tolist()[position]] = float(weight)
-        except ValueError:
-            position = -1
-        if position < 0:
-            raise ValueError(
-                f"--class-weight must be balanced, or pairs such as {target.labels[0]}=5, not"
-                f" {pair!r}; the classes are {listed(target.labels)}"
-            )
-    return weights

@@ -1,0 +1,102 @@
+"""Workbooks and Parquet files, whose cells keep their types."""
+
+import datetime as dt
+import io
+import os
+
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import xlsxwriter
+
+from downslope.data.tables import read_table
+
+
+def sheet(write, **options):
+    content = io.BytesIO()
+    with xlsxwriter.Workbook(content, options) as book:
+        write(book.add_worksheet(), lambda pattern: book.add_format({"num_format": pattern}))
+    return content.getvalue()
+
+
+def test_typed_cells_are_not_parsed_again(read):
+    def write(cells, _):
+        rows = [
+            ["a", "b", "c"],
+            [1.234, "1,5", 1.234],
+            [2.345, "2,5", "7,5"],
+            ["n/a", "3,5", 1e-12],
+        ]
+        for number, row in enumerate(rows):
+            cells.write_row(number, 0, row)
+
+    expected = [(1.234, 1.5, 1.234), (2.345, 2.5, 7.5), (None, 3.5, 1e-12)]
+    assert (
+        read(sheet(write)).frame.rows() == read(sheet(write), decimal=",").frame.rows() == expected
+    )
+
+
+@pytest.mark.parametrize("date_1904", [False, True])
+def test_durations_times_and_merged_cells(read, date_1904):
+    def write(cells, shown):
+        cells.write_row(0, 0, ["worked", "start", "day", "team", "left", "right"])
+        for row, (hours, start) in enumerate([(6, 0.25), (30, 0.75), (0, 0)], 1):
+            cells.write(row, 0, hours / 24, shown("[h]:mm"))
+            cells.write(row, 1, start, shown("hh:mm"))
+            cells.write_datetime(row, 2, dt.datetime(2020, 1, row), shown("dd/mm/yy"))
+        cells.merge_range(1, 3, 3, 3, "north", shown("@"))
+        cells.merge_range(1, 4, 2, 5, 7, shown("0"))
+        cells.write_row(3, 4, [1, 2])
+
+    frame = read(sheet(write, date_1904=date_1904)).frame
+    assert frame.row(1) == (
+        dt.timedelta(hours=30),
+        dt.time(18),
+        dt.datetime(2020, 1, 2),
+        "north",
+        7,
+        7,
+    )
+    assert frame.row(2) == (dt.timedelta(0), dt.time(0), dt.datetime(2020, 1, 3), "north", 1, 2)
+
+
+@pytest.mark.parametrize("date_1904", [False, True])
+def test_hours_past_a_day_under_a_format_for_times(read, date_1904):
+    hours = [6, 24, 30, 12, 58]
+
+    def write(cells, shown_as):
+        cells.write_row(0, 0, ["c", "n"])
+        for row, count in enumerate(hours, 1):
+            cells.write(row, 0, count / 24, shown_as("h:mm"))
+            cells.write(row, 1, 1)
+
+    found = read(sheet(write, date_1904=date_1904)).frame["c"].to_list()
+    assert found == [dt.timedelta(hours=count) for count in hours]
+
+
+@pytest.mark.parametrize(
+    "freq", ["Y", "Y-JUN", "Q", "Q-FEB", "M", "W", "W-WED", "D", "h", "5min", "s"]
+)
+def test_periods_stand_for_their_start(read, freq):
+    periods = pd.Series(
+        [*pd.period_range("2020-03-04", periods=3, freq=freq), None], dtype=f"period[{freq}]"
+    )
+    frame, expected = pd.DataFrame({"c": periods}), pl.from_pandas(periods.dt.start_time).to_list()
+    for table in (read(frame.to_parquet()), read_table(frame), read_table(pa.table(frame))):
+        assert table.frame["c"].to_list() == expected
+
+
+@pytest.mark.parametrize("offset", ["+05:30", "-03:30", "+09:00"])
+def test_parquet_with_a_fixed_offset(read, offset):
+    moments = pd.to_datetime([f"2020-01-01T00:00{offset}"] * 300)
+    found = read(pd.DataFrame({"c": moments}).to_parquet()).frame["c"]
+    assert found.to_list() == moments.tz_convert(None).tolist()
+
+
+def test_parquet_leaves_the_environment_as_it_was(read, monkeypatch):
+    monkeypatch.delenv("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", raising=False)
+    before = dict(os.environ)
+    frame = pd.DataFrame({"at": pd.date_range("2020-01-01 05:30", periods=3, tz="+05:30")})
+    assert read(frame.to_parquet()).frame["at"][0] == dt.datetime(2020, 1, 1)
+    assert dict(os.environ) == before
