@@ -1,6 +1,6 @@
 """Prediction intervals on the plain regression tables, beside CatBoost's conformalised quantiles.
 
-    python -m benchmarks.intervals FOLDER [--tables A,B] [--no-catboost]
+    python -m benchmarks.intervals FOLDER [--tables A,B] [--catboost]
 
 CatBoost learns the four quantiles at once on four fifths of the training rows, and is calibrated on
 the rest (Romano, Patterson and Candès, 2019). A score is the interval score over the target's
@@ -77,12 +77,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
     parser.add_argument("--tables", type=lambda names: names.split(","))
-    parser.add_argument("--no-catboost", action="store_true")
+    parser.add_argument("--catboost", action="store_true", help="takes several minutes")
     options = parser.parse_args()
     names = options.tables or [n for n, spec in PLAIN_TABLES.items() if spec.task == "regress"]
     warnings.simplefilter("ignore", ds.DataWarning)
     columns = [f"{what} at {c:.0%}" for what in ("Covers", "Score") for c in COVERAGES]
-    columns += [] if options.no_catboost else [f"CatBoost: {column}" for column in columns]
+    columns += [f"CatBoost: {column}" for column in columns if options.catboost]
     print("| Table |", " | ".join(columns), "| Adds to the fit |")
     print("|---" * (len(columns) + 2) + "|")
     with_downslope(*split(options.folder, names[0])[:3])  # compiles
@@ -90,7 +90,7 @@ def main():
     for name in names:
         X, y, X_test, y_test = split(options.folder, name)
         bounds, added = with_downslope(X, y, X_test)
-        peer = [] if options.no_catboost else figures(with_catboost(X, y, X_test), y_test)
+        peer = figures(with_catboost(X, y, X_test), y_test) if options.catboost else []
         rows.append([*figures(bounds, y_test), *peer, 100 * added])
         show(name, rows[-1])
     are_scores = np.arange(len(rows[0])) % 4 > 1

@@ -15,32 +15,26 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.data.notes import Notes
-from downslope.descent.rules import Adam
-from downslope.descent.schedules import OneCycle
 from downslope.evaluation.drift import Drift
+from downslope.evaluation.quantiles import (
+    LEVELS,
+    MEDIAN,
+    network_inputs,
+    quantiles_of,
+    spans,
+    trained_network,
+    typical_parts,
+)
 from downslope.evaluation.splitting.folds import Fold, Folds, Ties
-from downslope.network import Network, train
-from downslope.network.own_loss import OwnLoss
-from downslope.network.rows import Features, Rows
+from downslope.network import Network
+from downslope.network.rows import Rows
+from downslope.network.training.datasets import Dataset
 
 MOST_OUTPUTS = 50  # Each needs a set of quantiles of its own.
 MOST_ROWS = 40_000  # More would not move the quantiles.
 
-_LEVELS = np.array([0.025, 0.1, 0.5, 0.9, 0.975])
-_KNOTS = np.array([NormalDist().inv_cdf(level) for level in _LEVELS])
-_MIDDLE = 2
-# How each quantile is made of the median and the four gaps between neighbours.
-_SUMS = np.array(
-    [[1, 1, 1, 1, 1], [-1, 0, 0, 0, 0], [-1, -1, 0, 0, 0], [0, 0, 0, 1, 1], [0, 0, 0, 0, 1]], float
-)
-_LEVEL_WEIGHTS = 1 / np.sqrt(_LEVELS * (1 - _LEVELS))  # so that each pulls equally hard
-_LARGEST_LOG = 7.0  # of a gap, against the usual one
-
+_KNOTS = np.array([NormalDist().inv_cdf(level) for level in LEVELS])  # the quantiles' scores
 _FEWEST_TO_LEARN = 100  # held-out rows; with fewer, all rows get the same bounds
-_MOST_NUMBERS, _MOST_SLOTS = 500, 2000  # Wider inputs cost more than they tell about the spread.
-_HIDDEN, _RATE, _DECAY = (32, 32), 0.02, 0.1
-_EPOCHS, _STEPS_IN_AN_EPOCH = 10, 24
-_PREDICTION_BINS = 8
 _KEPT_SCORES = 2000
 _MOST_REMOVED = 0.5  # of the squared error, by averaging; more is a sign of a wild network
 _REPEATED_END = 0.005  # the share of rows at the least or greatest target that marks a bound
@@ -73,21 +67,17 @@ class Intervals:
             drift = Drift.find(held.rows.numbers, ties.time, errors, n_folds)
             # A whole stretch of time errs to one side, and the next may err to the other.
             errors = errors * np.random.default_rng(seed).choice((-1, 1), errors.shape)
-        typical = _typical(errors, held.actual)
-        units = _spans(typical)
-        networks, outputs = [], np.zeros((count, typical.size))
+        typical = typical_parts(errors, held.actual)
+        units, networks, outputs = spans(typical), [], np.zeros((count, typical.size))
         if count >= _FEWEST_TO_LEARN:
-            rows = _with_predictions(held.rows, held.predicted, typical)
-            features = _features(rows.numbers, errors.shape[1])
-            loss = _Pinball(typical / units[:, None])
-            for taught, other in _halves(count, ties, seed):
-                parts = [
-                    (rows._replace(subset=p), errors / units, held.weights) for p in (taught, other)
-                ]
-                networks.append(_trained(parts[0], parts[1], features, loss, seed))
-                outputs[other] = networks[-1].logits(parts[1][0], 1)
-        quantiles = _quantiles(outputs, typical)
-        medians = quantiles[..., _MIDDLE]
+            dataset = Dataset(
+                network_inputs(held.rows, held.predicted, typical), errors, held.weights
+            )
+            for fold in _halves(count, ties, seed):
+                networks.append(trained_network(dataset, fold, typical, seed))
+                outputs[fold.held] = networks[-1].logits(dataset.subset(fold.held).rows, 1)
+        quantiles = quantiles_of(outputs, typical)
+        medians = quantiles[..., MEDIAN]
         factor = _ensemble_factor(errors / units, held.disagreement / units)
         scores = _scores(medians + factor * (errors - medians), quantiles)
         kept = np.array([_spaced(column, held.weights) for column in scores.T])
@@ -99,10 +89,10 @@ class Intervals:
         """The lower and the upper bound, shaped like `predicted`."""
         columns = predicted.reshape(len(predicted), -1)
         outputs = np.zeros((len(columns), self.typical.size))
-        inputs = _with_predictions(rows, columns, self.typical) if self.networks else rows
+        inputs = network_inputs(rows, columns, self.typical) if self.networks else rows
         for network in self.networks:
             outputs += network.logits(inputs, threads) / len(self.networks)
-        quantiles, tail = _quantiles(outputs, self.typical), (1 - coverage) / 2
+        quantiles, tail = quantiles_of(outputs, self.typical), (1 - coverage) / 2
         if tail * (self.n_rows + 1) < 1 - 1e-9:
             notes = Notes()
             notes.add(
@@ -154,114 +144,10 @@ def _halves(count: int, ties: Ties, seed: int) -> list[Fold]:
     return folds.partition(2) if folds.n_units > 1 else _halves(count, Ties(), seed)
 
 
-def _typical(errors: Array, actual: Array) -> Array:
-    quantiles = np.quantile(errors, _LEVELS, axis=0).T
-    least = np.maximum(1e-3 * np.ptp(quantiles, axis=1), 1e-12 * abs(actual).max(axis=0) + 1e-300)
-    return np.column_stack((quantiles[:, _MIDDLE], np.maximum(np.diff(quantiles), least[:, None])))
-
-
-def _spans(typical: Array) -> Array:
-    """For each output, the usual distance between the outer quantiles."""
-    spans: Array = typical[:, 1:].sum(axis=1)
-    return spans
-
-
-def _parts(outputs: Array, typical: Array) -> Array:
-    """Rows × outputs × (the median, the gaps). Outputs of zero give `typical`."""
-    outputs = outputs.reshape(len(outputs), *typical.shape)
-    parts: Array = typical * np.exp(outputs.clip(-_LARGEST_LOG, _LARGEST_LOG))
-    parts[..., 0] = typical[:, 0] + outputs[..., 0] * _median_unit(typical)
-    return parts
-
-
-def _median_unit(typical: Array) -> Array:
-    unit: Array = (typical[:, 2] + typical[:, 3]) / 4
-    return unit
-
-
-def _quantiles(outputs: Array, typical: Array) -> Array:
-    quantiles: Array = (_parts(outputs, typical).reshape(-1, len(_LEVELS)) @ _SUMS).reshape(
-        len(outputs), *typical.shape
-    )
-    return quantiles
-
-
-@dataclass(frozen=True, eq=False)
-class _Pinball:
-    typical: Array
-
-    def __call__(self, outputs: Array, errors: Array) -> Array:
-        misses = errors[..., None] - _quantiles(outputs, self.typical)
-        return np.asarray((misses * (_LEVELS - (misses < 0)) * _LEVEL_WEIGHTS).sum(axis=(1, 2)))
-
-    def gradient(self, outputs: Array, errors: Array) -> Array:
-        parts = _parts(outputs, self.typical)
-        flat = parts.reshape(-1, len(_LEVELS))
-        pulls = ((errors.reshape(-1, 1) < flat @ _SUMS) - _LEVELS) * _LEVEL_WEIGHTS
-        parts[..., 0] = _median_unit(self.typical)
-        return np.asarray((pulls @ _SUMS.T) * flat).reshape(outputs.shape)
-
-
-def _with_predictions(rows: Rows, predicted: Array, typical: Array) -> Rows:
-    predicted = predicted / _spans(typical)
-    numbers = rows.numbers[:, : 0 if rows.numbers.shape[1] > _MOST_NUMBERS else None]
-    sparse = rows.sparse if rows.sparse_width <= _MOST_SLOTS else None
-    return Rows(np.column_stack((numbers, predicted)).astype(np.float64, copy=False), sparse)
-
-
-def _features(numbers: Array, n_outputs: int) -> Features:
-    """Each column on a robust scale, and a soft step at each of some quantiles of a prediction."""
-    sample = np.sort(numbers[:: 1 + len(numbers) // 2000], axis=0)
-    present = np.count_nonzero(~np.isnan(sample), axis=0)
-    shares = np.linspace(0.02, 0.98, _PREDICTION_BINS + 1)[:, None]
-    edges = np.nan_to_num(np.take_along_axis(sample, (shares * present).astype(int), axis=0))
-    centres, spans = edges[_PREDICTION_BINS // 2], edges[-1] - edges[0]
-    scales = np.divide(3, spans, out=np.zeros_like(spans), where=spans > 1e-30)
-    picks = np.tile(np.arange(len(centres) - n_outputs, len(centres)), _PREDICTION_BINS)
-    lows, widths = (part[:, -n_outputs:].ravel() for part in (edges[:-1], np.diff(edges, axis=0)))
-    shaping = np.array([0.0, 0, -1e6, 1e6, 0.5, 0]).repeat(len(centres) + len(picks)).reshape(6, -1)
-    shaping[0, len(centres) :] = lows + widths / 2 - centres[picks]
-    shaping[1] = np.r_[scales, np.divide(2, widths, out=0 * widths, where=widths > 1e-30)]
-    shaping[4, len(centres) :] = 1
-    return Features(centres, picks, shaping)
-
-
-def _trained(
-    training: tuple[Rows, Array, Array],
-    validation: tuple[Rows, Array, Array],
-    features: Features,
-    loss: _Pinball,
-    seed: int,
-) -> Network:
-    rows, errors, weights = training
-    sizes = [rows.sparse_width + features.shaping.shape[1], *_HIDDEN, loss.typical.size]
-    network = Network(sizes, "silu", features=features, random_state=seed)
-    network.weights[-1][:] = 0
-    history = train(
-        network,
-        rows,
-        errors,
-        sample_weight=weights,
-        loss=OwnLoss(loss, loss.gradient),
-        optimizer=Adam(OneCycle(_RATE), weight_decay=_DECAY),
-        batch_size=max(64, rows.used // _STEPS_IN_AN_EPOCH),
-        epochs=_EPOCHS,
-        validation=validation,
-        early_stopping=True,
-        threads=1,
-        random_state=seed,
-    )
-    if history.interruption:
-        raise history.interruption
-    if history.status == "diverged":
-        network.values[:] = 0
-    return network
-
-
 def _ensemble_factor(errors: Array, disagreement: Array) -> Array:
     """A held-out error is that of one network, and the average of several errs less.
 
-    The share of the squared error that goes is taken over all rows, in units of `_spans`. Against
+    The share of the squared error that goes is taken over all rows, in units of `spans`. Against
     each row's own spread it would be that of the calmest rows, and too large for the others.
     """
     removed, total = (disagreement.clip(max=1) ** 2).sum(axis=0), (errors**2).sum(axis=0)

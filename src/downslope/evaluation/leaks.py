@@ -7,12 +7,12 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.data.columns.cells import Coded
-from downslope.data.columns.typed import TypedColumns, Values
+from downslope.data.columns.typed import TypedColumns, Values, as_numbers
 from downslope.data.names import quoted
 
 _SAMPLED_ROWS = 5000
 _SAMPLED_CELLS = 2_000_000
-_FEWEST_PAIRS = 25
+_FEWEST_PAIRS = 25  # of neighbouring rows; fewer can agree by chance
 _CLASS_DOUBT = 0.02  # the share of the target's variation that a telltale column leaves, at most
 _NUMBER_DOUBT = 0.002
 _FORMULA_DOUBT = 1e-4  # and that a formula leaves: rounding, but no noise
@@ -20,7 +20,8 @@ _MOST_TERMS = 12
 _ROWS_FOR_A_TERM = 4
 _MOST_CANDIDATES, _MOST_PAIRED = 300, 30  # columns tried in a formula, and in every pair
 _EXCEPTIONS = 0.03  # the share of rows that may break a formula, as corrections and typing slips do
-_MOST_GAPS = 0.2
+_MOST_GAPS = 0.2  # the share of its rows that a column of a formula may lack
+_MOST_VALUES = 100  # of a column that is paired as a category; a pair's code must fit in int16
 
 
 def leak_warnings(X: TypedColumns, y: Array, classes: int, time: str | None) -> list[str]:
@@ -65,7 +66,7 @@ def _tells(column: Values, y: Array, classes: int) -> bool:
         return np.diff(values) != 0 if classes else np.diff(values) ** 2.0
 
     allowed = changes(y).mean() * (_CLASS_DOUBT if classes else _NUMBER_DOUBT)
-    values = column.codes if isinstance(column, Coded) else column
+    values = as_numbers(column)
     order = np.argsort(values, kind="stable")
     ordered = np.nan_to_num(values[order], nan=np.inf)
     steps, tied = changes(y[order]), ordered[1:] == ordered[:-1]
@@ -87,12 +88,11 @@ def _combinations(
         yield [first, second], Coded(signs.astype(np.int8), [])
     codes = {}
     for name, column in columns.items():
-        values = column.codes if isinstance(column, Coded) else column
-        distinct, inverse = np.unique(values, return_inverse=True)
-        if 1 < len(distinct) <= min(len(values) ** 0.5 / 3, 100):
+        distinct, inverse = np.unique(as_numbers(column), return_inverse=True)
+        if 1 < len(distinct) <= min(len(inverse) ** 0.5 / 3, _MOST_VALUES):
             codes[name] = inverse.astype(np.int16)  # which NumPy sorts by radix
     for first, second in itertools.combinations(list(codes)[:_MOST_PAIRED], 2):
-        yield [first, second], Coded(codes[first] * 100 + codes[second], [])
+        yield [first, second], Coded(codes[first] * _MOST_VALUES + codes[second], [])
 
 
 def _logarithms(numbers: Mapping[str, Array], y: Array) -> tuple[dict[str, Array], Array]:

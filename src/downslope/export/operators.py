@@ -66,9 +66,9 @@ def _ufunc(ufunc: Any, *operands: Any) -> Symbol:
 
 def _typed(operand: Any) -> Any:
     """What `np.result_type` needs, which would take a string for the name of a type."""
-    return (
-        operand.dtype if isinstance(operand, Symbol) else str if type(operand) is str else operand
-    )
+    if isinstance(operand, Symbol):
+        return operand.dtype
+    return str if type(operand) is str else operand
 
 
 def _power(x: Any, exponent: Any) -> Symbol:

@@ -27,17 +27,11 @@ def tangent(
     behind, here, ahead = sample(f, [x - step, x, x + step])
     if np.isnan([behind, here, ahead]).any():
         raise ValueError(f"f must be finite at x and x ± step, but is not with step={step:g}")
-    curve = sample(f, grid)
+    curve, central = sample(f, grid), (ahead - behind) / (2 * step)
     lines = (
         ("tangent", float(derivative(f, x)), [x], [here], "-"),
         ("forward secant", (ahead - here) / step, [x, x + step], [here, ahead], "--"),
-        (
-            "central secant",
-            (ahead - behind) / (2 * step),
-            [x - step, x + step],
-            [behind, ahead],
-            ":",
-        ),
+        ("central secant", central, [x - step, x + step], [behind, ahead], ":"),
     )
     ax = axes(ax, "x", "f(x)")
     handles = ax.plot(grid, curve, color="black", linewidth=2, label="f")

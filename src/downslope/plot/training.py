@@ -10,6 +10,12 @@ from numpy.typing import ArrayLike
 
 from downslope._checks import Array, number, real_array, whole_number
 from downslope.descent.result import Result
+from downslope.losses import (
+    binary_cross_entropy,
+    cross_entropy,
+    sigmoid_cross_entropy,
+    softmax_cross_entropy,
+)
 from downslope.plot.canvas import axes, legend
 
 if TYPE_CHECKING:
@@ -96,16 +102,14 @@ def loss_and_accuracy(
     The weight moves by `span` each way, in a copy of the network. Few rows show the stairs best.
     The default `loss` is the cross-entropy that suits the network's outputs.
     """
-    from downslope import losses as catalogue
-
     span, moved = number(span, "span", above=0), network.copy()
     if loss is None and moved.output == "softmax":
-        loss = catalogue.cross_entropy
+        loss = cross_entropy
     elif loss is None and moved.output == "sigmoid":
-        loss = catalogue.binary_cross_entropy
+        loss = binary_cross_entropy
     elif loss is None:
         single = moved.n_outputs == 1
-        loss = catalogue.sigmoid_cross_entropy if single else catalogue.softmax_cross_entropy
+        loss = sigmoid_cross_entropy if single else softmax_cross_entropy
     _, gradient = moved.value_and_grad(X, y, loss=loss)
     index = int(np.abs(gradient).argmax()) if index is None else whole_number(index, "index", 0)
     if index >= len(gradient):

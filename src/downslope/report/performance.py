@@ -180,8 +180,9 @@ def _shown_classes(card: Scorecard) -> Array:
 
 
 def confusion(card: Scorecard) -> dict[str, Any]:
-    shown, slot = _shown_classes(card), np.zeros(len(card.labels), int)
-    slot[:], slot[shown] = len(shown), np.arange(len(shown))
+    shown = _shown_classes(card)
+    slot = np.full(len(card.labels), len(shown))  # The others share the last row and column.
+    slot[shown] = np.arange(len(shown))
     labels = [card.labels[index] for index in shown] + ["(all others)"] * (len(shown) < len(slot))
     counts = np.zeros((len(labels), len(labels)), int)
     np.add.at(counts, (slot[card.y], slot[card.predicted]), 1)
@@ -191,9 +192,9 @@ def confusion(card: Scorecard) -> dict[str, Any]:
 
 def classes(card: Scorecard) -> list[list[str]]:
     """Each class's label, rows, precision and recall."""
-    return [
-        [card.labels[index], f"{found['rows']:,}"]
-        + [formatted(name, found[name]) for name in ("precision", "recall")]
-        for index in _shown_classes(card)
-        for found in [card.by_class[index]]
-    ]
+    lines = []
+    for index in _shown_classes(card):
+        found = card.by_class[index]
+        shares = [formatted(name, found[name]) for name in ("precision", "recall")]
+        lines.append([card.labels[index], f"{found['rows']:,}", *shares])
+    return lines

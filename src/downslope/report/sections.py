@@ -29,11 +29,8 @@ def headline(run: Run) -> list[dict[str, str]]:
     """The metrics that matter for the task, in that order."""
     names = ["mae", "median_absolute_error", "rmse", "r2"]
     if run.card.labels:
-        ranking = ["roc_auc", "average_precision"]
-        names = [
-            *(ranking if run.card.rare_class is not None else ["accuracy", *ranking]),
-            "cross_entropy",
-        ]
+        names = ["accuracy"] if run.card.rare_class is None else []
+        names += ["roc_auc", "average_precision", "cross_entropy"]
     own, trivial = run.assessment.metrics, run.assessment.baseline.metrics
     return [
         {
@@ -103,6 +100,6 @@ def mistakes(run: Run, telling: list[str]) -> dict[str, Any]:
 def _cell(value: object) -> str:
     if value is None:
         return "–"
-    return (
-        f"{value:.10g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")[:80]
-    )
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return str(value).removesuffix(" 00:00:00")[:80]

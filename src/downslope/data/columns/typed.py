@@ -154,6 +154,11 @@ class Table:
         return Columns(None, len(self.columns), len(names), cells)
 
 
+def as_numbers(column: Values) -> Array:
+    """Return the numbers, or the codes of categories."""
+    return column.codes if isinstance(column, Coded) else column
+
+
 def filled(column: Values) -> Array:
     """Return whether each row has a value."""
     return column.codes >= 0 if isinstance(column, Coded) else ~np.isnan(column)

@@ -16,12 +16,12 @@ from downslope.network.rows import Rows
 # Each row costs a walk through all the columns, so wide tables get fewer.
 _MOST_ROWS, _FEWEST_ROWS, _STEPS = 64, 24, 640
 _SAMPLED_ROWS, _SAMPLED_CELLS = 2000, 500_000
-_CANDIDATES = 256
-_NEIGHBOURS = 6
+_CANDIDATES = 256  # blends to choose from
+_NEIGHBOURS = 6  # rows in a blend
+_FARTHEST = 4  # standard deviations; a wild value must not decide which rows are alike
 _ENTRIES_OF_TEXT = 6  # in a cell, on average; a code with its prefixes has fewer
 _PICTURES = (1, 2, 4, 8, 16)  # which share the walks evenly
-_COMMON_SLOTS = 200
-_OUTPUTS = 10
+_COMMON_SLOTS, _OUTPUTS = 200, 10  # the most whose means are matched
 _OUTPUT_WEIGHT = 4  # of each output against each input, so that the baseline is the mean prediction
 
 
@@ -59,20 +59,18 @@ def typical_rows(sample: Rows, owners: ColumnOwners, predict: Callable[[Rows], A
     outputs = (outputs - outputs[:count].mean(axis=0)) / abs(outputs).max(axis=0).clip(1e-300)
     outputs *= _OUTPUT_WEIGHT / outputs[:count].std(axis=0).clip(1e-12)
     offsets = np.column_stack((_traits(blends, sample) - traits.mean(axis=0), outputs[count:]))
-    return taken(
-        blends, _balanced(offsets, max(_FEWEST_ROWS, min(_MOST_ROWS, _STEPS // owners.count)))
-    )
+    wanted = max(_FEWEST_ROWS, min(_MOST_ROWS, _STEPS // owners.count))
+    return taken(blends, _balanced(offsets, wanted))
 
 
 def _traits(rows: Rows, sample: Rows) -> Array:
     """Each number and its size, and each common slot, on the scale of the sample."""
     known = np.nan_to_num(sample.numbers.astype(float))
     reach = abs(known).max(axis=0, initial=1e-300)
-    known /= reach
-    numbers = (np.nan_to_num(rows.numbers) / reach - known.mean(axis=0)) / known.std(axis=0).clip(
-        1e-12
-    )
-    numbers = numbers.clip(-4, 4)
+    known /= reach  # Squares must not overflow.
+    deviations = known.std(axis=0).clip(1e-12)
+    numbers = (np.nan_to_num(rows.numbers) / reach - known.mean(axis=0)) / deviations
+    numbers = numbers.clip(-_FARTHEST, _FARTHEST)
     traits = [numbers, abs(numbers)]
     if rows.sparse and sample.sparse:
         counts = np.bincount(sample.sparse[1], minlength=sample.sparse_width)
@@ -108,7 +106,8 @@ def _balanced(offsets: Array, count: int) -> Array:
     products = offsets @ offsets.T
     chosen: list[int] = []
     for turn in range(2 * count):
-        chosen = chosen[turn >= count :]
+        if turn >= count:
+            del chosen[0]
         costs = products.diagonal() + 2 * products[chosen].sum(axis=0)
         costs[chosen] = np.inf
         chosen.append(int(costs.argmin()))

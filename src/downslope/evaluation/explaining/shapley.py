@@ -29,7 +29,7 @@ class Outputs(NamedTuple):
     chosen: Array | None = None  # for each row, one of the outputs; or else all
     terms: TermModel | None = None  # a quicker way to the outputs along a walk
 
-    def of_rows(self, rows: slice | Array) -> "Outputs":
+    def of_rows(self, rows: Array) -> "Outputs":
         return self._replace(chosen=None if self.chosen is None else self.chosen[rows])
 
     def at(self, points: Rows, rows: int) -> Array:
@@ -135,30 +135,46 @@ def _walked(
     outputs: Outputs, rows: Rows, background: Rows, owners: ColumnOwners, walks: _Walks
 ) -> Iterator[tuple[Array, Array]]:
     """For each block of rows, their baselines, and rows × walks × steps × outputs of changes."""
-    inner, count = int(walks.steps.max()) - 1, len(walks.steps)  # The ends of the walks are known.
-    entries = sum(int(np.diff(part.sparse[0]).max()) for part in (rows, background) if part.sparse)
-    at_once = max(1, _CELLS // (1 + rows.numbers.shape[1] + entries))
-    rows_at_once = max(1, at_once // (count * (inner + 1)))
+    count, steps = len(walks.steps), int(walks.steps.max())
     starts = outputs.predict(background).reshape(1, background.used, -1)[:, walks.starts]
+    orders = np.argsort(walks.steps, axis=1)[:, -steps:-1]  # The last step ends at the row itself.
     if outputs.terms:
-        orders = np.argsort(walks.steps, axis=1)[:, -1 - inner : -1]
-        walks_at_once = min(_WALKS_AT_ONCE, _OUTPUTS_AT_ONCE // ((inner + 1) * starts.shape[2]))
-        rows_at_once = max(1, walks_at_once // count)
-    for first in range(0, rows.used, rows_at_once):
-        chosen = np.arange(first, min(first + rows_at_once, rows.used))
+        walks_at_once = min(_WALKS_AT_ONCE, _OUTPUTS_AT_ONCE // (steps * starts.shape[2]))
+    else:
+        walks_at_once = _mixed_at_once(rows, background) // steps
+    at_once = max(1, walks_at_once // count)
+    for first in range(0, rows.used, at_once):
+        chosen = np.arange(first, min(first + at_once, rows.used))
         block, own = taken(rows, chosen), outputs.of_rows(chosen)
         ends = own.at(block, block.used)
-        paths = np.empty((block.used, count, inner + 2, ends.shape[2]))
+        paths = np.empty((block.used, count, steps + 1, ends.shape[2]))
         paths[:, :, 0], paths[:, :, -1] = own.picked(starts), ends
-        if own.terms and inner:
-            paths[:, :, 1:-1] = own.picked(own.terms.along(block, background, walks.starts, orders))
-        else:
-            for point in range(0, count * inner, at_once):
-                walk, step = np.divmod(np.arange(point, min(point + at_once, count * inner)), inner)
-                is_set = walks.steps[walk] <= step[:, None] + 1
-                mixed = _mixed(block, taken(background, walks.starts[walk]), is_set, owners)
-                paths[:, walk, step + 1] = own.at(mixed, block.used)
+        if steps > 1:
+            paths[:, :, 1:-1] = (
+                own.picked(own.terms.along(block, background, walks.starts, orders))
+                if own.terms
+                else _predicted_along(own, block, background, owners, walks)
+            )
         yield paths[:, :, 0].mean(axis=1), np.diff(paths, axis=2)
+
+
+def _predicted_along(
+    outputs: Outputs, rows: Rows, background: Rows, owners: ColumnOwners, walks: _Walks
+) -> Array:
+    """Rows × walks × steps × outputs, after each step but the last, from whole mixed rows."""
+    count, inner = len(walks.steps), int(walks.steps.max()) - 1
+    at_once, found = _mixed_at_once(rows, background), []
+    for point in range(0, count * inner, at_once):
+        walk, step = np.divmod(np.arange(point, min(point + at_once, count * inner)), inner)
+        is_set = walks.steps[walk] <= step[:, None] + 1
+        mixed = _mixed(rows, taken(background, walks.starts[walk]), is_set, owners)
+        found.append(outputs.at(mixed, rows.used))
+    return np.concatenate(found, axis=1).reshape(rows.used, count, inner, -1)
+
+
+def _mixed_at_once(rows: Rows, background: Rows) -> int:
+    entries = sum(int(np.diff(part.sparse[0]).max()) for part in (rows, background) if part.sparse)
+    return max(1, _CELLS // (1 + int(rows.numbers.shape[1]) + entries))
 
 
 def _mixed(rows: Rows, starts: Rows, is_set: Array, owners: ColumnOwners) -> Rows:

@@ -6,7 +6,6 @@ A step replaces one term, at a cost that does not grow with the number of column
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -64,33 +63,29 @@ class _TermNetwork:
         picked = owners.numbers[parts.features.picks]
         self._input_owners = np.r_[owners.numbers, picked, np.tile(owners.numbers, waves)]
         layers = network.layers[-2 * len(parts.activations) :]
-        self._later_layers = later = Network.from_layers(len(parts.biases[0]), layers)
+        self._later_layers = later = Network.from_layers(
+            len(parts.biases[0]), layers, random_state=0
+        )
         for mine, given in ((later.weights, parts.weights), (later.biases, parts.biases)):
             for array, values in zip(mine, given[1:], strict=True):
                 array[:] = values
 
     def _terms(self, rows: Rows) -> Array:
         """Columns × rows × units."""
-        from scipy.sparse import csr_array
+        from scipy.sparse import coo_array, csr_array
 
-        parts, count = self._parts, rows.used
-
-        def summed(
-            values: Array, row_of: Array, inputs: Array, owners: Array, weights: Array
-        ) -> Any:
-            places, shape = (owners[inputs] * count + row_of, inputs), self._owners.count * count
-            return csr_array((values, places), (shape, len(weights)), np.float32) @ weights
-
-        x = parts.with_waves(parts.features.apply(rows.numbers, np.dtype(np.float32)))
-        row_of, inputs = x.nonzero()
-        terms: Array = summed(
-            x[row_of, inputs], row_of, inputs, self._input_owners, parts.weights[0]
-        )
+        parts, columns = self._parts, self._owners.count
+        dense = parts.with_waves(parts.features.apply(rows.numbers, np.dtype(np.float32)))
+        kinds = [(coo_array(dense), self._input_owners, parts.weights[0])]
         if rows.sparse:
-            starts, slots, values, _ = rows.sparse
-            row_of = np.arange(count).repeat(np.diff(starts))
-            terms += summed(values, row_of, slots, self._owners.slots, parts.sparse_weights)
-        return terms.reshape(self._owners.count, count, -1)
+            starts, slots, values, width = rows.sparse
+            entries = csr_array((values, slots, starts), (rows.used, width), np.float32)
+            kinds.append((entries.tocoo(), self._owners.slots, parts.sparse_weights))
+        terms = np.zeros((columns * rows.used, len(parts.biases[0])), np.float32)
+        for x, owners, weights in kinds:  # Each row of x becomes a row for each column.
+            places = owners[x.col] * rows.used + x.row, x.col
+            terms += csr_array((x.data, places), (len(terms), len(weights))) @ weights
+        return terms.reshape(columns, rows.used, -1)
 
     def along(
         self, rows: Rows, background: Rows, starts: Array, orders: Array, threads: int | None

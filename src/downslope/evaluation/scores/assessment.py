@@ -9,6 +9,7 @@ from downslope._checks import Array
 from downslope.evaluation.scores.metrics import Scorecard
 from downslope.evaluation.scores.verdict import Verdict, verdict
 from downslope.evaluation.scores.wording import (
+    NAMES,
     described,
     described_classes,
     described_interval,
@@ -45,11 +46,9 @@ class Assessment:
             label = card.labels[card.positive]
             yield "Threshold", f"{label!r} is predicted from a probability of {card.threshold:g}"
         for heading, text in described(self.metrics, self.baseline.metrics):
-            about_one = heading == "Avg precision" and card.positive is not None
-            yield (
-                heading,
-                text + (f", for {card.labels[card.positive or 0]!r}" if about_one else ""),
-            )
+            if heading == NAMES["average_precision"] and card.positive is not None:
+                text += f", for {card.labels[card.positive]!r}"
+            yield heading, text
         yield from described_classes(card)
         rare = card.rare_class is not None and card.rare_class == card.positive
         if rare and card.threshold is None and not self.hard_labels and card.curve:

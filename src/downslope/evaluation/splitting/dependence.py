@@ -12,17 +12,19 @@ import numpy as np
 from downslope._checks import Array
 from downslope.data.columns.cells import Coded
 from downslope.data.columns.identifiers import named_as_identifier
-from downslope.data.columns.typed import Values, filled
+from downslope.data.columns.typed import Values, as_numbers, filled
 from downslope.data.columns.values import has_fractions
 
+# These keep a check quick, whatever the table's size.
 _MOST_ROWS, _MOST_COLUMNS, _MOST_CLASSES, _MOST_PANELS = 30_000, 100, 6, 5
-_MOST_JOINT = 20
+_MOST_JOINT = 20  # columns whose effect is also taken together with the strongest's
 _FEWEST_PAIRS = 30
 _BINS, _TREND_BINS, _ROWS_IN_A_BIN = 16, 32, 20
 _SWEEPS = 4  # of backfitting; correlated columns need a few
 _PRIOR_ROWS = 3  # shrinks the effect of a rare value
 
 _FEWEST_MOMENTS = 20  # A few years or waves are a category, and a test set would hold one or two.
+_MOST_TURNS = 0.1  # steps against a clock's direction, for each one with it
 _WEEKS = 53  # A number that starts again and has no more values than this is a day or a week.
 _FEWEST_NAMED_GROUPS, _FEWEST_GROUPS = 8, 40  # Fewer are kinds, all of which will be seen again.
 _LARGEST_GROUP = 8  # times the mean size. Brands and countries have a few values that dominate.
@@ -48,11 +50,9 @@ _ENTITY = re.compile(
 
 
 def may_be_time(name: str, kind: str) -> bool:
-    return (
-        not _BIRTH.search(name)
-        if kind == "date"
-        else kind == "number" and bool(_CLOCK.search(name))
-    )
+    if kind == "date":
+        return not _BIRTH.search(name)
+    return kind == "number" and bool(_CLOCK.search(name))
 
 
 class Dependence:
@@ -92,7 +92,7 @@ class Dependence:
             named = named_as_identifier(name) or _ENTITY.search(name)
             if self._kinds[name] not in (("category", "number") if named else ("category",)):
                 continue
-            values, rows = _plain(column), np.flatnonzero(filled(column))
+            values, rows = as_numbers(column), np.flatnonzero(filled(column))
             if has_fractions(values) or not len(rows):
                 continue
             sizes = np.unique(values[rows], return_counts=True)[1]
@@ -119,7 +119,7 @@ class Dependence:
         strengths = [_shared(residuals, np.ones(len(rows) - 1, bool))]
         # In a panel, a row's neighbours are those of its own series.
         series = [
-            _plain(column)[rows]
+            as_numbers(column)[rows]
             for other, column in self._columns.items()
             if isinstance(column, Coded) or named_as_identifier(other) or _ENTITY.search(other)
         ]
@@ -156,10 +156,6 @@ class Dependence:
         return residuals
 
 
-def _plain(column: Values) -> Array:
-    return column.codes if isinstance(column, Coded) else column
-
-
 def _has_many_values(column: Values, count: int) -> bool:
     return isinstance(column, Coded) and len(column.distinct) > max(count, _FEWEST_GROUPS)
 
@@ -173,11 +169,11 @@ def _runs(values: Array) -> bool:
     """Whether the values nearly always move one way, as in a log or in one series after another."""
     steps = np.diff(values)
     forwards, backwards = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
-    return bool(min(forwards, backwards) <= 0.1 * max(forwards, backwards))
+    return bool(min(forwards, backwards) <= _MOST_TURNS * max(forwards, backwards))
 
 
 def _levels(column: Values, rows: Array, bins: int) -> Array:
-    values = _plain(column)[rows]
+    values = as_numbers(column)[rows]
     distinct, codes = np.unique(values, return_inverse=True)
     if isinstance(column, Coded) or len(distinct) <= 2 * bins:
         return codes

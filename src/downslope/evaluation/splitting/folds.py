@@ -8,7 +8,7 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.data.columns.cells import Coded
-from downslope.data.columns.typed import Values, filled
+from downslope.data.columns.typed import Values, as_numbers, filled
 from downslope.evaluation.splitting.repeats import lots, row_keys
 
 _STRATIFIED_UP_TO = 1_000_000  # units; past this, chance shares the classes out well enough
@@ -152,8 +152,7 @@ def _units(ties: Ties, rows: int) -> Array:
     column = ties.copies if column is None else column
     if column is None:
         return np.arange(rows)
-    values = column.codes if isinstance(column, Coded) else column
-    _, firsts, inverse = np.unique(values, return_index=True, return_inverse=True)
+    _, firsts, inverse = np.unique(as_numbers(column), return_index=True, return_inverse=True)
     # Numbered by first row, so that the split does not depend on how the groups are named.
     return np.where(filled(column), firsts[inverse], np.arange(rows))
 

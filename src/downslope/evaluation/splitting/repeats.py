@@ -45,10 +45,9 @@ def copies(X: Any, y: Array, slot_owners: Array | None = None) -> Array | None:
     if not blocks or len(y) - same.sum() < _FEWEST_DISTINCT:
         return None
     targets, everything = y.reshape(len(y), -1), np.arange(len(y))
-    partners = rng.permutation(len(y))
-    if _differ(targets[rows[1:][same]], targets[rows[:-1][same]]) > _MOST_DISAGREEMENT * _differ(
-        targets, targets[partners]
-    ):
+    among_any = _differ(targets, targets[rng.permutation(len(y))])
+    among_equal = _differ(targets[rows[1:][same]], targets[rows[:-1][same]])
+    if among_equal > _MOST_DISAGREEMENT * among_any:
         return None
     # Where most rows are unique, new rows will be too, and the few repeats are no matter of chance.
     if len(rows) > len(y) / 2:

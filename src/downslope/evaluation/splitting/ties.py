@@ -8,7 +8,7 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.data.columns.cells import Coded, Measured, from_array
-from downslope.data.columns.typed import TypedColumns, Values, filled
+from downslope.data.columns.typed import TypedColumns, Values, as_numbers, filled
 from downslope.data.columns.values import as_object
 from downslope.data.names import resolve_column
 from downslope.data.tables import read_table
@@ -27,8 +27,7 @@ def given_ties(groups: Any, time: Any, rows: int) -> Ties:
             )
     ties = Ties()
     if groups is not None:
-        cells = from_array(np.ravel(groups))
-        ties = ties._replace(groups=cells.coded)
+        ties = Ties(groups=from_array(np.ravel(groups)).coded)
     if time is not None:
         cells = from_array(np.ravel(time))
         if isinstance(cells, Measured):
@@ -125,17 +124,15 @@ class SplitRule:
     def described(self, held: Any, ties: Ties) -> "SplitSummary":
         """`held` is the X of the held-out rows, and `ties` those of the table or its sample."""
         if self.time:
-            start = as_object(
-                held.schema.kinds[self.time], np.nanmin(held.values[self.time]).item()
-            )
+            earliest = np.nanmin(held.values[self.time]).item()
+            start = as_object(held.schema.kinds[self.time], earliest)
             start = f"{start:.10g}" if isinstance(start, float) else str(start)
             why = "neighbours in time give the target away" if self.detected else "as asked"
             text = f"the latest rows by {self.time!r}, from {start.removesuffix(' 00:00:00')}"
             return SplitSummary("time", self.time, f"{text}: {why}")
         if self.group:
             column = held.values[self.group]
-            codes = column.codes if isinstance(column, Coded) else column
-            count = len(np.unique(codes[filled(column)]))
+            count = len(np.unique(as_numbers(column)[filled(column)]))
             text = f"whole groups by {self.group!r}, {count:,} of them: as asked"
             return SplitSummary("group", self.group, text)
         why = "no column ties rows together in time or in groups"
