@@ -18,6 +18,7 @@ import shap
 
 import downslope as ds
 from benchmarks.datasets import TABLES, split
+from benchmarks.timing import print_table
 
 NAMES = "concrete,insurance,abalone,california-housing,phoneme,magic,german-credit,cpu-act,spambase"
 TRAINING_ROWS, EXACT_COLUMNS = 4000, 11
@@ -57,14 +58,8 @@ def compare(folder, name, rows):
         by_subsets = f"{timed(peer('exact', 100), X_test[:5])[1] / seconds:.0f}×"
         reference, kind = peer("exact", 400)(X_test).values, ""
     agreement = f"{np.corrcoef(own.ravel(), reference.ravel())[0, 1]:.3f}{kind}"
-    cells = (
-        name,
-        X.shape[1],
-        agreement,
-        f"{1000 * seconds:.2f}",
-        f"{by_permutations / seconds:.0f}×",
-    )
-    print("|", " | ".join(map(str, cells)), "|", by_subsets, "|", flush=True)
+    speed = f"{1000 * seconds:.2f}", f"{by_permutations / seconds:.0f}×", by_subsets
+    return name, X.shape[1], agreement, *speed
 
 
 def main():
@@ -74,10 +69,9 @@ def main():
     parser.add_argument("--rows", type=int, default=20)
     options = parser.parse_args()
     warnings.simplefilter("ignore", ds.DataWarning)
-    print("| Table | Columns | Correlation | ms a row | Against permutations | Against subsets |")
-    print("|---" * 6 + "|")
-    for name in options.tables.split(","):
-        compare(options.folder, name, options.rows)
+    speed = ["ms a row", "Against permutations", "Against subsets"]
+    rows = (compare(options.folder, name, options.rows) for name in options.tables.split(","))
+    print_table(["Table", "Columns", "Correlation", *speed], rows)
 
 
 if __name__ == "__main__":

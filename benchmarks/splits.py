@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 from benchmarks.datasets import TABLES
+from benchmarks.timing import print_table
 from downslope.cli.examples import table_rows
 from downslope.data.tables import ReadOptions, read_table
 from downslope.data.targets import Target
@@ -35,18 +36,20 @@ def findings(path, spec, dropped):
     return "; ".join(alarms) or "none", 0 if copies is None else len(y) - len(set(copies)), seconds
 
 
+def checked(folder, name):
+    spec, path = TABLES[name], next(Path(folder).glob(f"*/{name}.[ct]sv*"))
+    alarms, copies, seconds = findings(path, spec, spec.dropped)
+    whole = findings(path, spec, ())[0] if spec.dropped else ""
+    return name, alarms, f"{copies:,}", f"{seconds:.2f}", whole
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
     parser.add_argument("--tables", default=",".join(TABLES))
     options = parser.parse_args()
-    print("| Table | Alarms | Copies kept together | Seconds | Alarms with every column |")
-    print("|---" * 5 + "|")
-    for name in options.tables.split(","):
-        spec, path = TABLES[name], next(Path(options.folder).glob(f"*/{name}.[ct]sv*"))
-        alarms, copies, seconds = findings(path, spec, spec.dropped)
-        whole = findings(path, spec, ())[0] if spec.dropped else ""
-        print(f"| {name} | {alarms} | {copies:,} | {seconds:.2f} | {whole} |", flush=True)
+    header = ["Table", "Alarms", "Copies kept together", "Seconds", "Alarms with every column"]
+    print_table(header, (checked(options.folder, name) for name in options.tables.split(",")))
 
 
 if __name__ == "__main__":
