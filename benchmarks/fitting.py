@@ -1,131 +1,24 @@
-"""`least_squares` and `maximum_likelihood` beside SciPy, lmfit and iminuit with their defaults.
+"""`least_squares` and `maximum_likelihood` beside SciPy, lmfit and iminuit.
 
     python -m benchmarks.fitting DATA [--only nist likelihoods coverage speed] [--seed N]
 
 DATA is a folder that holds NIST's .dat files in nist/. No library gets derivatives, and calls
-include those for the standard errors.
+include those for the standard errors. Each has its defaults, unless it is marked as tight.
 """
 
 import argparse
-import math
 import warnings
 from pathlib import Path
-from typing import NamedTuple
 
-import iminuit
-import lmfit
 import numpy as np
-import scipy.optimize
 from threadpoolctl import threadpool_limits
 
 from benchmarks.fitting_coverage import coverage
 from benchmarks.fitting_likelihoods import models
-from benchmarks.fitting_nist import gauss, regressions
-from benchmarks.timing import best_seconds, duration, print_table
-from downslope.fitting import least_squares, maximum_likelihood
-
-
-class Answer(NamedTuple):
-    x: np.ndarray
-    errors: np.ndarray
-    success: bool
-
-
-def squares_downslope(residuals, x0):
-    fit = least_squares(residuals, x0)
-    return Answer(fit.x, fit.standard_errors, fit.converged)
-
-
-def squares_scipy(residuals, x0):
-    fit = scipy.optimize.least_squares(residuals, x0)
-    _, values, vectors = np.linalg.svd(fit.jac, full_matrices=False)
-    variance = 2 * fit.cost / (len(fit.fun) - len(x0))
-    return Answer(fit.x, np.sqrt(variance * values**-2 @ vectors**2), fit.success)
-
-
-def squares_curve_fit(residuals, x0):
-    zeros = np.zeros(len(residuals(x0)))
-    x, covariance = scipy.optimize.curve_fit(lambda _, *b: residuals(np.array(b)), zeros, zeros, x0)
-    return Answer(x, np.sqrt(covariance.diagonal()), True)
-
-
-def through_lmfit(f, x0, pairs, **options):
-    parameters = lmfit.Parameters()
-    for index, (value, (lower, upper)) in enumerate(zip(x0, pairs, strict=True)):
-        parameters.add(f"b{index}", value, min=lower, max=upper)
-    fit = lmfit.minimize(lambda p: f(np.array(p)), parameters, **options)
-    errors = [parameter.stderr or math.nan for parameter in fit.params.values()]
-    return Answer(np.array(fit.params), np.array(errors), fit.success)
-
-
-def squares_lmfit(residuals, x0):
-    return through_lmfit(residuals, x0, [(-math.inf, math.inf)] * len(x0))
-
-
-def through_iminuit(f, x0, pairs, errordef=0.5):
-    fit = iminuit.Minuit(f, x0)
-    fit.errordef, fit.limits = errordef, pairs
-    fit.migrad().hesse()
-    return Answer(np.array(fit.values), np.array(fit.errors), fit.valid and fit.accurate)
-
-
-def squares_iminuit(residuals, x0):
-    found = through_iminuit(
-        lambda b: np.sum(residuals(b) ** 2), x0, [(-math.inf, math.inf)] * len(x0), 1
-    )
-    left = residuals(found.x)
-    return found._replace(errors=found.errors * np.sqrt(left @ left / (len(left) - len(x0))))
-
-
-def likelihood_downslope(f, x0, pairs):
-    fit = maximum_likelihood(f, x0, pairs)
-    return Answer(fit.x, fit.standard_errors, fit.converged)
-
-
-def likelihood_scipy(f, x0, pairs):
-    fit = scipy.optimize.minimize(f, x0, bounds=pairs if np.isfinite(pairs).any() else None)
-    return Answer(fit.x, np.sqrt((fit.hess_inv @ np.eye(len(x0))).diagonal()), fit.success)
-
-
-def likelihood_lmfit(f, x0, pairs):
-    # Its default method needs residuals, so this is the one that its manual uses for a scalar.
-    options = {"method": "nelder", "scale_covar": False, "nan_policy": "propagate"}
-    return through_lmfit(lambda x: 2 * f(x), x0, pairs, **options)
-
-
-SQUARES = {
-    "Downslope": squares_downslope,
-    "SciPy least_squares": squares_scipy,
-    "SciPy curve_fit": squares_curve_fit,
-    "lmfit": squares_lmfit,
-    "iminuit": squares_iminuit,
-}
-LIKELIHOODS = {
-    "Downslope": likelihood_downslope,
-    "iminuit": through_iminuit,
-    "SciPy minimize": likelihood_scipy,
-    "lmfit": likelihood_lmfit,
-}
-
-
-def attempt(solve, f, x0, *rest):
-    """The answer, which is a failure if the library raises, and the calls of f."""
-    calls = 0
-
-    def counted(x):
-        nonlocal calls
-        calls += 1
-        return f(x)
-
-    try:
-        return solve(counted, np.array(x0, float), *rest), calls
-    except (ValueError, RuntimeError):
-        return Answer(np.full(len(x0), math.nan), np.full(len(x0), math.nan), False), calls
-
-
-def digits(found, truth):
-    miss = np.abs(found / truth - 1).max()
-    return -math.log10(max(miss, 1e-16)) if miss < 1 else 0.0
+from benchmarks.fitting_nist import regressions
+from benchmarks.fitting_solvers import LIKELIHOODS, SQUARES, attempt, digits
+from benchmarks.fitting_speed import speed
+from benchmarks.timing import print_table
 
 
 def nist_row(solve, problems, seed):
@@ -207,34 +100,6 @@ def likelihoods(seed):
     ratios = np.median(np.divide(calls, np.array(calls)[:, [1]]), axis=0)
     rows.append(["**Calls ÷ iminuit's, median**", *(f"{ratio:.2f}" for ratio in ratios)])
     print_table(["Digits of the errors (calls)", *LIKELIHOODS], rows)
-
-
-def speed(seed):
-    random, truth = np.random.default_rng(seed), np.array([99, 0.011, 102, 107, 24, 72, 153, 20])
-
-    def squares_row(points):
-        x = np.linspace(1, 250, points)
-        y = gauss(truth, x) + random.normal(0, 2.5, points)
-        times = [
-            best_seconds(lambda solve=solve: solve(lambda b: y - gauss(b, x), 1.05 * truth), 2)
-            for solve in SQUARES.values()
-        ]
-        return [f"{points:,} points", *map(duration, times)]
-
-    print_table(["Two peaks, 8 parameters", *SQUARES], map(squares_row, (100, 10_000, 100_000)))
-
-    def likelihood_row(model):
-        times = [
-            best_seconds(lambda solve=solve: attempt(solve, model.f, model.x0, model.pairs), 2)
-            for solve in LIKELIHOODS.values()
-        ]
-        return [model.name, *map(duration, times)]
-
-    timed = ("censored Weibull", "logistic regression", "GARCH(1, 1)")
-    print_table(
-        ["Likelihood", *LIKELIHOODS],
-        (likelihood_row(model) for model in models(seed) if model.name in timed),
-    )
 
 
 def main():

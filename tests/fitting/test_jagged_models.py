@@ -53,3 +53,35 @@ def test_a_jagged_likelihood_whose_optimum_is_on_a_bound():
     )
     assert (fit.converged, fit.at_bound) == (True, [0])
     assert np.isfinite(fit.standard_errors[1:]).all()
+
+
+T = np.linspace(0, 4, 40)
+Y = 3 * np.exp(-1.3 * T) + np.random.default_rng(0).normal(0, 0.05, T.size)
+FITS = {
+    "squares": lambda model: ds.least_squares(lambda p: Y - model(p), [2, 1], sigma=0.05),
+    "likelihood": lambda model: ds.maximum_likelihood(
+        lambda p: ((Y - model(p)) / 0.05) ** 2 / 2, [2, 1]
+    ),
+}
+
+
+def decay(height, rate):
+    return height * np.exp(-rate * T)
+
+
+@pytest.mark.parametrize("kind", FITS)
+@pytest.mark.parametrize("period", [1e-4, 1e-3, 1e-2])
+def test_faint_jumps_that_add_up_to_a_slope_are_found(kind, period):
+    """Between the jumps, the rate has only 70% of its true effect."""
+    fit = FITS[kind](lambda p: decay(p[0], p[1] - 0.3 * (p[1] % period)))
+    smooth = FITS[kind](lambda p: decay(*p))
+    assert "jagged" in fit.message
+    np.testing.assert_allclose(fit.standard_errors, smooth.standard_errors, rtol=0.06)
+
+
+@pytest.mark.parametrize("knots", [5, 30, 200])
+def test_the_kinks_of_an_interpolated_model_are_no_jumps(knots):
+    grid = np.linspace(0, 8, knots)
+    fit = FITS["squares"](lambda p: p[0] * np.interp(p[1] * T, grid, np.exp(-grid)))
+    assert fit.converged
+    assert "jagged" not in fit.message

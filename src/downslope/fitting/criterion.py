@@ -94,6 +94,7 @@ class Criterion(ABC):
     def __init__(self, function: CountedFunction) -> None:
         self.function, self.parameters = function, function.parameters
         self.box = self.parameters.box
+        self._start_sizes = np.abs(self.parameters.start)
         self.best = Optimum(self.parameters.start, math.inf)
         self.noise_floor = 0.0
         self.obstacle: ValueError | None = None
@@ -123,6 +124,14 @@ class Criterion(ABC):
         """About how many axes make a standard error, and how much the value rises over one."""
 
     @abstractmethod
+    def standardized(self, optimum: Optimum, x: Array) -> Array | float:
+        """The function's result at `x`, in units of its change over a standard error."""
+
+    @abstractmethod
+    def curvature(self, optimum: Optimum, move: Array) -> float:
+        """The squared length of `move` in standard errors, from the results at ± `move`."""
+
+    @abstractmethod
     def surface_pairs(self, size: int) -> int:
         """How many pairs of points a surface over this many axes needs."""
 
@@ -145,8 +154,10 @@ class Criterion(ABC):
 
     def sizes(self, x: Array) -> Array:
         """The magnitude of each variable, as far as `x` and the start show it."""
-        sizes = np.maximum(np.abs(x), np.abs(self.parameters.start))
-        return np.asarray(np.minimum(sizes + (sizes == 0), self.box.widths))
+        sizes: Array = np.maximum(np.abs(x), self._start_sizes)
+        if np.count_nonzero(sizes) < len(sizes):
+            sizes[sizes == 0] = 1.0
+        return np.minimum(sizes, self.box.widths) if self.box.is_bounded else sizes
 
     def irregular(self, optimum: Optimum) -> tuple[Array, Array]:
         """Which variables are undetermined, and which are on a bound."""

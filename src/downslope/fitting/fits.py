@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from downslope._checks import number, one_of, whole_number
 from downslope.derivatives.calling.policy import with_args
-from downslope.descent.problem.function import CountedFunction
+from downslope.descent.problem.function import BudgetSpentError, CountedFunction
 from downslope.descent.problem.parameters import Parameters
 from downslope.fitting.criterion import Optimum
 from downslope.fitting.likelihood.cost import Likelihood
@@ -117,16 +118,28 @@ def _robust_optimum(
     for count in range(_SCALE_ROUNDS):
         if status == "max_evaluations":
             break
-        wanted = scale or loss.tuning * robust_deviation(squares.residuals_at(optimum.x))
-        # With most of the data fitted exactly, the scale would shrink for ever.
-        wanted = scale or max(wanted, squares.least_scale())
+        wanted = scale or squares.scale_for(loss, optimum.x)
         is_jagged = optimum.information and optimum.information.is_smoothed
         tolerance = _JAGGED_SCALE_TOLERANCE if is_jagged else _SCALE_TOLERANCE
         if count and abs(wanted - squares.loss_scale) <= tolerance * wanted:
             break
         squares.use(loss, wanted or 1.0)
+        if not (scale or is_jagged) and status == "converged":
+            optimum = _with_settled_scale(squares, optimum)
         optimum, status = find_optimum(squares, optimum.x, is_guess=False)
     return optimum, status
+
+
+def _with_settled_scale(squares: SumOfSquares, found: Optimum) -> Optimum:
+    """Alternate quick fits and new scales, so that only the last fit has to be verified."""
+    with suppress(BudgetSpentError):
+        for _ in range(_SCALE_ROUNDS):
+            found = squares.refit(found.x, np.ones(len(found.x), bool))
+            earlier, wanted = squares.loss_scale, squares.scale_for(squares.loss, found.x)
+            squares.use(squares.loss, wanted or 1.0)
+            if abs(wanted - earlier) <= _SCALE_TOLERANCE * wanted:
+                break
+    return found
 
 
 def _statistics(squares: SumOfSquares, optimum: Optimum) -> FitStatistics:

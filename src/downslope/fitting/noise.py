@@ -1,10 +1,13 @@
 """What noise in the function does to an optimum and its errors."""
 
 import math
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
 from downslope._checks import Array
+from downslope.descent.problem.noise import fourth_differences, irregular
 from downslope.descent.problem.objective import largest
 from downslope.fitting.criterion import Criterion, Information, Optimum
 from downslope.fitting.smoothing import smoothed
@@ -18,9 +21,13 @@ _JAGGED_GROWTH = 8.0
 # Shares of the rise over a standard error that spoil differences: for such jumps, and for the
 # resolution, which is about ten times the noise.
 _JAGGED, _DROWNED = 0.05, 1.0
-# A function with no more noise than rounding is suspected only if that rise is off by this share.
-# Its jumps must then lie between these shares, unlike a pole's, and grow less than kinks would.
-_AS_EXPECTED, _PLAIN_JUMPS, _JUMP_GROWTH = 0.1, (0.03, 1.0), 1.5
+# Over a standard error, the curvature should be within this share of what the differences showed.
+# At each halving of that distance, a smooth function's miss shrinks by a factor between these.
+_AS_EXPECTED, _SMOOTH_SHRINKAGE, _HALVINGS = 0.02, (2.5, 20.0), 5
+# A jump is sought by halving a stretch of 9 points this often. It keeps this share of its fourth
+# difference over the last three halvings, which leave ⅛ of a kink's.
+_ZOOMS, _KEPT = 5, 0.4
+_JUMP_SIZES = (1e-4, 30.0)  # of that difference, in standard errors; a larger one is a pole's
 
 
 def past_hidden_noise(criterion: Criterion, found: Optimum) -> Optimum:
@@ -48,13 +55,19 @@ def through_jumps(criterion: Criterion, found: Optimum) -> Optimum:
         criterion.is_beyond_rounding(found)
         and not (criterion.takes_second_differences and len(information.axes))
     )
-    is_blind, floor = is_suspect and information.undetermined.any(), criterion.noise_floor
-    if is_blind and (trend := smoothed(criterion, found._replace(information=None))):
-        if trend.information and (information.undetermined & ~trend.information.undetermined).any():
+    has_level = information.undetermined.any()
+    is_coarse = criterion.resolution(found) >= _DROWNED * criterion.spread(found)[1]
+    is_spoilt = (
+        (criterion.noise_floor and is_coarse)
+        or is_jagged(criterion, found, information.axes)
+        or _has_faint_jumps(criterion, found, information.axes)
+    )
+    if has_level and (is_suspect or is_spoilt):
+        floor, trend = criterion.noise_floor, smoothed(criterion, found._replace(information=None))
+        if trend and (information.undetermined & ~criterion.irregular(trend)[0]).any():
             return trend
         criterion.noise_floor = floor
-    is_coarse = criterion.resolution(found) >= _DROWNED * criterion.spread(found)[1]
-    if not ((criterion.noise_floor and is_coarse) or is_jagged(criterion, found, information.axes)):
+    if not is_spoilt:
         return found
     if trend := smoothed(criterion, found):
         return trend
@@ -65,18 +78,51 @@ def through_jumps(criterion: Criterion, found: Optimum) -> Optimum:
 
 def is_jagged(criterion: Criterion, found: Optimum, axes: Array) -> bool:
     """Between two jumps of an adaptive solver, a smooth dip can show far too much curvature."""
-    (multiple, rise), sizes = criterion.spread(found), criterion.sizes(found.x)
-    move = multiple * max(axes, key=lambda axis: largest(axis / sizes), default=0 * sizes)
-    if not (0 < largest(move / sizes) < _LOCAL and rise > criterion.resolution(found)):
+    if not (len(axes) and criterion.is_beyond_rounding(found)):
         return False
-    least, most, growth = _JAGGED, math.inf, _JAGGED_GROWTH
-    if not criterion.is_beyond_rounding(found):
-        if not criterion.takes_second_differences:
-            return False
-        mean = sum(criterion.value(found.x + way * move) for way in (1, -1)) / 2
-        if abs(mean - found.value - rise) < _AS_EXPECTED * rise:
-            return False
-        least, most, growth = *_PLAIN_JUMPS, _JUMP_GROWTH
+    (multiple, rise), sizes = criterion.spread(found), criterion.sizes(found.x)
+    move = multiple * max(axes, key=lambda axis: largest(axis / sizes))
+    if not _is_local(criterion, found, move):
+        return False
     values = np.array([criterion.value(found.x + offset * move) for offset in _OFFSETS])
     fine, coarse = (largest(np.diff(part, _ORDER)) for part in (values, values[::2]))
-    return least < fine / (rise * _NOISE_GAIN) < most and coarse < growth * fine
+    return _JAGGED < fine / (rise * _NOISE_GAIN) < math.inf and coarse < _JAGGED_GROWTH * fine
+
+
+def _has_faint_jumps(criterion: Criterion, found: Optimum, axes: Array) -> bool:
+    """Jumps too small to see in the values can still add up to a slope that differences miss."""
+    if not len(axes):
+        return False
+    weights = irregular(len(axes))
+    move = criterion.spread(found)[0] / math.hypot(*weights) * weights.dot(axes)
+
+    def miss(share: float) -> float:
+        return abs(criterion.curvature(found, share * move) / share**2 - 1)
+
+    if not (_is_local(criterion, found, move) and _AS_EXPECTED < (wide := miss(1)) < math.inf):
+        return False
+    for halvings in range(1, _HALVINGS + 1):
+        if (narrow := miss(0.5**halvings)) < _AS_EXPECTED / 2:
+            if _SMOOTH_SHRINKAGE[0] * narrow < wide < _SMOOTH_SHRINKAGE[1] * narrow:
+                return False
+            break
+        wide = narrow
+    return _has_jump(cache(lambda offset: criterion.standardized(found, found.x + offset * move)))
+
+
+def _has_jump(f: Callable[[float], Array | float]) -> bool:
+    """Close in on the largest fourth difference between −1 and 1, and see whether it lasts."""
+    start, spacing, sizes = -1.0, 0.25, []
+    for _ in range(_ZOOMS + 1):
+        differences = fourth_differences([f(start + k * spacing) for k in range(9)])
+        sizes.append(differences.max())
+        start, spacing = start + int(differences.argmax()) * spacing, spacing / 2
+        if not _JUMP_SIZES[0] < sizes[-1] < _JUMP_SIZES[1]:
+            return False
+    return bool(sizes[-1] > _KEPT * sizes[-4])
+
+
+def _is_local(criterion: Criterion, found: Optimum, move: Array) -> bool:
+    """Whether a move of one standard error is short, and yet changes the value."""
+    is_seen = criterion.spread(found)[1] > criterion.resolution(found)
+    return is_seen and 0 < largest(move / criterion.sizes(found.x)) < _LOCAL

@@ -74,7 +74,7 @@ def find_optimum(
 def _off_slack_bounds(criterion: Criterion, found: Optimum) -> Optimum:
     """Where a level valley merely ends on a bound, the variables along it are undetermined."""
     information, x = found.information, found.x
-    if not information:
+    if not information or information.is_smoothed or not information.at_bound.any():
         return found
     inward, slack = criterion.box.inward(x, _OFF_BOUND * criterion.sizes(x)), np.zeros(len(x), bool)
     for index in np.flatnonzero(information.at_bound).tolist():

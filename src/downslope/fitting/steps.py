@@ -6,6 +6,7 @@ from typing import TypeVar
 
 _Measured = TypeVar("_Measured")
 
+FEWEST_ULPS = 8  # in a step, so that its points differ
 _ATTEMPTS, _LARGEST_CHANGE = 14, 1e3  # together they span some forty decades
 _CLOSE_ENOUGH = 5  # a step within this factor of the best loses about a digit at most
 # The factors for a step that left the function's domain, and for one that showed no change at all.

@@ -47,9 +47,14 @@ def _sides(bounds: Any, layout: PointLayout) -> tuple[Array, Array]:
         return _spread(*_pair(bounds, "bounds"), layout)
     lowers, uppers = zip(*bounds, strict=True)
     by_entry = _flat_sides(lowers, uppers, layout)
-    if layout.size != 2:
+    # Two pairs for two entries may also be (lower, upper), unless they are a list of tuples.
+    are_tuples = [isinstance(item, tuple) for item in bounds]
+    if layout.size != 2 or (isinstance(bounds, list) and all(are_tuples)):
         return by_entry
-    return _either_reading(bounds, by_entry, _flat_sides(bounds[0], bounds[1], layout), layout)
+    by_side = _flat_sides(bounds[0], bounds[1], layout)
+    if isinstance(bounds, tuple) and not any(are_tuples):
+        return by_side
+    return _either_reading(bounds, by_entry, by_side, layout)
 
 
 def _by_index(bounds: Mapping[Any, Any], layout: PointLayout) -> tuple[Array, Array]:
@@ -64,12 +69,7 @@ def _by_index(bounds: Mapping[Any, Any], layout: PointLayout) -> tuple[Array, Ar
 def _either_reading(
     bounds: Any, by_entry: tuple[Array, Array], by_side: tuple[Array, Array], layout: PointLayout
 ) -> tuple[Array, Array]:
-    """Two pairs for two entries may be (lower, upper), or a pair for each entry."""
-    are_tuples = [isinstance(item, tuple) for item in bounds]
-    if isinstance(bounds, list) and all(are_tuples):
-        return by_entry
-    if isinstance(bounds, tuple) and not any(are_tuples):
-        return by_side
+    """The one reading of two pairs that makes sense."""
     if np.array_equal(by_entry, by_side) or not _is_possible(*by_side, layout):
         return by_entry
     if not _is_possible(*by_entry, layout):
@@ -116,4 +116,6 @@ def _has_length(value: Any, length: int) -> bool:
 
 
 def _is_pair_of_numbers(value: Any) -> bool:
-    return _has_length(value, 2) and all(np.ndim(item) == 0 for item in value)
+    return _has_length(value, 2) and all(
+        isinstance(item, int | float) or np.ndim(item) == 0 for item in value
+    )

@@ -46,8 +46,8 @@ class PointLayout:
         if not self.is_dict:
             return flat.reshape(lead + self.blocks[0].shape)[()]
         return {
-            block.key: flat[..., block.start : block.stop].reshape(lead + block.shape)[()]
-            for block in self.blocks
+            key: flat[..., start:stop].reshape(lead + shape) if lead or shape else flat[start]
+            for key, _, shape, start, stop, _ in self.blocks
         }
 
     def point(self) -> Any:

@@ -12,15 +12,21 @@ class Box:
 
     def __init__(self, lower: Array, upper: Array) -> None:
         self.lower, self.upper, self.widths = lower, upper, upper - lower
-        self.is_bounded = bool(np.isfinite(lower).any() or np.isfinite(upper).any())
+        self.is_bounded = bool(np.count_nonzero(np.isfinite(lower) | np.isfinite(upper)))
 
     def clip(self, x: Array) -> Array:
         return np.minimum(np.maximum(x, self.lower), self.upper) if self.is_bounded else x
 
     def holds(self, x: Array) -> bool:
-        return not self.is_bounded or np.count_nonzero(
-            (x >= self.lower) & (x <= self.upper)
-        ) == len(x)
+        if not self.is_bounded:
+            return True
+        return bool(np.count_nonzero((x >= self.lower) & (x <= self.upper)) == len(x))
+
+    def allows(self, index: int, entry: float) -> bool:
+        """The same for one variable."""
+        return not self.is_bounded or bool(
+            self.lower.item(index) <= entry <= self.upper.item(index)
+        )
 
     def touches(self, x: Array) -> Array:
         """Which variables are on a bound."""
@@ -48,6 +54,8 @@ class Box:
 
     def inward(self, x: Array, sizes: Array) -> Array:
         """Moves of these sizes towards the farther bound, cut short if they would pass it."""
+        if not self.is_bounded:
+            return sizes
         above, below = self.upper - x, x - self.lower
         moves: Array = np.where(above >= below, np.minimum(sizes, above), -np.minimum(sizes, below))
         return moves
@@ -75,7 +83,7 @@ class Box:
 
     def pair(self, index: int, x: float, step: float) -> tuple[float, float]:
         """The same for one variable."""
-        if not self.is_bounded or self.lower[index] <= x - step <= x + step <= self.upper[index]:
+        if not self.is_bounded or (self.allows(index, x - step) and self.allows(index, x + step)):
             return x + step, x - step
         first, second, _ = self.select(np.array([index])).pairs(np.array([x]), np.array([step]))
         return float(first[0]), float(second[0])

@@ -59,6 +59,15 @@ class CountedFunction:
         value, self.refusal = call_at_trial_point(self._f, self.parameters.argument(x))
         return value
 
+    def along(self, x: Array, index: int, entry: float) -> Any:
+        """The same with one entry replaced, for an `x` that is within the bounds."""
+        parameters = self.parameters
+        if not parameters.box.allows(index, entry):
+            return math.nan
+        self._spend(1)
+        value, self.refusal = call_at_trial_point(self._f, parameters.moved(x, index, entry))
+        return value
+
     def along_axes(self, x: Array, moves: list[tuple[int, float]]) -> list[Any]:
         """The values with one entry of `x` replaced at a time, shared among the workers."""
         self._spend(len(moves))
@@ -89,9 +98,7 @@ def _value_at(f: Callable[[Any], Any], argument: Any) -> Any:
 def _with_entry(
     f: Callable[[Any], Any], parameters: Parameters, x: Array, move: tuple[int, float]
 ) -> Any:
-    moved = x.copy()
-    moved[move[0]] = move[1]
-    return _value_at(f, moved if parameters.is_vector else parameters.argument(moved))
+    return _value_at(f, parameters.moved(x, *move))
 
 
 def as_float(value: Any) -> float:

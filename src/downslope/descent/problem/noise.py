@@ -109,10 +109,15 @@ def second_difference(objective: Objective, point: Point) -> Callable[[int, floa
     return along
 
 
-def _noise_in(values: Array | list[Any]) -> float:
+def fourth_differences(values: Array | list[Any]) -> Array:
+    """Their sizes, for equally spaced values that are numbers or vectors."""
     differences = np.diff(values, 4, axis=0)
-    lengths = np.hypot.reduce(differences.reshape(len(differences), -1), axis=1, initial=0.0)
-    noise = largest(lengths) / _DIFFERENCE_PER_NOISE
+    sizes: Array = np.hypot.reduce(differences.reshape(len(differences), -1), axis=1, initial=0.0)
+    return sizes
+
+
+def _noise_in(values: Array | list[Any]) -> float:
+    noise = largest(fourth_differences(values)) / _DIFFERENCE_PER_NOISE
     return noise if math.isfinite(noise) else 0.0
 
 

@@ -39,6 +39,12 @@ class Parameters:
         """A copy in the form of `x0`, for the caller's function."""
         return x.copy() if self.is_vector else self.layout.restore(self.expand(x))
 
+    def moved(self, x: Array, index: int, entry: float) -> Any:
+        """The same with one entry replaced."""
+        x = x.copy()
+        x[index] = entry
+        return x if self.is_vector else self.argument(x)
+
     def shaped(self, x: Array, fill: float | None = None) -> Any:
         """A copy in the form of `x0` for a result, with plain floats for single numbers."""
         point = self.layout.restore(self.expand(x, fill))

@@ -1,12 +1,7 @@
-"""The gradient and the Hessian of a negative log-likelihood, at steps set by its own curvature.
-
-A log-likelihood has natural units: it falls by ½ over one standard error. So a step is right when
-the second difference has a certain size, whatever the units of the variable.
-"""
+"""The Hessian of a negative log-likelihood, with the error of each of its curvatures."""
 
 import math
 from collections.abc import Callable
-from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -24,7 +19,7 @@ _TARGET = 10
 _LEAST_SIGNAL = 500  # times the noise, which matters only if that is large
 # On a slope, a step may also change the value by no more than this multiple of that target.
 _STEEPEST = 1e4
-_VISIBLE = 10  # a difference stands clear of the noise at this multiple of it
+VISIBLE = 10  # a difference stands clear of the noise at this multiple of it
 # A step is halved until the curvature agrees with that at half of it to this share, unless the
 # noise is as large.
 _AGREEMENT, _SHRINK, _MOST_SHRINKS = 3e-6, 4, 8
@@ -68,6 +63,12 @@ class Quadratic(NamedTuple):
     def negative(self) -> Array:
         return self.curvatures < -_MARGIN * self.errors
 
+    @property
+    def soft(self) -> Array:
+        """Which curvatures lost digits to cancellation."""
+        is_unsure = self.errors > _SOFT * np.abs(self.curvatures)
+        return np.asarray(is_unsure & (np.abs(self.eigenvalues) < _CANCELLING))
+
     def newton_weights(self) -> Array:
         """The step to the foot of the bowl, as a multiple of each direction."""
         return np.where(self.positive, -self.slopes / self.curvatures, 0.0)
@@ -86,24 +87,13 @@ class Neighbourhood:
         self, value: Callable[[Array], float], box: Box, x: Array, centre: float, noise: float
     ) -> None:
         self._value, self._box, self._x, self._centre, self.noise = value, box, x, centre, noise
-        self._target = _TARGET * math.sqrt(noise) + _LEAST_SIGNAL * noise
+        self._target = self.target(noise)
         self._known: dict[bytes, float] = {}
 
-    def gradient(
-        self, steps: Array, widest: Array, free: Array, tune: bool
-    ) -> tuple[Array, Array, Array]:
-        """The gradient, the Hessian's diagonal, and better steps for the next point."""
-        x, steps = self._x, np.maximum(steps, _SHRINK * np.spacing(np.abs(self._x)))
-        gradient, diagonal = np.zeros((2, len(x)))
-        for index in np.flatnonzero(free).tolist():
-            step = min(steps[index], widest[index])
-            slope, factor = self._along_axis(index, step)
-            if tune or not math.isfinite(slope.first) or factor < RETREAT:
-                slope, step = tune_step(partial(self._along_axis, index), step, widest[index])
-                factor = 1.0
-            gradient[index], diagonal[index] = slope.first / step, slope.second / step / step
-            steps[index] = step * min(factor, _VISIBLE)
-        return gradient, diagonal, steps
+    @staticmethod
+    def target(noise: float) -> float:
+        """The second difference that a step should have."""
+        return _TARGET * math.sqrt(noise) + _LEAST_SIGNAL * noise
 
     def quadratic(self, steps: Array, free: Array) -> Quadratic | None:
         """The model among the `free` variables; None if the domain leaves no room to measure it.
@@ -112,19 +102,21 @@ class Neighbourhood:
         measured again along that direction, with a longer step.
         """
         room = self._box.room(self._x)
-        reach = np.minimum(room, np.maximum(np.abs(self._x), _LONGEST * steps))
         lines = [self._checked(move) for move in np.diag(np.minimum(steps, room))[free]]
         if any(self._is_at_edge(*line) for line in lines):
             return None
         is_smooth = not any(slope.is_kink for _, slope in lines)
-        # In these units, each variable by itself has a curvature of 1.
-        units = np.array([math.sqrt(abs(slope.second) or 1) / move.sum() for move, slope in lines])
         model = self._diagonalized(lines)
         for _ in range(_REFINEMENTS):
-            model = model and self._refined(model, reach)
+            if model is None or not (soft := model.soft).any():
+                break
+            reach = np.minimum(room, np.maximum(np.abs(self._x), _LONGEST * steps))
+            model = self._refined(model, soft, reach)
         if model is None:
             return None
         if (level := ~(model.positive | model.negative)).any():
+            # In these units, each variable by itself has a curvature of 1.
+            units = np.array([math.sqrt(abs(s.second) or 1) / move.sum() for move, s in lines])
             sizes = np.sum((model.directions[:, free] * units) ** 2, axis=1)
             softest = (model.curvatures / sizes)[model.positive].min(initial=1.0)
             lean = math.sqrt((model.errors / sizes)[level].max() / softest)
@@ -132,12 +124,7 @@ class Neighbourhood:
             model.undetermined[free] = taking_part(basis, max(_MARGIN * lean, _SOFT))
         return model._replace(is_smooth=is_smooth)
 
-    def _refined(self, model: Quadratic, reach: Array) -> Quadratic | None:
-        soft = (model.errors > _SOFT * np.abs(model.curvatures)) & (
-            np.abs(model.eigenvalues) < _CANCELLING
-        )
-        if not soft.any():
-            return model
+    def _refined(self, model: Quadratic, soft: Array, reach: Array) -> Quadratic | None:
         stiff = ~soft & model.positive
         directions, curvatures = model.directions[stiff], model.curvatures[stiff]
         height = math.sqrt(np.sum(model.slopes[stiff] ** 2 / curvatures))
@@ -148,7 +135,7 @@ class Neighbourhood:
             # `height` standard errors up its side.
             false_curvature = height * math.sqrt(slope.gap + slope.error)
             # Far from x, the noise may be well above what was measured there.
-            error = slope.error + false_curvature + _VISIBLE**2 * self.noise
+            error = slope.error + false_curvature + VISIBLE**2 * self.noise
             lines.append((move, slope._replace(error=error)))
         refined = self._diagonalized(lines)
         if refined is None:
@@ -161,7 +148,7 @@ class Neighbourhood:
         """A long move along a soft direction, without its lean into the `stiff` ones."""
         move = move * self._multiple(move, reach)
         for _ in range(_PROJECTIONS):
-            if not (second := self._slope(move).second) > _VISIBLE * self.noise:
+            if not (second := self._slope(move).second) > VISIBLE * self.noise:
                 break
             # Over so long a move the stiff curvature changes, which only this form cancels.
             ends = [[self._slope((move + way * u) / 2).second for way in (1, -1)] for u in stiff]
@@ -174,14 +161,15 @@ class Neighbourhood:
 
     def _cross(self, first: Array, second: Array) -> float:
         """The mixed second difference. Half of each move keeps the corner within the bounds."""
-        halves = first / 2, second / 2
-        both, *alone = (self._slope(move).second for move in (np.add(*halves), *halves))
-        return 2 * (both - sum(alone))
+        first, second = first / 2, second / 2
+        alone = self._slope(first).second + self._slope(second).second
+        return 2 * (self._slope(first + second).second - alone)
 
     def _is_at_edge(self, move: Array, slope: Slope) -> bool:
         """Did the end of the domain make this step too short to show anything?"""
-        is_short = move.sum() < _SQUEEZED * max(abs(float(self._x @ np.sign(move))), 1.0)
-        if not is_short or abs(slope.second) > _MARGIN * slope.error:
+        if abs(slope.second) > _MARGIN * slope.error:
+            return False
+        if not move.sum() < _SQUEEZED * max(abs(float(self._x @ np.sign(move))), 1.0):
             return False
         wider = (self._box.clip(self._x + way * move / _SQUEEZED**0.5) for way in (1, -1))
         return not all(math.isfinite(self._value(x)) for x in wider)
@@ -189,10 +177,7 @@ class Neighbourhood:
     def _diagonalized(self, lines: list[tuple[Array, Slope]]) -> Quadratic | None:
         """The model along conjugate mixtures of these lines."""
         moves = np.array([move for move, _ in lines]).reshape(len(lines), len(self._x))
-        firsts, seconds, errors = (
-            np.array([getattr(slope, part) for _, slope in lines])
-            for part in ("first", "second", "error")
-        )
+        firsts, seconds, errors = np.array([slope[:3] for _, slope in lines]).reshape(-1, 3).T
         curved = np.abs(seconds) > _MARGIN * errors
         matrix = np.diag(seconds)
         for i, j in combinations(np.flatnonzero(curved).tolist(), 2):
@@ -201,7 +186,8 @@ class Neighbourhood:
             return None
         eigenvalues, mixing = np.ones(len(lines)), np.eye(len(lines))
         if curved.any():
-            block, units = np.ix_(curved, curved), np.sqrt(np.abs(seconds[curved]))
+            index, units = curved.nonzero()[0], np.sqrt(np.abs(seconds[curved]))
+            block = index[:, None], index
             eigenvalues[curved], rotation = np.linalg.eigh(matrix[block] / units / units[:, None])
             mixing[block] = rotation.T / units
             mixing /= np.abs(mixing).max(axis=1, keepdims=True)
@@ -225,14 +211,18 @@ class Neighbourhood:
         ahead, behind = self._rise(self._x + move), self._rise(self._x - move)
         return Slope((ahead - behind) / 2, ahead + behind)
 
-    def _along_axis(self, index: int, step: float) -> tuple[Slope, float]:
-        x, rises = self._x[index], []
+    def along_axis(self, index: int, step: float) -> tuple[Slope, float]:
+        """The differences along one variable, and the factor by which to change the step."""
+        x, rises = self._x.item(index), []
         ends = self._box.pair(index, x, step)
         for end in ends:
             moved = self._x.copy()
             moved[index] = end
             rises.append(self._rise(moved))
-        slope = Slope(*parabola((ends[0] - x) / step, (ends[1] - x) / step, *rises))
+        first, second = (ends[0] - x) / step, (ends[1] - x) / step
+        if not first * second * (first - second):  # the step vanished in the rounding of x
+            return Slope(math.nan, math.nan), RETREAT
+        slope = Slope(*parabola(first, second, *rises))
         return slope, self._factor(slope, blind_growth(step, x))
 
     def _factor(self, slope: Slope, blind: float) -> float:
@@ -241,7 +231,7 @@ class Neighbourhood:
         if not math.isfinite(first + second):
             return RETREAT
         by_slope = _STEEPEST * self._target / first if first else math.inf
-        if second > _VISIBLE * self.noise:
+        if second > VISIBLE * self.noise:
             return min(math.sqrt(self._target / second), by_slope)
         return min(by_slope, blind)
 
@@ -257,7 +247,7 @@ class Neighbourhood:
 
     def _checked(self, move: Array) -> tuple[Array, Slope]:
         """Richardson's estimate from this move and half of it, shortened until the two agree."""
-        rounding, saw_kink = _VISIBLE * self.noise, False
+        rounding, saw_kink = VISIBLE * self.noise, False
         for shrinks in range(_MOST_SHRINKS, -1, -1):
             wide, narrow = self._slope(move), self._slope(move / 2)
             gap, size = abs(wide.second - 4 * narrow.second), abs(4 * narrow.second)

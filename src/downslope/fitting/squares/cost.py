@@ -1,10 +1,8 @@
-"""Least squares: SciPy's trust region to get close, then Gauss–Newton steps on exact bounds."""
+"""Least squares: a trust region to get close, then Gauss–Newton steps on exact bounds."""
 
 import math
-from typing import Any
 
 import numpy as np
-import scipy.optimize
 
 from downslope._checks import Array
 from downslope.derivatives.precision import DOUBLE
@@ -19,21 +17,22 @@ from downslope.fitting.criterion import (
     Pairs,
     Surface,
 )
-from downslope.fitting.squares.gauss_newton import MARGIN, blurred, decompose, gauss_newton
 from downslope.fitting.squares.jacobian import FIRST_STEP, POOR_ERROR, Differencer, Jacobian, norm
+from downslope.fitting.squares.linear_model import MARGIN, LinearModel
 from downslope.fitting.squares.residuals import Residuals
-from downslope.fitting.squares.robust import LOSSES, RobustLoss
-from downslope.fitting.squares.tall import TALL, folded
+from downslope.fitting.squares.robust import LOSSES, RobustLoss, robust_deviation
+from downslope.fitting.squares.trust_region import FASTEST_RATE, Approach, levenberg_marquardt
 
 # A variable's scale is its size, but no more than this multiple of the distance over which its
 # column holds: a time of 1e9 seconds may matter to within one.
 _LENGTHS_PER_SCALE = 30
 _LEAST_SHRINKAGE = 1e-3  # of a forward step, as its variable passes through zero
-_TOLERANCE = 1e-9  # the relative change of the cost at which SciPy's search ends
-_CALLS_PER_ROUND = 400  # not counting differences; then the scales are measured again
 _ROUNDS, _POLISHING_STEPS, _HALVINGS = 8, 40, 8
-# Distances from the optimum, in standard errors: the goal, and what will do if no step gets closer.
-_GOAL, _ACCEPTABLE = 1e-7, 1e-3
+# The share of the residuals that may be left to remove: 1e-7 standard errors, for 100 points.
+_GOAL = 1e-8
+# Distances from the optimum, in standard errors: what will do if no step gets closer, and if only
+# the value matters.
+_ACCEPTABLE, _FOR_VALUE = 1e-3, 1e-4
 # Where two parts of a model merge, the optimum has a singular Jacobian, and Gauss–Newton stalls
 # beside it. Directions that bend away within these shares of a standard error then count as level.
 _BLURS = (1e-4, 3e-3)
@@ -74,27 +73,29 @@ class SumOfSquares(Criterion):
 
     def residuals_at(self, x: Array) -> Array:
         """The residuals at the end of a search, which cost no call if the budget is spent."""
-        return self._best_residuals if np.array_equal(x, self.best.x) else self.residuals(x)
+        is_best = x is self.best.x or np.array_equal(x, self.best.x)
+        return self._best_residuals if is_best else self.residuals(x)
 
     def use(self, loss: RobustLoss, scale: float) -> None:
         self.loss, self.loss_scale = loss, scale
         self.best = Optimum(self.best.x, self.cost(self._best_residuals))
 
-    def least_scale(self) -> float:
-        """Below this, a robust loss would tell the residuals apart by their rounding."""
-        return self._jacobian.noise / _RESOLUTION if self._jacobian else 0.0
+    def scale_for(self, loss: RobustLoss, x: Array) -> float:
+        """With most of the data fitted exactly, the scale stops short of their rounding."""
+        least = self._jacobian.noise / _RESOLUTION if self._jacobian else 0.0
+        return max(loss.tuning * robust_deviation(self.residuals_at(x)), least)
 
     def optimize(self, x: Array, free: Array, *, cautious: bool = False) -> Optimum:
         found = Optimum(x, self.value(x))
         for count in range(_ROUNDS if math.isfinite(found.value) else 0):
             earlier, jacobian = found, self._linearize(found.x, free, calibrate=True)
-            x = self._trust_region(found.x, free, jacobian, cautious)
-            found = self._polish(x, free, jacobian.steps * self._growth(x, earlier.x))
+            near = self._approach(found, free, jacobian, by_columns=cautious)
+            found = self._polish(near, free, _grown(jacobian.steps, near.found.x, earlier.x))
             if found.information:
                 break
             if found.value > earlier.value - self.resolution(found):
                 for blur in _BLURS:
-                    if (merged := self._polish(found.x, free, None, blur)).information:
+                    if (merged := self._polish(Approach(found), free, None, blur)).information:
                         return merged
                 break
             if (count or cautious) and (runaway := self._runaway(earlier, found)).any():
@@ -110,9 +111,16 @@ class SumOfSquares(Criterion):
         return np.asarray(leaving & (is_idle and largest(after[leaving]) > _GONE_DECADES))
 
     def refit(self, x: Array, free: Array) -> Optimum:
-        if free.any() and math.isfinite(self.value(x)):
-            x = self._trust_region(x, free, self._linearize(x, free), by_columns=True)
-        return Optimum(x, self.value(x))
+        found, last = Optimum(x, self.value(x)), self._jacobian
+        if not (free.any() and math.isfinite(found.value)):
+            return found
+        # The last steps still suit if each was measured, and no slope has had room to change.
+        if not (
+            last and (np.isfinite(last.units) & (np.abs(x - last.x) < last.lengths))[free].all()
+        ):
+            last = self._linearize(x, free)
+        share = _FOR_VALUE / math.sqrt(self.residuals.first.size)
+        return self._approach(found, free, last, by_columns=True, share=share).found
 
     def resolution(self, optimum: Optimum) -> float:
         variance = 2 * optimum.value / self.residuals.first.size
@@ -130,6 +138,14 @@ class SumOfSquares(Criterion):
     def spread(self, optimum: Optimum) -> tuple[float, float]:
         variance = 2 * optimum.value / self.residuals.first.size
         return math.sqrt(variance) * self.loss_scale, variance / 2
+
+    def standardized(self, optimum: Optimum, x: Array) -> Array:
+        return self.residuals(x) / self.spread(optimum)[0]
+
+    def curvature(self, optimum: Optimum, move: Array) -> float:
+        change = self.residuals(optimum.x + move) - self.residuals(optimum.x - move)
+        length = norm(change) / 2 / self.spread(optimum)[0]
+        return length * length
 
     def surface_pairs(self, size: int) -> int:
         return _PAIRS_EACH * size
@@ -177,98 +193,85 @@ class SumOfSquares(Criterion):
             self._jacobian = differencer.central(steps, max(last.noise, least))
         return self._jacobian
 
-    def _growth(self, x: Array, earlier: Array) -> Array:
-        """The factors by which steps that suited an earlier point should change."""
-        growth = np.maximum(np.abs(x / earlier), _LEAST_SHRINKAGE)
-        return np.where(earlier == 0, 1.0, growth)
+    def _model(self, x: Array, columns: Array, units: Array) -> LinearModel:
+        """The model of the cost. A robust loss weights each residual by its curvature there."""
+        residuals, units = self.residuals(x), units * self.loss_scale
+        if self.loss.name == "linear":
+            pulls = columns.dot(residuals) / self.loss_scale
+        else:
+            _, weights, curvatures = self.loss.terms(residuals := residuals / self.loss_scale)
+            pulls = columns.dot(residuals * weights)
+            columns = columns * np.sqrt(np.maximum(curvatures, _LEAST_CURVATURE * weights))
+            norms = np.array([norm(column) or 1.0 for column in columns])
+            columns, units, pulls = columns / norms[:, None], units / norms, pulls / norms
+        if np.count_nonzero(is_unused := np.isinf(units)):
+            units[is_unused] = self.loss_scale
+        return LinearModel(x, self.box, columns, units, pulls)
 
-    def _trust_region(
-        self, start: Array, free: Array, jacobian: Jacobian, by_columns: bool
-    ) -> Array:
-        """SciPy's search, on variables that all start at 1 and residuals that start near 1."""
-        centre = self.residuals(start)
-        size, columns = norm(centre), np.array([*map(norm, jacobian.matrix.T)])
-        if not (size and columns.any()):
-            return start
-        telling = np.where(columns > 0, size / columns, self.sizes(start))
+    def _approach(
+        self,
+        start: Optimum,
+        free: Array,
+        jacobian: Jacobian,
+        *,
+        by_columns: bool,
+        share: float = _GOAL,
+    ) -> Approach:
+        """Descend by forward differences, until this `share` of the residuals is left to remove."""
+        is_used, size = np.isfinite(jacobian.units), norm(self.residuals(start.x))
+        if not (size and is_used.any()):
+            return Approach(start)
+        telling = np.where(is_used, size * jacobian.units, self.sizes(start.x))
+        scales = np.where(start.x == 0, telling, np.abs(start.x))
         scales = np.minimum(
-            np.where(start == 0, telling, np.abs(start)), _LENGTHS_PER_SCALE * jacobian.lengths
+            np.minimum(scales, _LENGTHS_PER_SCALE * jacobian.lengths), self.box.widths
         )
-        scales = np.minimum(scales, self.box.widths)[free]
         # Where a central difference has error e, a forward one does best at ⁴√e times its step.
-        steps = jacobian.steps * np.clip(jacobian.errors, FIRST_STEP**2, 1) ** (1 / 4)
-        unit = size if self.loss.name == "linear" else self.loss_scale
+        steps = jacobian.steps * np.minimum(np.maximum(jacobian.errors, FIRST_STEP**2), 1) ** 0.25
 
-        def point(z: Array) -> Array:
-            x = start.copy()
-            x[free] += (z - 1) * scales
-            return self.box.clip(x)
+        def linearize(x: Array) -> LinearModel:
+            if x is jacobian.x:
+                return self._model(x, jacobian.columns, jacobian.units)
+            return self._model(x, *self._differencer(x, free).forward(_grown(steps, x, jacobian.x)))
 
-        is_folded = self.loss.name == "linear" and len(centre) >= TALL
+        def goal(cost: float) -> float:
+            return share * math.sqrt(2 * cost) + jacobian.noise / self.loss_scale
 
-        def scaled_residuals(z: Array) -> Array:
-            is_finite = math.isfinite(self.value(x := point(z)))
-            residuals = self.residuals(x) if is_finite else np.full_like(centre, math.inf)
-            if is_folded:
-                residuals = np.append(norm(residuals), np.zeros(len(z)))
-            return np.asarray(residuals / unit)
-
-        def scaled_jacobian(z: Array) -> Array:
-            x = point(z)
-            if np.array_equal(x, start):
-                matrix = jacobian.matrix[:, free]
-            else:
-                matrix = self._differencer(x, free).forward(steps * self._growth(x, start))
-            matrix *= scales / unit
-            if is_folded:
-                return folded(matrix, self.residuals(x) / (norm(self.residuals(x)) or 1.0))
-            return matrix
-
-        lower, upper = (
-            1 + (side - start)[free] / scales for side in (self.box.lower, self.box.upper)
+        return levenberg_marquardt(
+            self, linearize, start, free, scales, by_columns=by_columns, goal=goal
         )
-        options: dict[str, Any] = {"ftol": _TOLERANCE, "xtol": _TOLERANCE, "gtol": DOUBLE}
-        found = scipy.optimize.least_squares(
-            scaled_residuals,
-            np.ones(len(scales)),
-            scaled_jacobian,
-            (lower, upper),
-            x_scale="jac" if by_columns else 1.0,
-            loss=self.loss.name,
-            max_nfev=_CALLS_PER_ROUND,
-            **options,
-        )
-        return point(found.x)
 
-    def _polish(self, x: Array, free: Array, steps: Array | None, blur: float = 0.0) -> Optimum:
+    def _polish(
+        self, near: Approach, free: Array, steps: Array | None, blur: float = 0.0
+    ) -> Optimum:
         """Values of the cost give half the digits; its gradient, from central differences, more."""
-        here, earlier_gain = Optimum(x, self.value(x)), math.inf
+        (here, last_gain), earlier_gain = near, math.inf
         for count in range(_POLISHING_STEPS):
-            deviation, _ = self.spread(here)
             jacobian = self._linearize(here.x, free, steps, calibrate=not count)
             if np.isinf(jacobian.errors).any():
                 break
-            jacobian, steps = blurred(jacobian, blur * deviation), jacobian.steps
-            move, gain = self._step(here.x, free, jacobian)
+            deviation, steps = self.spread(here)[0], jacobian.steps
+            if blur:
+                jacobian = jacobian.blurred(blur * deviation, MARGIN)
+            model = self._model(here.x, jacobian.columns, jacobian.units)
+            move, gain = model.gauss_newton_step(free, jacobian.errors)
             reached = self._advance(here, move) if gain else None
             # A bound that cut the step short, and was not reached, hides how much is left to gain.
             if reached and (self.box.touches(here.x + move) & ~self.box.touches(reached.x)).any():
-                here, earlier_gain = reached, math.inf
+                here, earlier_gain, last_gain = reached, math.inf, 0.0
                 continue
             stalled = reached is None or gain > _SLOW * earlier_gain
-            hidden = MARGIN * jacobian.noise
-            close = hidden + _GOAL * deviation
+            hidden, error = MARGIN * jacobian.noise / self.loss_scale, deviation / self.loss_scale
             if stalled:
-                close = (
-                    hidden
-                    + _ACCEPTABLE * deviation
-                    + math.sqrt(MARGIN * hidden) * math.sqrt(deviation)
-                )
-            if gain <= close:
-                return self._verified(reached or here, free, jacobian)
+                close = _ACCEPTABLE * error + math.sqrt(MARGIN * hidden) * math.sqrt(error)
+            else:
+                rate = max(gain / last_gain, FASTEST_RATE) if gain < last_gain else 1.0
+                close = _GOAL * math.sqrt(2 * here.value) / rate
+            if gain <= hidden + close:
+                return self._verified(reached or here, free, jacobian, model)
             if reached is None or (stalled and here.value - reached.value <= self.resolution(here)):
                 break
-            here, earlier_gain = reached, gain
+            here, earlier_gain, last_gain = reached, gain, gain
         return here
 
     def _advance(self, start: Optimum, move: Array) -> Optimum | None:
@@ -278,15 +281,22 @@ class SumOfSquares(Criterion):
                 return Optimum(x, value)
         return None
 
-    def _step(self, x: Array, free: Array, jacobian: Jacobian) -> tuple[Array, float]:
-        matrix, residuals = jacobian.matrix, self.residuals(x)
-        if self.loss.name != "linear":
-            _, weights, curvatures = self.loss.terms(residuals / self.loss_scale)
-            roots = np.sqrt(np.maximum(curvatures, _LEAST_CURVATURE * weights))
-            matrix, residuals = matrix * roots[:, None], residuals * weights / roots
-        return gauss_newton(matrix, jacobian.errors, residuals, x, self.box, free)
-
-    def _verified(self, found: Optimum, free: Array, jacobian: Jacobian) -> Optimum:
+    def _verified(
+        self, found: Optimum, free: Array, jacobian: Jacobian, model: LinearModel
+    ) -> Optimum:
         at_bound = free & self.box.touches(found.x)
-        _, axes, level, undetermined = decompose(jacobian.matrix, jacobian.errors, free & ~at_bound)
-        return found._replace(information=Information(axes, level, undetermined, at_bound))
+        if self.loss.name != "linear":  # Huber's covariance is a multiple of the plain one
+            units = np.where(np.isinf(jacobian.units), 1.0, jacobian.units) * self.loss_scale
+            model = LinearModel(found.x, self.box, jacobian.columns, units, np.zeros(len(free)))
+        axes, level, undetermined = model.directions(free & ~at_bound, jacobian.errors)
+        units = model.units / self.loss_scale
+        return found._replace(
+            information=Information(axes * units, level * units, undetermined, at_bound)
+        )
+
+
+def _grown(steps: Array, x: Array, earlier: Array) -> Array:
+    """Steps for `x`, from those that suited an earlier point."""
+    growth = np.maximum(np.abs(x / earlier), _LEAST_SHRINKAGE)
+    growth[earlier == 0] = 1.0
+    return np.asarray(steps * growth)

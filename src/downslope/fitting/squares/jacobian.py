@@ -18,7 +18,7 @@ from downslope.descent.problem.box import Box
 from downslope.descent.problem.noise import irregular
 from downslope.descent.problem.objective import parabola
 from downslope.fitting.squares.residuals import Residuals
-from downslope.fitting.steps import RETREAT, blind_growth, tune_step
+from downslope.fitting.steps import FEWEST_ULPS, RETREAT, blind_growth, tune_step
 
 FIRST_STEP = 1e-5  # as a share of x: near the cube root of the rounding unit
 POOR_ERROR = 1e-3  # of a column; only a noisy function leaves more
@@ -27,12 +27,11 @@ _VISIBLE = 10  # a change stands clear of the noise at this multiple of it
 # up to a condition number of 1e6.
 _WANTED_ERROR = 1e-10
 _LINEAR_GROWTH = 100  # the most by which a step grows while the curvature stays hidden
-_NOISE_POINTS = 4  # beside the centre, for one fourth difference
-_NOISE_GAIN = math.sqrt(70)  # of a fourth difference
+_FOURTH_DIFFERENCE, _NOISE_GAIN = (-4, 6, -4, 1), math.sqrt(70)  # the weights beside the centre's
+_LEAST_CHANGE = 1e-300  # whose inverse is still finite
 _UNDERRATED = 30  # steps are chosen again if the noise is this many times what was assumed
 _CALIBRATIONS = 4
 _SAFE_SQUARES = (1e-280, 1e280)
-_FEWEST_ULPS = 8  # in a step, so that its points differ
 
 
 def norm(vector: Array) -> float:
@@ -43,27 +42,43 @@ def norm(vector: Array) -> float:
     return float(dnrm2(vector))
 
 
-class _JacobianColumn(NamedTuple):
+class _Column(NamedTuple):
     slopes: Array | float
+    unit: float
     error: float
     length: float
 
 
 class Jacobian(NamedTuple):
-    """Variables that are not free, and those without any effect, have a column of zeros.
+    """The slopes of the residuals at `x`.
 
     Attributes:
-        errors: Of each column, relative to its length.
-        lengths: For each variable, the distance over which its column changes; may be infinite.
+        columns: One row for each variable, scaled to a length of 1. It is all zeros if the
+            variable is not free, or has no effect.
+        units: The move of each variable that changes the residuals by its row; infinite for zeros.
+        errors: Of each row.
+        lengths: For each variable, the distance over which its slopes change; may be infinite.
         steps: Those that the differences took.
         noise: The length of the residuals' rounding errors.
     """
 
-    matrix: Array
+    x: Array
+    columns: Array
+    units: Array
     errors: Array
     lengths: Array
     steps: Array
     noise: float
+
+    def blurred(self, change: float, margin: float) -> "Jacobian":
+        """Distrust whatever part of a column bends away before it has made this much `change`."""
+        errors = np.where(np.isinf(self.units), 0.0, change * self.units / self.lengths)
+        is_lost = errors >= 1 / margin
+        return self._replace(
+            columns=self.columns * ~is_lost[:, None],
+            units=np.where(is_lost, math.inf, self.units),
+            errors=np.where(is_lost, 0.0, np.fmax(self.errors, errors)),
+        )
 
 
 class Differencer:
@@ -82,91 +97,99 @@ class Differencer:
     ) -> None:
         self._residuals, self._box, self._x, self._centre = residuals, box, x, residuals(x)
         self._widest, self._wanted = widest, max(_WANTED_ERROR, _VISIBLE * residuals.precision)
-        self._free = np.flatnonzero(free).tolist()
+        self._free, self._entries = free.nonzero()[0].tolist(), x.tolist()
 
     def central(self, steps: Array, noise: float) -> Jacobian:
         """Two calls for each variable, or more where its step turns out to be a poor one."""
-        x, steps = self._x, np.maximum(steps, _FEWEST_ULPS * np.spacing(np.abs(self._x)))
-        matrix = np.zeros((len(self._centre), len(x)), order="F")
-        errors, lengths = np.zeros(len(x)), np.full(len(x), math.inf)
-        widest = self._widest(noise)
+        count, widest, steps = len(self._x), self._widest(noise).tolist(), steps.copy()
+        columns, errors = np.zeros((count, len(self._centre))), np.zeros(count)
+        units, lengths = np.full((2, count), math.inf)
         for index in self._free:
-            measure = partial(self._column, index, noise)
-            column, steps[index] = tune_step(measure, steps[index], widest[index])
-            matrix[:, index], errors[index], lengths[index] = column
-        return Jacobian(matrix, errors, lengths, steps, noise)
+            step = max(steps.item(index), FEWEST_ULPS * math.ulp(self._entries[index]))
+            found, steps[index] = tune_step(
+                partial(self._column, index, noise), step, widest[index]
+            )
+            columns[index], units[index], errors[index], lengths[index] = found
+        return Jacobian(self._x, columns, units, errors, lengths, steps, noise)
 
     def calibrated(self, steps: Array, noise: float) -> Jacobian:
         """The same, after measuring the noise, of which `noise` is a lower bound."""
-        modest = FIRST_STEP * np.where(self._x == 0, 1.0, np.abs(self._x))
+        modest = FIRST_STEP * (np.abs(self._x) + (self._x == 0))
         for _ in range(_CALIBRATIONS):
             found, assumed = self.central(steps, noise), noise
             # Noise that was not allowed for drives a step down until it shows nothing at all.
-            is_lost = ~found.matrix.any(axis=0) | (found.errors > POOR_ERROR)
-            steps = np.where(is_lost, np.maximum(modest, found.steps), found.steps)
+            is_lost = np.isinf(found.units) | (found.errors > POOR_ERROR)
+            steps = np.maximum(modest * is_lost, found.steps)
             # A linear variable may have a very long step, but its products are not linear.
-            move = np.minimum(steps, modest * np.where(np.isinf(found.lengths), 1, 1 / POOR_ERROR))
+            move = np.minimum(steps, np.where(np.isinf(found.lengths), modest, modest / POOR_ERROR))
             noise = max(self._noise(move), assumed)
             if noise <= assumed * _UNDERRATED:
                 break
         return found._replace(noise=noise, errors=found.errors * min(noise / assumed, _UNDERRATED))
 
-    def forward(self, steps: Array) -> Array:
-        """One call for each variable, and about half the digits; only the free columns."""
-        x, matrix = self._x, np.empty((len(self._centre), len(self._free)), order="F")
-        moves = self._box.inward(x, np.maximum(steps, _FEWEST_ULPS * np.spacing(np.abs(x))))
-        for column, index in zip(matrix.T, self._free, strict=True):
-            for entry in (x[index] + moves[index], x[index] - moves[index]):
-                self._change(index, entry, column)
-                if math.isfinite(norm(column)):
-                    column /= entry - x[index]
+    def forward(self, steps: Array) -> tuple[Array, Array]:
+        """The columns and their units, from one call for each variable, to half the digits."""
+        columns, units = np.zeros((len(steps), len(self._centre))), np.full(len(steps), math.inf)
+        moves = self._box.inward(self._x, steps).tolist()
+        for index in self._free:
+            x, column = self._entries[index], columns[index]
+            move = math.copysign(max(abs(moves[index]), FEWEST_ULPS * math.ulp(x)), moves[index])
+            for entry in (x + move, x - move):
+                change = norm(self._rise(index, entry, column))
+                if _LEAST_CHANGE < change < math.inf:
+                    column *= math.copysign(1 / change, entry - x)
+                    units[index] = abs(entry - x) / change
                     break
-            else:
                 column[:] = 0
-        return matrix
+                if change < math.inf:
+                    break
+        return columns, units
 
-    def _change(self, index: int, entry: float, out: Array) -> None:
-        moved = self._x.copy()
-        moved[index] = entry
-        np.subtract(self._residuals(moved), self._centre, out=out)
+    def _rise(self, index: int, entry: float, out: Array | None = None) -> Array:
+        rise: Array = np.subtract(self._residuals.along(self._x, index, entry), self._centre, out)
+        return rise
 
-    def _column(self, index: int, noise: float, step: float) -> tuple[_JacobianColumn, float]:
+    def _column(self, index: int, noise: float, step: float) -> tuple[_Column, float]:
         """The column at this step, and the factor that would balance its two errors."""
-        x, nothing = self._x[index], 0.0
+        x = self._entries[index]
+        step = (abs(x) + step) - abs(x) or step  # so that both points are exactly as far from x
         ends = self._box.pair(index, x, step)
-        rises = np.empty((2, len(self._centre)))
-        for end, rise in zip(ends, rises, strict=True):
-            self._change(index, end, rise)
-        # The parabola is fitted in units of the step, so that no unit of x can overflow it.
-        offsets = np.float64(ends[0] - x) / step, np.float64(ends[1] - x) / step
-        first, second = np.array([parabola(*offsets, 1, 0), parabola(*offsets, 0, 1)]).T.dot(rises)
-        change, curvature = norm(first), norm(second)
+        slopes, behind = self._rise(index, ends[0]), self._rise(index, ends[1])
+        if ends[1] < x < ends[0]:
+            curvature = norm(slopes + behind)
+            slopes -= behind
+            change = (size := norm(slopes)) / 2
+        else:  # The parabola is fitted in units of the step, so that no unit of x overflows it.
+            offsets = (np.array(ends) - x) / step
+            slopes, second = parabola(offsets[0], offsets[1], slopes, behind)
+            change, curvature = (size := norm(slopes)), norm(second)
         if not math.isfinite(change + curvature):
-            return _JacobianColumn(nothing, math.inf, step), RETREAT
+            return _Column(0.0, math.inf, math.inf, step), RETREAT
+        length = change / curvature if curvature else math.inf  # in steps
         if change:  # The residuals carry at least the rounding of this variable's own term.
-            term = min(abs(x) / step, change / curvature if curvature else math.inf) * change
-            noise = max(noise, DOUBLE * term)
+            noise = max(noise, DOUBLE * min(abs(x) / step, length) * change)
         is_curved = curvature > _VISIBLE * noise
         if change <= _VISIBLE * noise:
-            return _JacobianColumn(nothing, 0.0, math.inf), RETREAT if is_curved else blind_growth(
-                step, x
-            )
+            factor = RETREAT if is_curved else blind_growth(step, x)
+            return _Column(0.0, math.inf, 0.0, math.inf), factor
+        slopes *= 1 / size
         rounding = noise / change
         if not is_curved:
             growth = min(max(rounding / self._wanted, 1.0), _LINEAR_GROWTH)
-            return _JacobianColumn(first / step, rounding, math.inf), growth
+            return _Column(slopes, step / change, rounding, math.inf), growth
         # Each derivative is taken to exceed the last by the same factor, as in an exponential.
-        truncation = (curvature / change) ** 2 / 3
+        truncation = (curvature / change) * (curvature / change) / 3
         error = rounding + truncation
         factor = 1.0 if error < _WANTED_ERROR else (rounding / truncation) ** (1 / 3)
-        return _JacobianColumn(first / step, error, step * change / curvature), factor
+        return _Column(slopes, step / change, error, step * length), factor
 
     def _noise(self, steps: Array) -> float:
-        x, move = self._x, np.zeros_like(steps)
+        """From one fourth difference along a line that moves every free variable."""
+        x, move = self._x, np.zeros(len(steps))
         move[self._free] = steps[self._free] * irregular(len(self._free))
-        move = self._box.inward(x, move) / _NOISE_POINTS
-        values = [
-            self._residuals(self._box.clip(x + k * move)) for k in range(1, _NOISE_POINTS + 1)
-        ]
-        noise = norm(np.diff([self._centre, *values], _NOISE_POINTS, axis=0)[0]) / _NOISE_GAIN
+        move = self._box.inward(x, move) / len(_FOURTH_DIFFERENCE)
+        total = np.zeros(len(self._centre))
+        for multiple, weight in enumerate(_FOURTH_DIFFERENCE, 1):
+            total += weight * (self._residuals(self._box.clip(x + multiple * move)) - self._centre)
+        noise = norm(total) / _NOISE_GAIN
         return noise if math.isfinite(noise) else 0.0

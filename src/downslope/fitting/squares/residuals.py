@@ -12,8 +12,8 @@ from downslope.derivatives.precision import precision_of
 from downslope.descent.problem.function import CountedFunction
 
 _NAME = "the result of residuals"
-# Recent results are kept: this many for each variable, in no more than about 32 MB.
-_POINTS_EACH, _MOST_NUMBERS = 6, 1 << 22
+_FLOAT64 = np.dtype(np.float64)
+_RECENT = 8  # results that are kept, since a search returns to a point after some trials
 
 
 class Residuals:
@@ -45,26 +45,32 @@ class Residuals:
                 " where the model is finite"
             )
         self.has_errors = sigma is not None
-        self._sigma = _read_sigma(sigma, self.shape) if self.has_errors else np.ones(first.size)
-        deviations = self._sigma if self._sigma.ndim == 1 else self._sigma.diagonal()
-        self.log_determinant = float(np.log(deviations).sum())
+        self._sigma, self.log_determinant = np.ones(1), 0.0
+        if self.has_errors:
+            self._sigma = _read_sigma(sigma, self.shape)
+            deviations = self._sigma if self._sigma.ndim == 1 else self._sigma.diagonal()
+            self.log_determinant = float(np.log(deviations).sum())
         self.first = self._standardized(first.astype(np.float64).ravel())
         self._recent = {function.parameters.start.tobytes(): self.first}
-        # Solvers return to a point after taking differences around it.
-        self._capacity = min(
-            _POINTS_EACH * (function.parameters.start.size + 2), 2 + _MOST_NUMBERS // first.size
-        )
 
     def __call__(self, x: Array) -> Array:
         key = x.tobytes()
         values = self._recent.pop(key, None)
-        self._recent[key] = values = self._evaluate(x) if values is None else values
-        if len(self._recent) > self._capacity:
+        if values is None:
+            values = self._vector(self.function(x))
+            values = values if self.has_errors else values.copy()
+        self._recent[key] = values
+        if len(self._recent) > _RECENT:
             del self._recent[next(iter(self._recent))]
         return values
 
-    def _evaluate(self, x: Array) -> Array:
-        values = real_or_nan(self.function(x), _NAME)
+    def along(self, x: Array, index: int, entry: float) -> Array:
+        """The vector with one entry of `x` replaced. The next call may overwrite it."""
+        return self._vector(self.function.along(x, index, entry))
+
+    def _vector(self, values: Any) -> Array:
+        if not (type(values) is np.ndarray and values.dtype == _FLOAT64):
+            values = real_or_nan(values, _NAME)
         if values.shape != self.shape:
             if values.ndim or math.isfinite(values):
                 raise ValueError(

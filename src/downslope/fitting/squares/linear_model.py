@@ -1,0 +1,144 @@
+"""The linear model of the residuals: its steps within the bounds, and what it determines.
+
+Only the Gram matrix of the Jacobian is factored, so that a step costs the same for any number of
+residuals. The Jacobian itself is factored only if the Gram matrix would lose too many digits.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dposv, dpotrs
+
+from downslope._checks import Array
+from downslope.derivatives.precision import DOUBLE
+from downslope.descent.problem.box import Box
+from downslope.fitting.criterion import embed, taking_part
+from downslope.fitting.squares.jacobian import POOR_ERROR, norm
+
+MARGIN = 5  # by which a singular value, or a change of the cost, must exceed its error
+# The Gram matrix squares the condition number. Up to this one, ten digits are left.
+_WELL_CONDITIONED = 1e3
+_RIDGE = 4 * DOUBLE  # for each variable; it outweighs the rounding of a singular Gram matrix
+# The damping is sought this often at most, until the step is within this factor of the radius.
+_DAMPINGS, _NEAR_RADIUS = 30, 1.05
+
+
+class Directions(NamedTuple):
+    """As in `Information`, but with each variable in the model's units."""
+
+    axes: Array
+    level: Array
+    undetermined: Array
+
+
+class LinearModel:
+    """Half the squared length of `residuals + (move / units) @ columns`, for a move from `x`.
+
+    Each row of `columns` has a length of 1, or of 0 if its variable has no effect.
+    """
+
+    def __init__(self, x: Array, box: Box, columns: Array, units: Array, pulls: Array) -> None:
+        """`pulls` is `columns @ residuals`."""
+        self._x, self._box, self._columns, self.units, self._pulls = x, box, columns, units, pulls
+        self._gram = columns.dot(columns.T)
+        self._directions: dict[bytes, Directions] = {}
+
+    def fall(self, move: Array) -> float:
+        """By how much the model falls."""
+        shift = move / self.units
+        return -float(shift.dot(self._pulls + self._gram.dot(shift) / 2))
+
+    def damped_step(
+        self, free: Array, scales: Array, radius: float, box: Box
+    ) -> tuple[Array, bool]:
+        """The best move within `box` and `radius` scales, and whether that radius shortened it."""
+        weights, is_damped = self.units / scales, False
+
+        def solve(moving: Array, pulls: Array) -> Array:
+            nonlocal is_damped
+            shift, is_damped = _within_radius(self._gram, pulls * moving, weights, radius, moving)
+            return shift
+
+        return self._within(box, free & (self._gram.diagonal() > 0), solve), is_damped
+
+    def gauss_newton_step(self, free: Array, errors: Array) -> tuple[Array, float]:
+        """The best move along the directions that are determined, and the residuals it removes."""
+
+        def solve(moving: Array, pulls: Array) -> Array:
+            axes = self.directions(moving, errors).axes
+            return np.asarray(-axes.dot(pulls).dot(axes))
+
+        move = self._within(self._box, free, solve)
+        return move, norm(self._root.dot(move / self.units))
+
+    def directions(self, free: Array, errors: Array) -> Directions:
+        """Singular vectors. A singular value that the columns' `errors` could explain is 0."""
+        key = free.tobytes()
+        if key not in self._directions:
+            self._directions[key] = _decomposed(self._root, errors, free)
+        return self._directions[key]
+
+    @cached_property
+    def _root(self) -> Array:
+        """A matrix with no more rows than variables, and with the same Gram matrix."""
+        is_zero = self._gram.diagonal() == 0
+        squares, vectors = np.linalg.eigh(self._gram + np.diag(is_zero))
+        if squares[0] * _WELL_CONDITIONED**2 > squares[-1]:
+            return np.asarray(np.sqrt(squares)[:, None] * vectors.T * ~is_zero)
+        return np.asarray(np.linalg.qr(self._columns.T, "r"))
+
+    def _within(self, box: Box, free: Array, solve: Callable[[Array, Array], Array]) -> Array:
+        """Each variable that would cross a bound lands on it, and the rest are solved again."""
+        x = self._x
+        if not box.is_bounded:
+            return solve(free, self._pulls) * self.units
+        moving, landed, pulls = free & ~box.blocks(x, -self._pulls), np.zeros(len(x)), self._pulls
+        while True:
+            move: Array = landed + solve(moving, pulls) * self.units
+            allowed = box.clip(wanted := x + move)
+            if not np.count_nonzero(crossing := (allowed != wanted) & moving):
+                return move
+            first = np.where(crossing, (allowed - x) / move, math.inf).argmin()
+            moving[first], landed[first] = False, (allowed - x)[first] * (1 + 2 * DOUBLE)
+            pulls = self._pulls + self._gram.dot(landed / self.units)
+
+
+def _within_radius(
+    gram: Array, pulls: Array, weights: Array, radius: float, moving: Array
+) -> tuple[Array, bool]:
+    """Levenberg and Marquardt's step. Its damping is Newton's root of 1/length − 1/radius."""
+    matrix = gram * moving * moving[:, None]
+    diagonal, damping = matrix.reshape(-1)[:: len(pulls) + 1], 0.0
+    undamped = 1 + _RIDGE * len(pulls)
+    for _ in range(_DAMPINGS):
+        diagonal[:] = undamped + (math.sqrt(damping) * weights) ** 2 if damping else undamped
+        factor, shift, failed = dposv(matrix, -pulls)
+        if failed:
+            undamped = 1 + (undamped - 1) * 10
+            continue
+        length = norm(scaled := shift * weights)
+        if not length > _NEAR_RADIUS * radius:
+            return shift, damping > 0
+        slope = scaled / length * weights
+        damping += (length / radius - 1) / slope.dot(dpotrs(factor, slope)[0])
+    return shift * (radius / np.float64(norm(shift * weights))), True
+
+
+def _decomposed(root: Array, errors: Array, free: Array) -> Directions:
+    _, values, vectors = np.linalg.svd(root[:, free])
+    if (count := len(vectors)) > len(values):
+        values = np.pad(values, (0, count - len(values)))
+    vectors = embed(vectors, free)
+    doubts = np.sqrt((vectors * vectors).dot(errors * errors)) + count * DOUBLE
+    # Large errors are bounds on a solver's worst jumps, and need no further margin.
+    kept = values > np.where(doubts > POOR_ERROR, 1, MARGIN) * doubts
+    undetermined = np.zeros(len(free), bool)
+    if kept.all():
+        return Directions(vectors / values[:, None], vectors[:0], undetermined)
+    doubt = MARGIN * doubts[~kept].max() / values[kept].min(initial=1.0)
+    undetermined = taking_part(vectors[~kept], doubt)
+    axes = vectors[kept] / values[kept, None]
+    return Directions(axes, vectors[~kept] * undetermined, undetermined)

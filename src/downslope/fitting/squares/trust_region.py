@@ -1,0 +1,89 @@
+"""The Levenberg–Marquardt search, which brings a sum of squares close to its minimum."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.descent.problem.box import Box
+from downslope.fitting.criterion import Criterion, Optimum
+from downslope.fitting.squares.jacobian import norm
+from downslope.fitting.squares.linear_model import LinearModel
+
+_MOST_TRIALS = 400  # then the caller measures the scales again
+# The usual rule: the radius shrinks if a step gains under the first share of its promise, and
+# grows if it gains over the second.
+_POOR, _GOOD, _SHRINKAGE, _GROWTH = 0.25, 0.75, 0.25, 2.0
+_STALLED = 1e-9  # a damped step that changes the cost or the variables by this share is the last
+# A full step is trusted to cut the distance as the one before did, but to no less than this share.
+FASTEST_RATE = 0.01
+_SEEN_IN_COST = 5  # times the goal; the rounding of the cost would hide a shorter step
+# A step leaves this share of the way to a bound, since a height that lands on 0 takes the effect of
+# other variables with it. The share is squared for as long as the steps keep being cut short.
+_SHORT_OF_BOUND = 0.1
+
+
+class Approach(NamedTuple):
+    """Where a search ended, and the length of the residuals that its last full step removed."""
+
+    found: Optimum
+    last_gain: float = 0.0
+
+
+def levenberg_marquardt(
+    criterion: Criterion,
+    linearize: Callable[[Array], LinearModel],
+    start: Optimum,
+    free: Array,
+    scales: Array,
+    *,
+    by_columns: bool,
+    goal: Callable[[float], float],
+) -> Approach:
+    """Descend until one more step should leave only `goal(cost)` of the residuals to remove.
+
+    Steps are measured in `scales`, or `by_columns` in the largest effect that each variable had.
+    """
+    here, model, box = start, linearize(start.x), criterion.box
+    radius = math.sqrt(np.count_nonzero(free))
+    if by_columns:
+        radius, scales = norm((scales / model.units)[free]), model.units
+    least_radius, last_gain, short = _STALLED * radius, 0.0, _SHORT_OF_BOUND
+    for _ in range(_MOST_TRIALS):
+        inner = _drawn_in(box, here.x, short)
+        move, is_damped = model.damped_step(free, scales, radius, inner)
+        promise, enough = model.fall(move), _SEEN_IN_COST * goal(here.value)
+        is_cut = box.is_bounded and not inner.holds(here.x + move * (1 + _STALLED))
+        if is_cut and promise <= 0:  # landing on several bounds can go uphill, if the step is long
+            radius *= _SHRINKAGE
+            continue
+        if not 2 * promise > enough * enough:
+            break
+        x, length = box.clip(here.x + move), norm(move / scales)
+        fall = here.value - (value := criterion.value(x))
+        if fall < _POOR * promise:
+            radius = _SHRINKAGE * min(length, radius)
+        elif fall > _GOOD * promise and is_damped:
+            radius *= _GROWTH
+        if fall > 0:
+            gain = 0.0 if is_damped or is_cut else math.sqrt(2 * promise)
+            rate = min(gain / last_gain, 1.0) if last_gain else 1.0
+            here, last_gain = Optimum(x, value), gain
+            is_stalled = _POOR * promise < fall < _STALLED * value
+            if gain * rate * max(rate, FASTEST_RATE) <= goal(value) if gain else is_stalled:
+                break
+            short = short * short if is_cut else _SHORT_OF_BOUND
+            model = linearize(x)
+            scales = np.minimum(scales, model.units) if by_columns else scales
+        if radius < least_radius:
+            break
+    return Approach(here, last_gain)
+
+
+def _drawn_in(box: Box, x: Array, share: float) -> Box:
+    """The box with each side moved this share of the way to `x`."""
+    if not (box.is_bounded and share):
+        return box
+    return Box(*(side * (1 - share) + share * x for side in (box.lower, box.upper)))
