@@ -89,7 +89,6 @@ def compare(title: str, problems: list[Problem], by_kind: bool = False) -> None:
     }
     rows = [row(name, found) for name, found in scores.items()]
     if by_kind:
-        rows.insert(0, ["*Target*", "≥ 95%", "≥ 99%", "≤ 100×", "≤ 16"])
         kinds = np.array([problem.kind for problem in problems])
         for kind in dict.fromkeys(kinds):
             rows.append(row(f"Downslope: {kind}", np.array(scores["Downslope"])[kinds == kind]))

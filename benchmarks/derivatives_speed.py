@@ -53,7 +53,7 @@ def measure(call: Callable[[], object], truth) -> tuple[float, float]:
     return (best_seconds(call, 7 if seconds < 0.05 else 2) if seconds < 0.5 else seconds), error
 
 
-def row(name: str, truth, ours: Callable[[], object], peers: Calls, target: int = 2) -> list[str]:
+def row(name: str, truth, ours: Callable[[], object], peers: Calls) -> list[str]:
     seconds, error = measure(ours, truth)
     found = {peer: measure(call, truth) for peer, call in peers.items()}
     fastest = min(found, key=lambda peer: found[peer][0])
@@ -63,7 +63,6 @@ def row(name: str, truth, ours: Callable[[], object], peers: Calls, target: int 
         f"{duration(seconds)} ({error:.0e})",
         f"{fastest} {duration(peer_seconds)} ({peer_error:.0e})",
         f"{peer_seconds / seconds:.1f}×",
-        f"≥ {target}×",
     ]
 
 
@@ -91,15 +90,13 @@ def both_ways(x, ours, f, truth, in_scipy, in_numdifftools) -> Iterator[list[str
     )
 
 
-def at_points(name: str, x, target: int) -> list[str]:
+def at_points(name: str, x) -> list[str]:
     peers: Calls = {
         "SciPy": lambda: differentiate.derivative(np.exp, x).df,
         "numdifftools": lambda: numdifftools.Derivative(np.exp)(x),
         "jacobi": lambda: jacobi.jacobi(np.exp, x, diagonal=np.ndim(x) > 0)[0],
     }
-    return row(
-        name, np.exp(x), lambda: ds.derivative(np.exp, x, vectorized=np.ndim(x) > 0), peers, target
-    )
+    return row(name, np.exp(x), lambda: ds.derivative(np.exp, x, vectorized=np.ndim(x) > 0), peers)
 
 
 def large_gradient() -> list[str]:
@@ -117,12 +114,12 @@ def large_gradient() -> list[str]:
 
 
 def rows() -> Iterator[list[str]]:
-    yield at_points("derivative, one point", 1.0, 3)
-    yield at_points("derivative, 10,000 points, vectorized", np.linspace(0.3, 1.4, 10_000), 2)
+    yield at_points("derivative, one point", 1.0)
+    yield at_points("derivative, 10,000 points, vectorized", np.linspace(0.3, 1.4, 10_000))
     yield from many_variables(2)
     yield from many_variables(100)
     yield large_gradient()
 
 
 if __name__ == "__main__":
-    print_table(["Call", "Downslope (error)", "Fastest peer (error)", "Speed-up", "Target"], rows())
+    print_table(["Call", "Downslope (error)", "Fastest peer (error)", "Speed-up"], rows())

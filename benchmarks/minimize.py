@@ -122,16 +122,16 @@ def main():
     both = [pair for pair in zip(ours, lbfgs, strict=True) if pair[1] < math.inf]
     halved = sum(ratio <= 0.5 for ratio in ratios(ours, fixed))
     print_table(
-        ["Measure", "Figure", "Target"],
+        ["Measure", "Figure"],
         [
-            ["Solved, given the gradient", solved, "≥ 90%"],
-            ["Solved, with numerical gradients", solved_alone, "≥ 90%"],
-            ['False "converged"', false + false_alone, "0"],
-            ["Gradients ÷ best fixed rate's, geometric mean", mean(ours, fixed), "≤ 0.50"],
-            ["The same for the whole run", mean(whole, fixed), "≤ 0.50"],
-            ["Problems solved in at most half", f"{halved} of {len(problems)}", "≥ 90%"],
-            ["Solved by L-BFGS-B", f"{len(both)} of {len(problems)}", ""],
-            ["Gradients ÷ L-BFGS-B's on those", mean(*zip(*both, strict=True)), ""],
+            ["Solved, given the gradient", solved],
+            ["Solved, with numerical gradients", solved_alone],
+            ['False "converged"', false + false_alone],
+            ["Gradients ÷ best fixed rate's, geometric mean", mean(ours, fixed)],
+            ["The same for the whole run", mean(whole, fixed)],
+            ["Problems solved in at most half", f"{halved} of {len(problems)}"],
+            ["Solved by L-BFGS-B", f"{len(both)} of {len(problems)}"],
+            ["Gradients ÷ L-BFGS-B's on those", mean(*zip(*both, strict=True))],
         ],
     )
 

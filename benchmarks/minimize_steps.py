@@ -67,7 +67,7 @@ def rows():
                     for fused in (False, True)
                 )
                 cells += [duration(theirs), f"{step / theirs:.2f}"]
-            yield [*cells, "≤ 0.20"]
+            yield cells
 
 
 if __name__ == "__main__":
@@ -81,7 +81,6 @@ if __name__ == "__main__":
             "Ratio",
             "torch.optim given the NumPy gradient",
             "Ratio",
-            "Target",
         ],
         rows(),
     )

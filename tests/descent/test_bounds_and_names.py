@@ -213,3 +213,38 @@ def test_an_ode_at_default_tolerances_converges_to_its_noise():
     assert result.converged
     assert result.evaluations < 2500
     np.testing.assert_allclose(result.x, truth, rtol=0.1)
+
+
+@pytest.mark.parametrize("bounds", [None, (0, None)])
+@pytest.mark.parametrize(("across", "up"), [(1, 1e-9), (1e9, 1e-9), (1e-9, 1e9)])
+def test_a_line_whose_start_is_many_decades_off(bounds, across, up):
+    t = np.linspace(0.1, 4, 20)
+    y = 1 + 2 * t + np.random.default_rng(0).normal(0, 0.02, t.size)
+    result = ds.minimize(
+        lambda p: np.sum((up * y - p[0] - p[1] * across * t) ** 2), [1, 1], bounds=bounds
+    )
+    assert result.converged
+    np.testing.assert_allclose(result.x / [up, up / across], np.polyfit(t, y, 1)[::-1], rtol=1e-5)
+
+
+@pytest.mark.parametrize("half", [1.5, 1.5e-6])
+def test_a_bounded_fit_whose_height_starts_1e9_too_large(half):
+    t = np.linspace(0.1, 4, 20) * half
+    result = ds.minimize(
+        lambda p: np.sum((2e-9 * t / (half + t) - p[0] * t / (p[1] + t)) ** 2),
+        [1, 1],
+        bounds=(0, None),
+    )
+    assert result.converged
+    np.testing.assert_allclose(result.x, [2e-9, half], rtol=1e-5)
+
+
+def test_noise_from_earlier_on_the_path_hides_no_slope():
+    def f(x):
+        """A valley, with a noisy stretch before it."""
+        noise = np.sin(1e9 * x[0]) * 3 if x[0] < -2 else 0
+        return 10 + rosen(x) + noise
+
+    result = ds.minimize(f, [-3, 1])
+    assert result.converged
+    np.testing.assert_allclose(result.x, 1, rtol=1e-5)

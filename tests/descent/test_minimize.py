@@ -334,3 +334,9 @@ def test_a_function_that_reads_x0_instead_of_its_argument_is_named():
     result = ds.minimize(lambda _: squares(weights), weights)
     assert result.status == "too_slow"
     assert "uses its argument" in result.message
+
+
+def test_a_minimum_at_zero_beside_a_tiny_one_is_determined():
+    result = ds.minimize(lambda x: squares(x - [1e-7, 1, 0]), [0.7, -0.3, 0.4])
+    assert (result.status, result.undetermined) == ("converged", [])
+    np.testing.assert_allclose(result.x, [1e-7, 1, 0], rtol=1e-8, atol=1e-14)

@@ -254,3 +254,22 @@ def test_residuals_may_reuse_their_array():
 def test_bad_input(options, words):
     with pytest.raises((TypeError, ValueError), match=words):
         ds.least_squares(**{"residuals": decay, "x0": [1, 1, 0], **options})
+
+
+@pytest.mark.parametrize("bounds", [None, (0, None)])
+def test_a_parameter_whose_start_is_too_small_to_have_any_effect(bounds):
+    fit = ds.least_squares(lambda p: 1e9 * (3 - Y) - p[0] - p[1] * 1e-9 * T, [1, 1], bounds)
+    np.testing.assert_allclose(fit.x / [1e9, 1e18], np.polyfit(T, 3 - Y, 1)[::-1], rtol=1e-6)
+
+
+@given(
+    st.lists(st.sampled_from([0, 1, -1, 1e-300, 1e-12, 1e9]), min_size=3, max_size=3),
+    st.sampled_from([1e-200, 1, 1e200]),
+    st.booleans(),
+)
+@settings(derandomize=True, deadline=None, max_examples=30)
+def test_any_start_ends_with_a_status_and_no_higher_than_it_began(x0, size, is_bounded):
+    bounds = (np.minimum(x0, 0), None) if is_bounded else None
+    fit = ds.least_squares(lambda p: size * decay(p), x0, bounds, max_evaluations=1000)
+    assert str(fit).startswith(fit.status)
+    assert np.linalg.norm(decay(fit.x)) <= np.linalg.norm(decay(x0)) * (1 + 1e-12)

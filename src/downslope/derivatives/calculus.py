@@ -1,8 +1,10 @@
 """The public functions: derivatives, gradients, Jacobians and Hessians."""
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeAlias, TypedDict, Unpack
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, TypedDict, Unpack
 
 import numpy as np
 
@@ -20,12 +22,15 @@ from downslope.derivatives.calling.policy import (
 )
 from downslope.derivatives.calling.workers import Workers
 from downslope.derivatives.estimate import STATUSES, Estimate
+from downslope.derivatives.lines import Lines
 from downslope.derivatives.methods import Method, check_method, differentiate
 from downslope.derivatives.mixed_partials import second_derivatives
 from downslope.derivatives.precision import DOUBLE
 
 Function: TypeAlias = Callable[..., Any]
+_Found: TypeAlias = tuple[Array, ...]  # begins with the values, the errors and the statuses
 
+_NOT_SCALAR = "sum its values, or use jacobian"
 _STATUS_NAMES = np.array(STATUSES, dtype=object)
 
 
@@ -71,7 +76,7 @@ def derivative(
     layout = PointLayout(x)
     (lower, upper), steps = read_bounds(bounds, layout), layout.steps(step)
     if layout.size == 0:
-        return _estimate(layout.restore, layout.flat, layout.flat, np.zeros(0, int), 0)
+        return _estimate(layout.restore, (layout.flat, layout.flat, np.zeros(0, int)), 0)
     with evaluator_for(
         f, layout, vectorized=vectorized, workers=workers, elementwise=True
     ) as evaluator:
@@ -79,7 +84,7 @@ def derivative(
             evaluator.require_scalar("derivative works element by element, so see jacobian")
         derivatives = differentiate(evaluator.coordinates(lower, upper), order, method, steps)
     shape = evaluator.shape if layout.size == 1 else ()
-    return _by_output(evaluator, shape, derivatives.value, derivatives.error, derivatives.status)
+    return _by_output(evaluator, shape, derivatives)
 
 
 def _at_one_number(f: Function, x: float, order: int) -> Estimate | None:
@@ -125,7 +130,9 @@ def gradient(f: Function, x: Any, **options: Unpack[Options]) -> Estimate:
     >>> gradient(lambda x: x[0] ** 2 + x[1] ** 2, [3, 4]).round(9)
     array([6., 8.])
     """
-    return _of_many(f, PointLayout(x), "gradient", None, **options)
+    with _Problem.of(f, PointLayout(x), **options) as problem:
+        problem.evaluator.require_scalar(_NOT_SCALAR)
+        return _by_output(problem.evaluator, (), problem.first_derivatives())
 
 
 def jacobian(f: Function, x: Any, **options: Unpack[Options]) -> Estimate:
@@ -133,7 +140,8 @@ def jacobian(f: Function, x: Any, **options: Unpack[Options]) -> Estimate:
 
     If `x` is a dict, so is the result. The options are those of `gradient`.
     """
-    return _of_many(f, PointLayout(x), "jacobian", None, **options)
+    with _Problem.of(f, PointLayout(x), **options) as problem:
+        return _by_output(problem.evaluator, problem.evaluator.shape, problem.first_derivatives())
 
 
 def partial_derivative(f: Function, x: Any, index: Any, **options: Unpack[Options]) -> Estimate:
@@ -142,7 +150,13 @@ def partial_derivative(f: Function, x: Any, index: Any, **options: Unpack[Option
     The options are those of `gradient`.
     """
     layout = PointLayout(x)
-    return _of_many(f, layout, "partial", layout.entry_at(index), **options)
+    entry = layout.entry_at(index)
+    with _Problem.of(f, layout, **options) as (evaluator, axes, method, steps):
+        step = None if steps is None else steps[[entry]]
+        found = differentiate(axes.select(np.array([entry])), 1, method, step)
+        if not found.value.any():
+            evaluator.refuse_ignored_argument([layout.block_of(entry)], axes.lower, axes.upper)
+    return _estimate(lambda flat: flat.reshape(evaluator.shape)[()], found, evaluator.evaluations)
 
 
 def hessian(f: Function, x: Any, **options: Unpack[Options]) -> Estimate:
@@ -153,67 +167,57 @@ def hessian(f: Function, x: Any, **options: Unpack[Options]) -> Estimate:
     """
     layout = PointLayout(x)
     require_room(layout.size**2)
-    return _of_many(f, layout, "hessian", None, **options)
+    with _Problem.of(f, layout, **options) as problem:
+        problem.evaluator.require_scalar(_NOT_SCALAR)
+        found = problem.unless_ignored(second_derivatives(*problem))
+    return _estimate(partial(_by_pair, layout), found, problem.evaluator.evaluations)
 
 
-def _of_many(
-    f: Function,
-    layout: PointLayout,
-    kind: str,
-    entry: int | None,
-    *,
-    method: Method = "adaptive",
-    step: Any = None,
-    bounds: Any = None,
-    args: Any = (),
-    vectorized: bool = False,
-    workers: Workers = None,
-    in_place: bool = False,
-) -> Estimate:
-    check_method(method, in_place)
-    f = with_args(f, args)
-    (lower, upper), steps = read_bounds(bounds, layout), layout.steps(step)
-    with evaluator_for(
-        f, layout, vectorized=vectorized, workers=workers, in_place=in_place
-    ) as evaluator:
-        if kind in ("gradient", "hessian"):
-            evaluator.require_scalar("sum its values, or use jacobian")
-        axes = evaluator.coordinates(lower, upper)
-        if kind == "hessian":
-            value, error, status = second_derivatives(evaluator, axes, method, steps)
-        else:
-            if entry is not None:
-                axes, steps = (
-                    axes.select(np.array([entry])),
-                    None if steps is None else steps[[entry]],
-                )
-            value, error, status, _, _ = differentiate(axes, 1, method, steps)
-        if entry is None:
-            idle = [block for block in layout.blocks if not value[block.start : block.stop].any()]
-        else:
-            idle = [] if value.any() else [layout.block_of(entry)]
-        evaluator.refuse_ignored_argument(idle, lower, upper)
-    if kind == "hessian":
-        return _estimate(
-            lambda flat: _by_pair(layout, flat), value, error, status, evaluator.evaluations
-        )
-    if entry is not None:
-        shape = evaluator.shape
-        return _estimate(
-            lambda flat: flat.reshape(shape)[()], value, error, status, evaluator.evaluations
-        )
-    return _by_output(
-        evaluator, evaluator.shape if kind == "jacobian" else (), value, error, status
-    )
+class _Problem(NamedTuple):
+    """A function of many variables along each of its coordinates, with the checked options."""
+
+    evaluator: Evaluator
+    axes: Lines
+    method: Method
+    steps: Array | None
+
+    @staticmethod
+    @contextmanager
+    def of(
+        f: Function,
+        layout: PointLayout,
+        *,
+        method: Method = "adaptive",
+        step: Any = None,
+        bounds: Any = None,
+        args: Any = (),
+        vectorized: bool = False,
+        workers: Workers = None,
+        in_place: bool = False,
+    ) -> Iterator["_Problem"]:
+        check_method(method, in_place)
+        f = with_args(f, args)
+        (lower, upper), steps = read_bounds(bounds, layout), layout.steps(step)
+        with evaluator_for(
+            f, layout, vectorized=vectorized, workers=workers, in_place=in_place
+        ) as evaluator:
+            yield _Problem(evaluator, evaluator.coordinates(lower, upper), method, steps)
+
+    def first_derivatives(self) -> _Found:
+        return self.unless_ignored(differentiate(self.axes, 1, self.method, self.steps))
+
+    def unless_ignored(self, found: _Found) -> _Found:
+        blocks = self.evaluator.layout.blocks
+        idle = [block for block in blocks if not found[0][block.start : block.stop].any()]
+        self.evaluator.refuse_ignored_argument(idle, self.axes.lower, self.axes.upper)
+        return found
 
 
-def _by_output(
-    evaluator: Evaluator, shape: tuple[int, ...], value: Array, error: Array, status: Array
-) -> Estimate:
+def _by_output(evaluator: Evaluator, shape: tuple[int, ...], found: _Found) -> Estimate:
     def arrange(flat: Array) -> Any:
         return evaluator.layout.restore(np.ascontiguousarray(flat.T).reshape(*shape, len(flat)))
 
-    return _estimate(arrange, value, error, status, evaluator.evaluations)
+    return _estimate(arrange, found, evaluator.evaluations)
 
 
 def _by_pair(layout: PointLayout, matrix: Array) -> Any:
@@ -226,9 +230,8 @@ def _by_pair(layout: PointLayout, matrix: Array) -> Any:
     return rows if layout.is_dict else rows[None]
 
 
-def _estimate(
-    arrange: Callable[[Array], Any], value: Array, error: Array, status: Array, evaluations: int
-) -> Estimate:
+def _estimate(arrange: Callable[[Array], Any], found: _Found, evaluations: int) -> Estimate:
+    value, error, status = found[:3]
     values, errors = (
         float(item) if isinstance(item, np.floating) else item
         for item in (arrange(value), arrange(error))

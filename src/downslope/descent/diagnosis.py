@@ -6,10 +6,10 @@ import math
 import numpy as np
 
 from downslope._checks import Array
+from downslope.derivatives.vectors import largest
 from downslope.descent.curves import read_curve
 from downslope.descent.endings import at_rest, counted, ending, escaped, gradient_is_wrong
 from downslope.descent.given_rule import GivenRule, Halt
-from downslope.descent.problem.objective import largest
 from downslope.descent.quasi_newton.line_search import cautious_step, line_search
 from downslope.descent.result import Ending, Trajectory
 from downslope.descent.rules import SGD
@@ -23,9 +23,8 @@ _TRIALS, _SHORT_TRIAL, _WHOLE_RUNS = 14, 200, 5
 _DIFFERENT_RATE = 1.5  # the factor by which a rate must differ to be worth a trial
 # Trials begin at these multiples of a line search's step: in x for an adaptive rule, else in rate.
 _ADAPTIVE_HEADROOM, _PLAIN_HEADROOM = 10, 100
-_EXTREME_RATE = (
-    1e290  # beyond this or its inverse, the lower candidates would not be normal numbers
-)
+# Beyond this or its inverse, the lower candidates would not be normal numbers.
+_EXTREME_RATE = 1e290
 _RATE_SAMPLES = 64  # steps at which a schedule is read
 _STILL_ULPS = 8
 # At least this many steps swing if they get under this share of their total length.
@@ -55,9 +54,8 @@ def diagnose(run: GivenRule, halt: Halt) -> tuple[Ending, bool]:
 
 def with_advice(run: GivenRule, end: Ending) -> Ending:
     """Add a rate that does better, found by trying it on the same problem."""
-    higher = end.status == "too_slow" and end.value < run.objective.start.value + SIGNIFICANT * (
-        run.objective.rounding(end.value)
-    )
+    ceiling = run.objective.start.value + SIGNIFICANT * run.objective.rounding(end.value)
+    higher = end.status == "too_slow" and end.value < ceiling
     rate = _better_rate(run, end, higher=higher and not _jumped(run))
     if rate is None:
         advice = "No other constant rate that was tried does better; leave out optimizer= instead."
@@ -222,9 +220,8 @@ def _trial(run: GivenRule, rate: float, steps: int, tol: float) -> tuple[float, 
     optimizer = dataclasses.replace(run.optimizer, learning_rate=rate)  # type: ignore[type-var]
     trial = GivenRule(objective, Trajectory(objective), optimizer, steps, tol)
     halt = trial.run()
-    if halt == "blew_up" or not trial.point.value < objective.start.value + objective.rounding(
-        objective.start.value
-    ):
+    first = objective.start.value
+    if halt == "blew_up" or not trial.point.value < first + objective.rounding(first):
         return None
     end, _ = diagnose(trial, halt)
     if end.status == "converged":

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from downslope._checks import Array
+from downslope.derivatives.vectors import largest
 from downslope.descent.problem.noise import measure_noise
-from downslope.descent.problem.objective import Objective, Point, largest
+from downslope.descent.problem.objective import Objective, Point
 from downslope.descent.result import Ending, Status, Trajectory
 from downslope.descent.verification.inspection import NEAREST_PROBE, Inspection
 from downslope.descent.verification.probes import SIGNIFICANT

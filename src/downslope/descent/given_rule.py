@@ -9,8 +9,9 @@ from typing import Any, Literal
 import numpy as np
 
 from downslope._checks import Array
+from downslope.derivatives.vectors import largest
 from downslope.descent.curves import blow_up_limit
-from downslope.descent.problem.objective import Objective, Point, largest
+from downslope.descent.problem.objective import Objective, Point
 from downslope.descent.result import Trajectory
 from downslope.descent.rules import Optimizer
 from downslope.descent.verification.curvature import SubspaceHints
@@ -138,6 +139,5 @@ class GivenRule:
 
     def _is_level(self) -> bool:
         values = self.trajectory.values[-_LEVEL_VALUES:]
-        return len(values) == _LEVEL_VALUES and max(values) - min(
-            values
-        ) <= self.objective.rounding(values[-1])
+        rounding = self.objective.rounding(values[-1])
+        return len(values) == _LEVEL_VALUES and max(values) - min(values) <= rounding

@@ -15,7 +15,7 @@ from downslope.descent.given_rule import GivenRule
 from downslope.descent.problem.function import BudgetSpentError, CountedFunction
 from downslope.descent.problem.objective import Function, Gradient, Objective
 from downslope.descent.problem.parameters import Parameters
-from downslope.descent.quasi_newton.run import QuasiNewton
+from downslope.descent.quasi_newton.confirmation import confirmed_run
 from downslope.descent.result import Callback, Ending, Result, Trajectory
 from downslope.descent.rules import Optimizer
 from downslope.descent.scipy_adapter import ALWAYS_PASSED, run_for_scipy
@@ -91,11 +91,9 @@ def minimize(
     slopes: Gradient = with_args(grad, args, "grad") if callable(grad) else grad or None
 
     # Overflow and NaN are expected on the way, and are reported through the status.
-    with np.errstate(all="ignore"), mapper(workers) as run_all:
-        run = None if workers is None else run_all
-        objective = Objective(
-            CountedFunction(with_args(f, args), parameters, max_evaluations, run), slopes
-        )
+    with np.errstate(all="ignore"), mapper(workers) as run:
+        function = CountedFunction(with_args(f, args), parameters, max_evaluations, run)
+        objective = Objective(function, slopes)
         trajectory, ending = descend(
             objective, optimizer, max_steps, tol, callback=callback, suggest_rate=suggest_rate
         )
@@ -119,7 +117,7 @@ def descend(
     with suppress(BudgetSpentError):
         objective.begin()
         if optimizer is None:
-            ending = QuasiNewton(objective, trajectory, max_steps, tol).run()
+            ending = confirmed_run(objective, trajectory, max_steps, tol)
         else:
             run = GivenRule(objective, trajectory, optimizer, max_steps, tol)
             ending, rate_at_fault = diagnose(run, run.run())

@@ -76,9 +76,8 @@ class Result:
 def describe(x: Any, precision: int = 8) -> str:
     """A point in a line or two."""
     if isinstance(x, dict):
-        return ", ".join(f"{key}: {describe(item, precision)}" for key, item in x.items()).join(
-            "{}"
-        )
+        items = (f"{key}: {describe(item, precision)}" for key, item in x.items())
+        return "{" + ", ".join(items) + "}"
     return np.array2string(np.asarray(x), precision=precision, threshold=12)
 
 

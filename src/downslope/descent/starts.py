@@ -108,10 +108,8 @@ def _distinct(runs: list[Result]) -> tuple[list[Result], list[int]]:
         # Along a level valley the resolution is infinite, so its floor counts as one minimum.
         same = (np.abs(ends[leaders] - end) <= reaches[leaders] + reach).all(axis=1)
         if np.isinf(reach).any():
-            values = [runs[leader].value for leader in leaders]
-            same &= np.abs(np.subtract(values, runs[index].value)) <= _SAME_FLOOR * _fall(
-                runs[index]
-            )
+            gaps = np.array([abs(runs[leader].value - runs[index].value) for leader in leaders])
+            same &= gaps <= _SAME_FLOOR * _fall(runs[index])
         if same.any():
             counts[same.argmax()] += 1
         else:

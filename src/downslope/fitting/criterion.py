@@ -17,6 +17,7 @@ _WIDEST_NOISY_STEP = 0.2  # as a share of a variable's size
 # Coarse noise counts if it is this many times what has been allowed for.
 NEW_NOISE = 30
 PLAIN_ROUNDING = 1e-12  # the relative noise that a formula in float64 seldom passes
+_HALVINGS = 10  # of a Newton step; one that needs more has met noise
 _CLEARLY = 10  # times the resolution, which a lucky value of a noisy function does not reach
 
 
@@ -165,6 +166,14 @@ class Criterion(ABC):
             return optimum.information.undetermined, optimum.information.at_bound
         none = np.zeros(len(optimum.x), bool)
         return none if optimum.runaway is None else optimum.runaway, self.box.touches(optimum.x)
+
+    def advance(self, x: Array, move: Array, ceiling: float) -> Optimum | None:
+        """The end of `move`, halved until the value there is not above `ceiling`."""
+        for halvings in range(_HALVINGS if move.any() else 0):
+            end = self.box.clip(x + move / 2**halvings)
+            if (value := self.value(end)) <= ceiling:
+                return Optimum(end, value)
+        return None
 
     def is_beaten(self, optimum: Optimum) -> bool:
         """Whether a clearly lower point was seen."""

@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 
 from downslope._checks import Array
-from downslope.descent.problem.noise import fourth_differences, irregular
-from downslope.descent.problem.objective import largest
+from downslope.derivatives.vectors import irregular, largest
+from downslope.descent.problem.noise import fourth_differences
 from downslope.fitting.criterion import Criterion, Information, Optimum
 from downslope.fitting.smoothing import smoothed
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.derivatives.calling.policy import UndefinedError
+from downslope.derivatives.vectors import irregular, largest
 from downslope.descent.minimization import descend
 from downslope.descent.problem.function import BudgetSpentError, CountedFunction
-from downslope.descent.problem.noise import irregular
-from downslope.descent.problem.objective import Objective, largest
+from downslope.descent.problem.objective import Objective
 from downslope.descent.problem.parameters import Parameters
 from downslope.descent.verification.inspection import NEAREST_PROBE
 from downslope.descent.verification.rescaling import rescaled_starts

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.linalg import null_space
 
 from downslope._checks import Array
+from downslope.derivatives.vectors import largest
 from downslope.descent.problem.box import Box
-from downslope.descent.problem.objective import largest
 from downslope.fitting.criterion import Criterion, Information, Optimum, Pairs
 
 _ROUNDS = 15
@@ -51,7 +51,7 @@ def smoothed(criterion: Criterion, found: Optimum) -> Optimum | None:
         here = Optimum(x, criterion.value(x))
         basis = criterion.spread(here)[0] * axes
         reach = np.minimum(_WIDEST * criterion.sizes(x), box.room(x))
-        longest = 1 / largest(np.nan_to_num(np.linalg.norm(basis, axis=0) / reach))
+        longest = float(np.nanmin(reach / np.linalg.norm(basis, axis=0), initial=math.inf))
         if not (radius := min(radius, longest)) > 0:
             return None
         offsets = radius * _directions(random, len(axes), criterion.surface_pairs(len(axes)))

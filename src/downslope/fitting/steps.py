@@ -37,7 +37,7 @@ def tune_step(
         step *= min(max(factor, 1 / _LARGEST_CHANGE), _LARGEST_CHANGE)
         if not too_short < step < too_long:
             step = math.sqrt(too_short) * math.sqrt(too_long)
-        if too_long < 2 * too_short or too_short >= widest:
+        if too_long < 2 * too_short or too_short >= widest or not step:
             break
         step = min(step, widest)
     assert kept is not None

@@ -101,10 +101,9 @@ def explain(fit: Tabulated, criterion: Criterion, optimum: Optimum) -> str:
 def tabulate(fit: Tabulated, parameters: Parameters, level: float | None) -> str:
     labels = [parameters.layout.label(entry) for entry in range(len(fit.names))]
     estimates, errors = flatten(fit.x), flatten(fit.standard_errors)
-    rows = [
-        ["parameter", "estimate", "standard error"]
-        + [f"{100 * (level or 0):g}% interval"] * bool(level)
-    ]
+    rows = [["parameter", "estimate", "standard error"]]
+    if level is not None:
+        rows[0].append(f"{100 * level:g}% interval")
     for entry, name in enumerate(fit.names):
         digits = _digits(estimates[entry], errors[entry])
         error = "none" if math.isnan(errors[entry]) else f"{errors[entry]:#.{_ERROR_DIGITS}g}"
@@ -148,13 +147,8 @@ def _correlations(fit: Tabulated, labels: list[str], known: list[int]) -> str:
 def _scores(fit: Tabulated) -> str:
     scores = {"log-likelihood": fit.log_likelihood, "AIC": fit.aic, "BIC": fit.bic}
     if not math.isnan(fit.degrees_of_freedom):
-        name = (
-            "loss"
-            if math.isnan(fit.aic)
-            else "sum of squares"
-            if math.isnan(fit.chi_square)
-            else "χ²"
-        )
+        name = "sum of squares" if math.isnan(fit.chi_square) else "χ²"
+        name = "loss" if math.isnan(fit.aic) else name
         scores = {name: fit.value, "degrees of freedom": fit.degrees_of_freedom, **scores}
     return ", ".join(
         f"{name} {value:.7g}" for name, value in scores.items() if not math.isnan(value)

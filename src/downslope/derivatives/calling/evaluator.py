@@ -13,7 +13,7 @@ import numpy as np
 from downslope._checks import Array
 from downslope.derivatives.calling.layout import PointBlock, PointLayout
 from downslope.derivatives.calling.policy import Caller, require_finite_centre, value_at_centre
-from downslope.derivatives.calling.workers import Map, Workers, mapper
+from downslope.derivatives.calling.workers import Map, Workers, in_turn, mapper
 from downslope.derivatives.lines import Lines
 from downslope.derivatives.precision import DOUBLE, SINGLE, precision_of
 
@@ -77,7 +77,7 @@ class Evaluator:
         self,
         f: Callable[[Any], Any],
         layout: PointLayout,
-        run: Map | None,
+        run: Map,
         *,
         vectorized: bool,
         in_place: bool,
@@ -112,7 +112,7 @@ class Evaluator:
     def evaluate(self, entries: Array | None, values: Array) -> Array:
         """A row of outputs for each row of the request; see `_BatchCall`."""
         self.evaluations += len(values)
-        if self._run is None:
+        if self._run is in_turn:
             return self._batch_call((entries, values))
         size = -(-len(values) // _TASKS)
         tasks = [
@@ -187,12 +187,7 @@ def evaluator_for(
         )
     with _preserved(layout.blocks), np.errstate(all="ignore"), mapper(workers) as run:
         yield Evaluator(
-            f,
-            layout,
-            None if workers is None else run,
-            vectorized=vectorized,
-            in_place=in_place,
-            elementwise=elementwise,
+            f, layout, run, vectorized=vectorized, in_place=in_place, elementwise=elementwise
         )
 
 

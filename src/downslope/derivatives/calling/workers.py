@@ -19,7 +19,7 @@ def mapper(workers: Workers) -> Iterator[Map]:
     returns futures, as a Dask client's does, they are waited for.
     """
     if workers is None:
-        yield lambda function, items: [function(item) for item in items]
+        yield in_turn
     elif callable(workers):
         yield partial(_gather, workers)
     elif isinstance(workers, bool) or not isinstance(workers, Integral):
@@ -34,6 +34,10 @@ def mapper(workers: Workers) -> Iterator[Map]:
         # Without max_nbytes=None, large arrays would reach the function read-only.
         with Parallel(n_jobs=int(workers), max_nbytes=None) as parallel:
             yield lambda function, items: list(parallel(map(delayed(function), items)))
+
+
+def in_turn(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    return [*map(function, items)]
 
 
 def _gather(

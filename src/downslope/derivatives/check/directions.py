@@ -12,6 +12,7 @@ from downslope.derivatives.check.verdict import ERROR_MARGIN, SMALLEST_SLIP, Ver
 from downslope.derivatives.estimate import JUMP, KINK
 from downslope.derivatives.lines import Lines
 from downslope.derivatives.precision import goal
+from downslope.derivatives.vectors import norm
 
 # No further direction is tried after this many evaluations.
 _BUDGET = 100
@@ -50,12 +51,10 @@ class DirectionalCheck:
         verdict: Verdict = "ok"
         for direction in self._directions():
             terms = self.given * direction
-            expected, size = terms.sum(), _norm(terms)
+            expected, size = terms.sum(), norm(terms)
             found = self._slope(direction, expected, size)
-            tolerance, gap = (
-                ERROR_MARGIN * found.error + self.rtol * size,
-                abs(found.value - expected),
-            )
+            tolerance = ERROR_MARGIN * found.error + self.rtol * size
+            gap = abs(found.value - expected)
             self.tolerances.append(tolerance)
             if size > 0 and (gap > tolerance or self.count == 1):
                 self.relative_gap = max(self.relative_gap, gap / size)
@@ -102,7 +101,7 @@ class DirectionalCheck:
             faint = direction.copy()
             for block in self.blocks:
                 part = slice(block.start, block.stop)
-                if _SEEN * _norm(self.given[part] * faint[part]) > tolerance:
+                if _SEEN * norm(self.given[part] * faint[part]) > tolerance:
                     faint[part] = 0
             if not faint.any() or np.array_equal(faint, direction):
                 return
@@ -130,17 +129,12 @@ class DirectionalCheck:
     def _values(self, direction: Array, distances: Array) -> Array:
         """Points are built a few at a time, since each may be as large as a model."""
         axes = self.axes
-        groups = np.array_split(
-            distances, min(len(distances), 1 + len(distances) * direction.size // _NUMBERS_AT_ONCE)
-        )
-        return np.concatenate(
-            [
-                self.evaluator.evaluate(
-                    None, (axes.origin + group[:, None] * direction).clip(axes.lower, axes.upper)
-                )
-                for group in groups
-            ]
-        )
+        count = min(len(distances), 1 + len(distances) * direction.size // _NUMBERS_AT_ONCE)
+        values = []
+        for group in np.array_split(distances, count):
+            points = (axes.origin + group[:, None] * direction).clip(axes.lower, axes.upper)
+            values.append(self.evaluator.evaluate(None, points))
+        return np.concatenate(values)
 
     def _room(self, direction: Array) -> tuple[float, float]:
         """The least and greatest multiples of the direction that stay within the bounds."""
@@ -175,9 +169,3 @@ class DirectionalCheck:
             else:
                 start, total = middle, total - first
         return start
-
-
-def _norm(terms: Array) -> float:
-    """The Euclidean length, without overflow or underflow."""
-    largest = np.abs(terms).max()
-    return float(largest * np.linalg.norm(terms / largest)) if largest else 0.0

@@ -68,6 +68,10 @@ class Box:
         ahead = np.where(direction > 0, self.upper, self.lower) - x
         return float(np.min(ahead[moving] / direction[moving], initial=math.inf))
 
+    def along(self, x: Array, move: Array, count: int) -> Array:
+        """Equally spaced points after `x`, one to a row, of which the last is `x + move`."""
+        return self.clip(x + np.arange(1, count + 1)[:, None] / count * move)
+
     def select(self, chosen: Array) -> "Box":
         return Box(self.lower[chosen], self.upper[chosen])
 

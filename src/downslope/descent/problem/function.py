@@ -14,7 +14,7 @@ from downslope.derivatives.calling.policy import (
     call_at_trial_point,
     real_or_nan,
 )
-from downslope.derivatives.calling.workers import Map
+from downslope.derivatives.calling.workers import Map, in_turn
 from downslope.derivatives.precision import precision_of
 from downslope.descent.problem.parameters import Parameters
 
@@ -35,15 +35,13 @@ class CountedFunction:
         f: Callable[[Any], Any],
         parameters: Parameters,
         max_evaluations: int | None = None,
-        run: Map | None = None,
+        run: Map = in_turn,
     ) -> None:
         self._f, self.parameters, self._run = f, parameters, run
         self.evaluations = 0
-        self.budget = (
-            math.inf
-            if max_evaluations is None
-            else whole_number(max_evaluations, "max_evaluations")
-        )
+        self.budget = math.inf
+        if max_evaluations is not None:
+            self.budget = whole_number(max_evaluations, "max_evaluations")
         self.refusal: Exception | None = None
 
     def at_start(self, name: str = "f") -> Any:
@@ -71,14 +69,12 @@ class CountedFunction:
     def along_axes(self, x: Array, moves: list[tuple[int, float]]) -> list[Any]:
         """The values with one entry of `x` replaced at a time, shared among the workers."""
         self._spend(len(moves))
-        evaluate = partial(_with_entry, self._f, self.parameters, x)
-        return self._run(evaluate, moves) if self._run else [*map(evaluate, moves)]
+        return self._run(partial(_with_entry, self._f, self.parameters, x), moves)
 
     def at_each(self, points: Array) -> list[Any]:
         """The values at the rows of `points`, which lie within the bounds."""
         self._spend(len(points))
-        evaluate = partial(_at_point, self._f, self.parameters)
-        return self._run(evaluate, points) if self._run else [*map(evaluate, points)]
+        return self._run(partial(_at_point, self._f, self.parameters), points)
 
     def _spend(self, calls: int) -> None:
         if self.evaluations + calls > self.budget:
@@ -104,9 +100,9 @@ def _with_entry(
 def as_float(value: Any) -> float:
     if isinstance(value, float):
         return float(value)
-    return float(
-        _single_number(real_or_nan(value, "the result of f") if np.iscomplexobj(value) else value)
-    )
+    if np.iscomplexobj(value):
+        value = real_or_nan(value, "the result of f")
+    return float(_single_number(value))
 
 
 def first_value(value: object) -> tuple[float, float]:

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from downslope._checks import Array
+from downslope.derivatives.vectors import irregular, largest, norm
 from downslope.descent.problem.box import Box
-from downslope.descent.problem.objective import Objective, Point, largest
+from downslope.descent.problem.objective import Objective, Point
 
 # As shares of the typical lengths: a spacing at which no smooth f has a fourth difference, and the
 # widest to which it grows in search of values that differ at all.
@@ -41,17 +42,16 @@ def measure_noise(objective: Objective, point: Point) -> float:
     for _ in range(_MOST_GROWTHS):
         span = _POINTS * spacing
         span = np.where(box.clip(x + span) == x + span, span, box.inward(x, np.abs(span)))
-        shares = np.arange(1, _POINTS + 1) / _POINTS
-        values = np.array([objective.value(box.clip(x + share * span)) for share in shares])
+        values = [*map(objective.value, box.along(x, span, _POINTS))]
         if len(set(values)) > _POINTS // 2 or largest(spacing / lengths) > _WIDEST_FINE_SPACING:
             break
         spacing *= _GROWTH
     return objective.rounding(point.value) + _noise_in(values)
 
 
-def coarse_noise(objective: Objective, point: Point) -> float:
-    """The noise of many small jumps around `point`, if it is enough to matter; else 0."""
-    fall = objective.start.value - point.value
+def coarse_noise(objective: Objective, point: Point, first_value: float) -> float:
+    """The noise of many small jumps around `point`, if it matters to a run from `first_value`."""
+    fall = first_value - point.value
     material = max(_SHARE_OF_VALUE * abs(point.value), _SHARE_OF_FALL * fall)
     lengths, size = objective.lengths(point.x), max(abs(point.value), fall)
     return noise_plateau(objective.value, point.x, lengths, objective.box, material, size)
@@ -109,21 +109,23 @@ def second_difference(objective: Objective, point: Point) -> Callable[[int, floa
     return along
 
 
-def fourth_differences(values: Array | list[Any]) -> Array:
+def noise_of(values: list[Any]) -> float:
+    """The noise of equally spaced numbers or vectors, from their one highest difference."""
+    order = len(values) - 1
+    total = sum(
+        (-1) ** k * math.comb(order, k) * (values[k] - values[0]) for k in range(1, order + 1)
+    )
+    noise = norm(np.atleast_1d(total)) / math.sqrt(math.comb(2 * order, order))
+    return noise if math.isfinite(noise) else 0.0
+
+
+def fourth_differences(values: list[Any]) -> Array:
     """Their sizes, for equally spaced values that are numbers or vectors."""
     differences = np.diff(values, 4, axis=0)
     sizes: Array = np.hypot.reduce(differences.reshape(len(differences), -1), axis=1, initial=0.0)
     return sizes
 
 
-def _noise_in(values: Array | list[Any]) -> float:
+def _noise_in(values: list[Any]) -> float:
     noise = largest(fourth_differences(values)) / _DIFFERENCE_PER_NOISE
     return noise if math.isfinite(noise) else 0.0
-
-
-@lru_cache(maxsize=2)
-def irregular(count: int) -> Array:
-    """The same shares between ½ and 1 at each call, so that no move follows a symmetry of f."""
-    shares = np.random.default_rng(0).uniform(0.5, 1, count)
-    shares.flags.writeable = False
-    return shares

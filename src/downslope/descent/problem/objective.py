@@ -14,6 +14,7 @@ from downslope.derivatives.calling.policy import (
     call_at_trial_point,
 )
 from downslope.derivatives.precision import DOUBLE
+from downslope.derivatives.vectors import largest, parabola, replaced
 from downslope.descent.problem.function import CountedFunction, as_float, first_value
 
 Function: TypeAlias = Callable[..., Any]
@@ -58,6 +59,7 @@ class Objective:
         self.gradient_evaluations = self.undefined_values = 0
         x = self.parameters.start
         self._start_sizes, self._starts_at_zero = np.abs(x), not x.all()
+        self._longest: Array | None = None
         self.restart()
         first = function.at_start()
         if grad is True:
@@ -86,7 +88,10 @@ class Objective:
         self.start = self.start._replace(gradient=slopes)
 
     def value(self, x: Array) -> float:
-        value = self.function(x) if not self.box.is_bounded or self.box.holds(x) else math.nan
+        is_inside = self.box is self.parameters.box or self.box.holds(
+            x
+        )  # the function checks those
+        value = self.function(x) if is_inside else math.nan
         if self._grad is True:
             value, slopes = value if isinstance(value, tuple | list) else (value, math.nan)
             self._remembered = x, self._flatten(slopes)
@@ -96,8 +101,7 @@ class Objective:
 
     def gradient(self, x: Array) -> Array:
         """The caller's gradient, or else the cheapest differences that are good enough."""
-        bounded = self.box.is_bounded
-        if bounded and not self.box.holds(x):
+        if not self.box.holds(x):
             return np.full(x.size, math.nan)
         if self._grad is None:
             if not self.precise:
@@ -111,7 +115,7 @@ class Objective:
                 self.value(x)
             return self._mended(x, self._remembered[1])
         slopes = self._flatten(call_at_trial_point(self._grad, self.parameters.argument(x))[0])
-        return self._mended(x, slopes) if bounded else slopes
+        return self._mended(x, slopes)
 
     def point(self, x: Array, value: float | None = None) -> Point:
         return Point(x, self.value(x) if value is None else value, self.gradient(x))
@@ -162,6 +166,10 @@ class Objective:
         """Note how far the descent has taken each variable."""
         self._travel = np.maximum(self._travel, np.abs(x - self.parameters.start))
 
+    def shorten(self, longest: Array) -> None:
+        """From now on, no length is above both this and the size of its variable."""
+        self._longest = longest if self._longest is None else np.minimum(longest, self._longest)
+
     def lengths(self, x: Array) -> Array:
         """A typical distance along each variable near `x`.
 
@@ -179,6 +187,8 @@ class Objective:
             borrowed = min(1.0, float(lengths.max())) or 1.0
             floor = np.where(travel == 0, borrowed, _LEAST_BORROWED * borrowed)
             lengths = np.where(origin == 0, np.maximum(lengths, floor), lengths)
+        if self._longest is not None:
+            lengths = np.minimum(lengths, np.maximum(here, self._longest))
         box = self.box
         return np.asarray(np.minimum(lengths, box.widths) if box.is_bounded else lengths)
 
@@ -202,9 +212,8 @@ class Objective:
         if self.box.is_bounded and (broken := self.box.touches(x) & ~np.isfinite(slopes)).any():
             value, slopes = self.value(x), slopes.copy()
             moves = self.box.inward(x, _CENTRAL_STEP * self.lengths(x))
-            for index in np.flatnonzero(broken):
-                moved = x.copy()
-                moved[index] += moves[index]
+            for index in np.flatnonzero(broken).tolist():
+                moved = replaced(x, index, x[index] + moves[index])
                 slopes[index] = (self.value(moved) - value) / moves[index]
         return slopes
 
@@ -230,15 +239,3 @@ class Objective:
             parts.append(part.ravel())
         flat: Array = np.concatenate(parts, dtype=np.float64)
         return flat[free] if self.parameters.has_fixed else flat
-
-
-def parabola(first: Any, second: Any, first_rise: Any, second_rise: Any) -> tuple[Any, Any]:
-    """The first and second derivative at 0, from the rises at two offsets on any sides."""
-    first_slope, second_slope = first_rise / first, second_rise / second
-    half_curvature = (first_slope - second_slope) / (first - second)
-    return first_slope - half_curvature * first, 2 * half_curvature
-
-
-def largest(values: Array) -> float:
-    """The largest magnitude. Unlike a sum of squares, it neither overflows nor underflows."""
-    return float(np.maximum.reduce(np.abs(values), None, initial=0.0))

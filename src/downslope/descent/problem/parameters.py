@@ -8,6 +8,7 @@ import numpy as np
 from downslope._checks import Array
 from downslope.derivatives.calling.bounds import read_bounds
 from downslope.derivatives.calling.layout import PointLayout
+from downslope.derivatives.vectors import replaced
 from downslope.descent.problem.box import Box
 
 
@@ -41,8 +42,7 @@ class Parameters:
 
     def moved(self, x: Array, index: int, entry: float) -> Any:
         """The same with one entry replaced."""
-        x = x.copy()
-        x[index] = entry
+        x = replaced(x, index, entry)
         return x if self.is_vector else self.argument(x)
 
     def shaped(self, x: Array, fill: float | None = None) -> Any:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from downslope._checks import Array
+from downslope.derivatives.vectors import irregular, replaced
 from downslope.descent.problem.box import Box
 from downslope.descent.problem.objective import Objective, Point
 from downslope.descent.verification.inspection import NEAREST_PROBE
@@ -33,8 +34,7 @@ def adopt_edges(objective: Objective, point: Point) -> Point | None:
     for index in np.flatnonzero(outward).tolist():
         beyond = x[index] + outward[index]
         if _is_straight(objective, x, index, beyond, outward):
-            moved = x.copy()
-            moved[index] = _last_inside(objective, x, index, beyond)
+            moved = replaced(x, index, _last_inside(objective, x, index, beyond))
             if (there := objective.value(moved)) <= value + objective.rounding(value):
                 x, value = moved, there
                 (lower if outward[index] < 0 else upper)[index] = x[index]
@@ -60,16 +60,12 @@ def edges_hold(objective: Objective, x: Array) -> bool:
 
 
 def _is_inside(objective: Objective, x: Array, index: int, entry: float) -> bool:
-    moved = x.copy()
-    moved[index] = entry
-    return math.isfinite(objective.value(moved))
+    return math.isfinite(objective.value(replaced(x, index, entry)))
 
 
 def _is_straight(objective: Objective, x: Array, index: int, beyond: float, outward: Array) -> bool:
     """On a slanted edge, moving the other variables one way or the other would make room."""
-    along = (
-        _ALONG_THE_EDGE * objective.lengths(x) * np.random.default_rng(0).uniform(0.5, 1, len(x))
-    )
+    along = _ALONG_THE_EDGE * objective.lengths(x) * irregular(len(x))
     others = (np.where(outward != 0, -np.sign(outward), way) * along for way in (1, -1))
     return not any(
         _is_inside(objective, objective.box.clip(x + move), index, beyond) for move in others

@@ -6,8 +6,9 @@ from collections import deque
 import numpy as np
 
 from downslope._checks import Array
+from downslope.derivatives.vectors import largest
 from downslope.descent.problem.box import Box
-from downslope.descent.problem.objective import Point, largest
+from downslope.descent.problem.objective import Point
 from downslope.descent.quasi_newton.line_search import cautious_step
 from downslope.descent.verification.curvature import DIRECTIONS, Curvature
 

@@ -6,8 +6,9 @@ from typing import Protocol
 import numpy as np
 
 from downslope._checks import Array
+from downslope.derivatives.vectors import largest
 from downslope.descent.problem.box import Box
-from downslope.descent.problem.objective import Point, largest
+from downslope.descent.problem.objective import Point
 
 _TRIALS = 60  # enough to reach across the range of float64
 _WOLFE_C1, _WOLFE_C2 = 1e-4, 0.9  # the usual values for quasi-Newton directions

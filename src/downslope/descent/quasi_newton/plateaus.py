@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from downslope._checks import Array
+from downslope.derivatives.vectors import largest
 from downslope.descent.problem.objective import Objective, Point
 from downslope.descent.quasi_newton.lbfgs import InverseHessian
 from downslope.descent.quasi_newton.line_search import line_search
@@ -24,16 +25,18 @@ _SHARES = (0.3, 0.05, 0.0)  # of the way from the start, at which the descents b
 _STEPS, _STEPS_EACH, _MOST_STEPS = 10, 5, 60  # for a descent, for each variable, and in all
 _TRIALS = 12  # in each line search
 # Lower ground is lower by this many times the noise, and by this share of f.
-_CLEAR_OF_NOISE, _REAL_SHARE = 10, 1e-6
-# A run whose fall left less than this share of f has reached a zero of f, and no plateau.
-_ZERO = 1e-16
+_CLEAR_OF_NOISE, REAL_SHARE = 10, 1e-6
+# If f is below this share of its rise over a typical length, it is at a zero, and on no plateau.
+_ZERO = 1e-13
 
 
 def lower_ground(objective: Objective, point: Point, found: Inspection) -> Point | None:
     """A clearly lower point, if the minimum that was `found` is only a plateau."""
-    if found.kind != "minimum" or abs(point.value) <= _ZERO * abs(objective.start.value):
+    if found.kind != "minimum" or found.curvature is None:
         return None
-    slack = _CLEAR_OF_NOISE * found.noise + _REAL_SHARE * abs(point.value)
+    if abs(point.value) <= _ZERO * largest(found.curvature.second_derivatives):
+        return None
+    slack = _CLEAR_OF_NOISE * found.noise + REAL_SHARE * abs(point.value)
     # Cheap differences will do for these descents, unless f is noisy.
     was_precise, objective.precise = objective.precise, bool(objective.noise)
     try:

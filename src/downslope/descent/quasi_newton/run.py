@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from downslope._checks import Array
+from downslope.derivatives.vectors import largest
 from downslope.descent.endings import at_rest, counted, ending, escaped, gradient_is_wrong
 from downslope.descent.problem.noise import coarse_noise, steps_for_noise
-from downslope.descent.problem.objective import Objective, Point, largest
+from downslope.descent.problem.objective import Objective, Point
 from downslope.descent.quasi_newton.edges import adopt_edges, edges_hold
 from downslope.descent.quasi_newton.lbfgs import InverseHessian
 from downslope.descent.quasi_newton.line_search import cautious_step, line_search
@@ -31,7 +32,7 @@ _REVIEW_STEPS, _REVIEW_STEPS_EACH, _CRAWL = 100, 10, 1e-5
 _MOST_CRAWLS = 3
 _CALLS_PER_STEP = 4  # for each variable; the differences of a costly step count as several steps
 # Noise is measured anew this often at most, for as long as it changes by this factor.
-_NOISE_MEASUREMENTS, _NOISE_CHANGE = 6, 3
+_NOISE_MEASUREMENTS, NOISE_CHANGE = 6, 3
 _TOLERABLE_NOISE = 0.01  # as a share of f
 _CUT_SHORT = 3  # steps in a row
 _EDGE_SEARCHES = 10  # and one for each variable
@@ -41,24 +42,20 @@ class QuasiNewton:
     """One run. It descends until it seems to be done or stuck, and then inspects the point."""
 
     def __init__(
-        self, objective: Objective, trajectory: Trajectory, max_steps: int, tol: float
+        self, objective: Objective, trajectory: Trajectory, max_steps: int, tol: float, start: Point
     ) -> None:
-        self._objective, self._trajectory, self._max_steps, self._tol = (
-            objective,
-            trajectory,
-            max_steps,
-            tol,
-        )
-        self._point = objective.start
-        self._memory = InverseHessian(self._point.x.size)
-        self._steps = 0
+        self._objective, self._trajectory = objective, trajectory
+        self._max_steps, self._tol = max_steps, tol
+        self.point, self._steps = start, trajectory.steps[-1]
+        self._first_value = start.value
+        self._memory = InverseHessian(start.x.size)
         self._tiny = tol * _SHARE_OF_TOL
         self._measured_noise = 0.0
         self._saddle: Ending | None = None
         self._noise_measurements = _NOISE_MEASUREMENTS if objective.numerical else 0
-        self._edge_searches = _EDGE_SEARCHES + self._point.x.size
+        self._edge_searches = _EDGE_SEARCHES + self.point.x.size
         self._reviewed_at = 0
-        self._reviewed, self._crawls = (self._point.value, math.inf), 0
+        self._reviewed, self._crawls = (self.point.value, math.inf), 0
 
     def run(self) -> Ending:
         fruitless, inspected = 0, math.inf
@@ -74,17 +71,17 @@ class QuasiNewton:
                 continue
             if self._sharpen_gradient():
                 continue
-            gained = inspected - self._point.value > _REAL_GAIN * self._noise()
-            fruitless, inspected = 0 if gained else fruitless + 1, self._point.value
+            gained = inspected - self.point.value > _REAL_GAIN * self._noise()
+            fruitless, inspected = 0 if gained else fruitless + 1, self.point.value
             found = self._inspect(stuck or fruitless > 1)
             if found.kind not in ("slope", "saddle"):
                 break
             if self._steps >= self._max_steps:
                 return self._out_of_steps()
             if self._crawls >= _MOST_CRAWLS:
-                return ending("crawl", self._steps, self._point.x, self._point.value)
+                return ending("crawl", self._steps, self.point.x, self.point.value)
             hopeless = fruitless >= _FRUITLESS_INSPECTIONS
-            hopeless = hopeless or gradient_is_wrong(self._objective, self._point)
+            hopeless = hopeless or gradient_is_wrong(self._objective, self.point)
             way_on = None if hopeless else self._way_on(found)
             if way_on is None:
                 found = found if stuck else self._inspect(True)
@@ -93,9 +90,9 @@ class QuasiNewton:
                 self._tiny /= _TIGHTENING
             if end := self._move_to(way_on):
                 return end
-        if not edges_hold(self._objective, self._point.x):
+        if not edges_hold(self._objective, self.point.x):
             found = found._replace(kind="edge")
-        return at_rest(self._objective, self._trajectory, self._point, found)
+        return at_rest(self._objective, self._trajectory, self.point, found)
 
     def _descend(self) -> Ending | bool:
         """Take steps until they become tiny (False), stop helping (True), or end the run."""
@@ -103,7 +100,7 @@ class QuasiNewton:
         idle, cut_short, steepness = 0, 0, self._steepness()
         least_gradient = steepness
         while idle < (_IDLE_NUMERICAL_STEPS if objective.numerical else _IDLE_STEPS):
-            point = self._point
+            point = self.point
             if not steepness:
                 return True
             step = memory.step(point, objective.box)
@@ -134,17 +131,17 @@ class QuasiNewton:
         return line_search(self._objective, point, step, 0.0 if self._objective.noise else noise)
 
     def _steepness(self) -> float:
-        return largest(self._objective.box.projected(self._point.x, self._point.gradient))
+        return largest(self._objective.box.projected(self.point.x, self.point.gradient))
 
     def _is_crawling(self, least_gradient: float) -> bool:
-        count = self._point.x.size
+        count = self.point.x.size
         work = self._steps
         if self._objective.numerical:
             work = self._objective.function.evaluations // (_CALLS_PER_STEP * count)
         if work < self._reviewed_at + _REVIEW_STEPS + _REVIEW_STEPS_EACH * count:
             return False
         self._reviewed_at = work
-        value, (earlier_value, earlier_gradient) = self._point.value, self._reviewed
+        value, (earlier_value, earlier_gradient) = self.point.value, self._reviewed
         self._reviewed = value, min(least_gradient, earlier_gradient)
         size = min(abs(value), self._objective.start.value - value)
         crawls = earlier_value - value < _CRAWL * size and least_gradient > earlier_gradient / 2
@@ -155,11 +152,11 @@ class QuasiNewton:
         """Go on along any edge of f's domain that is in the way, or leave one that has turned."""
         if not self._edge_searches:
             return False
-        if edges_hold(self._objective, self._point.x):
-            reached = adopt_edges(self._objective, self._point)
+        if edges_hold(self._objective, self.point.x):
+            reached = adopt_edges(self._objective, self.point)
             if reached is None:
                 return False
-            self._point = reached
+            self.point = reached
             self._steps += 1
             self._trajectory.add(self._steps, reached.x, reached.value)
         self._edge_searches -= 1
@@ -168,25 +165,25 @@ class QuasiNewton:
 
     def _allow_for_noise(self) -> bool:
         """If f is noisy, go on with differences that are wide enough to see through that."""
-        objective, point = self._objective, self._point
+        objective, point = self._objective, self.point
         if not self._noise_measurements:
             return False
-        noise, known = coarse_noise(objective, point), objective.noise
+        noise, known = coarse_noise(objective, point, self._first_value), objective.noise
         # A few values can miss sparse jumps, so known noise is lowered only slowly, and only while
         # it is large enough to hide real progress.
-        least = max(known / _NOISE_CHANGE, min(known, _TOLERABLE_NOISE * abs(point.value)))
-        if known / _NOISE_CHANGE <= noise <= known * _NOISE_CHANGE or max(noise, least) == known:
+        least = max(known / NOISE_CHANGE, min(known, _TOLERABLE_NOISE * abs(point.value)))
+        if known / NOISE_CHANGE <= noise <= known * NOISE_CHANGE or max(noise, least) == known:
             return False
         noise = max(noise, least)
         self._noise_measurements -= 1
         objective.noise, objective.precise, self._measured_noise = noise, True, 0.0
         objective.noise_steps = steps_for_noise(objective, point, noise)
-        self._point = objective.point(point.x, point.value)
+        self.point = objective.point(point.x, point.value)
         self._memory.clear()
         return True
 
     def _is_tiny(self, step: Array) -> bool:
-        x = self._point.x
+        x = self.point.x
         lengths = self._objective.lengths(x)
         scales = np.minimum(lengths, np.maximum(np.abs(x), _FURTHER_DIGITS * lengths))
         return largest(step / scales) <= self._tiny
@@ -197,23 +194,23 @@ class QuasiNewton:
         if objective.precise or not objective.numerical:
             return False
         objective.precise = True
-        self._point = objective.point(self._point.x, self._point.value)
+        self.point = objective.point(self.point.x, self.point.value)
         return True
 
     def _inspect(self, stuck: bool) -> Inspection:
         points = self._trajectory.points
-        drift = self._point.x - points[len(points) * 3 // 4 - 1]
+        drift = self.point.x - points[len(points) * 3 // 4 - 1]
         hints = SubspaceHints(drift, self._memory.scales(drift))
         stuck = stuck or self._objective.numerical
-        found = inspect(self._objective, self._point, self._tol, hints, stuck)
+        found = inspect(self._objective, self.point, self._tol, hints, stuck)
         self._measured_noise = found.noise
-        if lower := lower_ground(self._objective, self._point, found):
+        if lower := lower_ground(self._objective, self.point, found):
             return found._replace(kind="slope", lower=(lower.x, lower.value))
         return found
 
     def _way_on(self, found: Inspection) -> Point | None:
         """A better point, using what the inspection learned."""
-        objective, point, memory = self._objective, self._point, self._memory
+        objective, point, memory = self._objective, self.point, self._memory
         if found.lower is not None:
             if found.kind == "saddle":
                 self._saddle = ending("saddle", self._steps, point.x, point.value)
@@ -234,7 +231,7 @@ class QuasiNewton:
         return reached
 
     def _move_to(self, point: Point) -> Ending | None:
-        self._point, self._steps = point, self._steps + 1
+        self.point, self._steps = point, self._steps + 1
         self._objective.visit(point.x)
         self._trajectory.add(self._steps, point.x, point.value)
         if self._trajectory.caller_stops(self._steps, point.x, point.value):
@@ -246,8 +243,8 @@ class QuasiNewton:
         return end
 
     def _noise(self) -> float:
-        return max(self._objective.rounding(self._point.value), self._measured_noise)
+        return max(self._objective.rounding(self.point.value), self._measured_noise)
 
     def _out_of_steps(self) -> Ending:
         message = f"No minimum was reached in {counted(self._steps)}. Raise max_steps."
-        return Ending("max_steps", message, self._point.x, self._point.value)
+        return Ending("max_steps", message, self.point.x, self.point.value)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from downslope._checks import Array
+from downslope.derivatives.vectors import largest
 from downslope.descent.problem.noise import second_difference
-from downslope.descent.problem.objective import Objective, Point, largest
+from downslope.descent.problem.objective import Objective, Point
 
 # Up to this many variables, every direction is measured; beyond, a Krylov subspace.
 DIRECTIONS = 40

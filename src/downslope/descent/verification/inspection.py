@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from downslope._checks import Array
+from downslope.derivatives.vectors import largest
 from downslope.descent.problem.noise import measure_noise
-from downslope.descent.problem.objective import Objective, Point, largest
+from downslope.descent.problem.objective import Objective, Point
 from downslope.descent.verification.curvature import (
     DIRECTIONS,
     Curvature,

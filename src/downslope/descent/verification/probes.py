@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from downslope._checks import Array
-from downslope.descent.problem.objective import Objective, Point, largest
+from downslope.derivatives.vectors import largest
+from downslope.descent.problem.objective import Objective, Point
 
 # A change of f is real at this multiple of its noise.
 SIGNIFICANT = 4
@@ -66,10 +67,10 @@ class Probe:
         bowl = near.met == other.met == "rise"
         self.across = direction * other.distance if bowl and near is not other else None
         self.resolution = np.abs(direction) * (other.distance if bowl else 0.0)
-        predicted = second_derivative * other.distance**2
+        predicted = second_derivative * other.distance * other.distance
         parabolic = bowl and _PARABOLIC[0] < predicted / (other.value - point.value) < _PARABOLIC[1]
         blur = _MOST_NOISY_BLUR if objective.noise else _MOST_BLUR
-        self.blurred = parabolic and noise > second_derivative * (blur * far) ** 2
+        self.blurred = parabolic and noise > second_derivative * (blur * far) * (blur * far)
 
     def is_sharp(self, objective: Objective, point: Point) -> bool:
         """Does f rise like |t| rather than t²? Such a crease can lead down between the probes.

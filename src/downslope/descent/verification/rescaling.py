@@ -9,6 +9,8 @@ from downslope._checks import Array
 
 # Multiples of a variable's value: smaller ones, and larger ones, which a solver may find harder.
 _FACTORS = (0.3, 0.1, 0.03, 1e-2, 1e-3, 1e-4, 1e-6), (3, 10, 100, 1e3, 1e4)
+# A variable that has no effect at any of those may be in units that are far off.
+_FAR_FACTORS = (1e-8, 1e-9, 1e-10, 1e-12, 1e-15, 1e-18), (1e6, 1e9, 1e12, 1e15, 1e18)
 _MOST_VARIABLES = 8
 
 
@@ -25,8 +27,11 @@ def rescaled_starts(
         groups.append(chosen)
     lowest, floor, shoulders = None, value - slack, []
     for group in groups:
-        changed, is_saturated = [], False
-        for factors in _FACTORS:
+        changed: list[Array] = []
+        is_saturated = False
+        for factors in (*_FACTORS, *_FAR_FACTORS):
+            if changed and factors in _FAR_FACTORS:
+                break
             has_changed = False
             for factor in factors:
                 moved = np.where(group, factor * np.where(x == 0, 1.0, x), x)

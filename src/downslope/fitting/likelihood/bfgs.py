@@ -11,8 +11,9 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 
 from downslope._checks import Array
+from downslope.derivatives.vectors import largest
 from downslope.descent.problem.box import Box
-from downslope.descent.problem.objective import Point, largest
+from downslope.descent.problem.objective import Point
 from downslope.descent.quasi_newton.line_search import line_search
 from downslope.fitting.likelihood.gradient import LikelihoodGradient
 

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from downslope._checks import Array
+from downslope.derivatives.vectors import largest
 from downslope.descent.problem.function import CountedFunction, as_float, first_value
 from downslope.descent.problem.noise import noise_plateau
-from downslope.descent.problem.objective import Point, largest
+from downslope.descent.problem.objective import Point
 from downslope.fitting.criterion import (
     NEW_NOISE,
     PLAIN_ROUNDING,
@@ -27,7 +28,7 @@ _FAINT = 3  # an error of this many times its variable may belong to an asymptot
 _NOISY = 1e-4  # leaves the errors two digits or so
 # BFGS stops when it expects to gain less than this: before the Hessian, and for a profile.
 _ROUGH_GAIN, _PROFILE_GAIN = 1e-9, 1e-7
-_ROUNDS, _HALVINGS, _DOUBLINGS = 25, 12, 30
+_ROUNDS, _DOUBLINGS = 25, 30
 _NEAR = 0.01  # an expected gain from which Newton's steps need no BFGS between them
 _STILL = 0.03  # a Newton step of this share of the differences' steps leaves the Hessian as it is
 _ON_BOUND = 0.1  # nearer to a bound than this share of its step, a variable is as good as on it
@@ -129,7 +130,7 @@ class Likelihood(Criterion):
             if reached:
                 gain = math.inf
             else:
-                reached = self._advance(point, weights @ model.directions)
+                reached = self.advance(point.x, weights @ model.directions, point.value + 2 * noise)
                 is_hidden = gain <= noise or (reached is None and gain <= _MARGIN**2 * noise)
                 # Only from the very bottom can a level direction be told from a soft one.
                 is_still = largest(weights) <= _STILL and (model.positive.all() or was_still)
@@ -189,10 +190,3 @@ class Likelihood(Criterion):
                 break
             best = Optimum(x, value)
         return best if best.value < point.value - _MARGIN**2 * self.noise(point.value) else None
-
-    def _advance(self, point: Point, move: Array) -> Optimum | None:
-        for halvings in range(_HALVINGS if move.any() else 0):
-            x = self.box.clip(point.x + move / 2**halvings)
-            if (value := self.value(x)) <= point.value + 2 * self.noise(point.value):
-                return Optimum(x, value)
-        return None

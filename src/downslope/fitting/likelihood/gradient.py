@@ -11,7 +11,8 @@ from functools import partial
 import numpy as np
 
 from downslope._checks import Array
-from downslope.descent.problem.noise import irregular
+from downslope.derivatives.vectors import irregular, replaced
+from downslope.descent.problem.noise import noise_of
 from downslope.descent.problem.objective import Point
 from downslope.fitting.criterion import PLAIN_ROUNDING, Criterion
 from downslope.fitting.likelihood.hessian import VISIBLE, Neighbourhood
@@ -21,7 +22,7 @@ _FIRST_STEP = 1e-4  # as a share of x; it is tuned from there
 # A difference of log-likelihoods is taken to have at least this much noise. A maximum that is not
 # quadratic even a little above it, like that of separable classes, has no standard errors.
 LEAST_NOISE = 1e-14
-_FIFTH_DIFFERENCE, _NOISE_GAIN = (-1, 5, -10, 10, -5, 1), math.sqrt(252)
+_NOISE_POINTS = 6  # for one fifth difference
 _CLOSER = 10  # the factor by which a second look at the noise narrows its spacing
 # Steps are chosen again, this often at most, if the noise is this many times what was assumed.
 _CALIBRATIONS, _UNDERRATED = 3, 100
@@ -106,19 +107,12 @@ class LikelihoodGradient:
         steps = np.minimum(np.sqrt(bend / curvatures), self.steps)
         ends, entries = (x + self.box.inward(x, steps)).tolist(), x.tolist()
         for index in (self.free & (curvatures > 0)).nonzero()[0].tolist():
-            moved, step = x.copy(), ends[index] - entries[index]
-            moved[index] = ends[index]
-            if not (step and 0 < abs(rise := self.value(moved) - value) < math.inf):
+            step = ends[index] - entries[index]
+            rise = self.value(replaced(x, index, ends[index])) - value
+            if not (step and 0 < abs(rise) < math.inf):
                 return None
             gradient[index] = rise / step - curvatures.item(index) * step / 2
         return gradient
 
     def _noise_along(self, x: Array, move: Array) -> float:
-        count = len(_FIFTH_DIFFERENCE)
-        points = self.box.clip(x + np.arange(1, count + 1)[:, None] / count * move)
-        values = [*map(self.value, points)]
-        rises = (
-            weight * (v - values[0]) for weight, v in zip(_FIFTH_DIFFERENCE, values, strict=True)
-        )
-        noise = abs(sum(rises)) / _NOISE_GAIN
-        return noise if math.isfinite(noise) else 0.0
+        return noise_of([*map(self.value, self.box.along(x, move, _NOISE_POINTS))])

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from downslope._checks import Array
+from downslope.derivatives.vectors import parabola, replaced
 from downslope.descent.problem.box import Box
-from downslope.descent.problem.objective import parabola
 from downslope.fitting.criterion import Information, taking_part
 from downslope.fitting.steps import RETREAT, blind_growth, tune_step
 
@@ -213,12 +213,9 @@ class Neighbourhood:
 
     def along_axis(self, index: int, step: float) -> tuple[Slope, float]:
         """The differences along one variable, and the factor by which to change the step."""
-        x, rises = self._x.item(index), []
+        x = self._x.item(index)
         ends = self._box.pair(index, x, step)
-        for end in ends:
-            moved = self._x.copy()
-            moved[index] = end
-            rises.append(self._rise(moved))
+        rises = [self._rise(replaced(self._x, index, end)) for end in ends]
         first, second = (ends[0] - x) / step, (ends[1] - x) / step
         if not first * second * (first - second):  # the step vanished in the rounding of x
             return Slope(math.nan, math.nan), RETREAT

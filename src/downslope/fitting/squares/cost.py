@@ -6,8 +6,8 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.derivatives.precision import DOUBLE
+from downslope.derivatives.vectors import largest, norm
 from downslope.descent.problem.noise import noise_plateau
-from downslope.descent.problem.objective import largest
 from downslope.fitting.criterion import (
     NEW_NOISE,
     PLAIN_ROUNDING,
@@ -17,7 +17,7 @@ from downslope.fitting.criterion import (
     Pairs,
     Surface,
 )
-from downslope.fitting.squares.jacobian import FIRST_STEP, POOR_ERROR, Differencer, Jacobian, norm
+from downslope.fitting.squares.jacobian import FIRST_STEP, POOR_ERROR, Differencer, Jacobian
 from downslope.fitting.squares.linear_model import MARGIN, LinearModel
 from downslope.fitting.squares.residuals import Residuals
 from downslope.fitting.squares.robust import LOSSES, RobustLoss, robust_deviation
@@ -27,7 +27,7 @@ from downslope.fitting.squares.trust_region import FASTEST_RATE, Approach, leven
 # column holds: a time of 1e9 seconds may matter to within one.
 _LENGTHS_PER_SCALE = 30
 _LEAST_SHRINKAGE = 1e-3  # of a forward step, as its variable passes through zero
-_ROUNDS, _POLISHING_STEPS, _HALVINGS = 8, 40, 8
+_ROUNDS, _POLISHING_STEPS = 8, 40
 # The share of the residuals that may be left to remove: 1e-7 standard errors, for 100 points.
 _GOAL = 1e-8
 # Distances from the optimum, in standard errors: what will do if no step gets closer, and if only
@@ -255,7 +255,7 @@ class SumOfSquares(Criterion):
                 jacobian = jacobian.blurred(blur * deviation, MARGIN)
             model = self._model(here.x, jacobian.columns, jacobian.units)
             move, gain = model.gauss_newton_step(free, jacobian.errors)
-            reached = self._advance(here, move) if gain else None
+            reached = self.advance(here.x, move, here.value + self._cost_noise(here.value))
             # A bound that cut the step short, and was not reached, hides how much is left to gain.
             if reached and (self.box.touches(here.x + move) & ~self.box.touches(reached.x)).any():
                 here, earlier_gain, last_gain = reached, math.inf, 0.0
@@ -273,13 +273,6 @@ class SumOfSquares(Criterion):
                 break
             here, earlier_gain, last_gain = reached, gain, gain
         return here
-
-    def _advance(self, start: Optimum, move: Array) -> Optimum | None:
-        for halvings in range(_HALVINGS):
-            x = self.box.clip(start.x + move / 2**halvings)
-            if (value := self.value(x)) <= start.value + self._cost_noise(start.value):
-                return Optimum(x, value)
-        return None
 
     def _verified(
         self, found: Optimum, free: Array, jacobian: Jacobian, model: LinearModel

@@ -10,13 +10,12 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.blas import dnrm2
 
 from downslope._checks import Array
 from downslope.derivatives.precision import DOUBLE
+from downslope.derivatives.vectors import irregular, norm, parabola
 from downslope.descent.problem.box import Box
-from downslope.descent.problem.noise import irregular
-from downslope.descent.problem.objective import parabola
+from downslope.descent.problem.noise import noise_of
 from downslope.fitting.squares.residuals import Residuals
 from downslope.fitting.steps import FEWEST_ULPS, RETREAT, blind_growth, tune_step
 
@@ -27,19 +26,10 @@ _VISIBLE = 10  # a change stands clear of the noise at this multiple of it
 # up to a condition number of 1e6.
 _WANTED_ERROR = 1e-10
 _LINEAR_GROWTH = 100  # the most by which a step grows while the curvature stays hidden
-_FOURTH_DIFFERENCE, _NOISE_GAIN = (-4, 6, -4, 1), math.sqrt(70)  # the weights beside the centre's
+_NOISE_POINTS = 4  # beside the centre, for one fourth difference
 _LEAST_CHANGE = 1e-300  # whose inverse is still finite
 _UNDERRATED = 30  # steps are chosen again if the noise is this many times what was assumed
 _CALIBRATIONS = 4
-_SAFE_SQUARES = (1e-280, 1e280)
-
-
-def norm(vector: Array) -> float:
-    """The Euclidean length, without overflow or underflow."""
-    square = float(vector.dot(vector))
-    if _SAFE_SQUARES[0] < square < _SAFE_SQUARES[1] or not vector.size:
-        return math.sqrt(square)
-    return float(dnrm2(vector))
 
 
 class _Column(NamedTuple):
@@ -187,9 +177,5 @@ class Differencer:
         """From one fourth difference along a line that moves every free variable."""
         x, move = self._x, np.zeros(len(steps))
         move[self._free] = steps[self._free] * irregular(len(self._free))
-        move = self._box.inward(x, move) / len(_FOURTH_DIFFERENCE)
-        total = np.zeros(len(self._centre))
-        for multiple, weight in enumerate(_FOURTH_DIFFERENCE, 1):
-            total += weight * (self._residuals(self._box.clip(x + multiple * move)) - self._centre)
-        noise = norm(total) / _NOISE_GAIN
-        return noise if math.isfinite(noise) else 0.0
+        points = self._box.along(x, self._box.inward(x, move), _NOISE_POINTS)
+        return noise_of([self._centre, *map(self._residuals, points)])

@@ -14,9 +14,10 @@ from scipy.linalg.lapack import dposv, dpotrs
 
 from downslope._checks import Array
 from downslope.derivatives.precision import DOUBLE
+from downslope.derivatives.vectors import norm
 from downslope.descent.problem.box import Box
 from downslope.fitting.criterion import embed, taking_part
-from downslope.fitting.squares.jacobian import POOR_ERROR, norm
+from downslope.fitting.squares.jacobian import POOR_ERROR
 
 MARGIN = 5  # by which a singular value, or a change of the cost, must exceed its error
 # The Gram matrix squares the condition number. Up to this one, ten digits are left.
@@ -99,9 +100,10 @@ class LinearModel:
         while True:
             move: Array = landed + solve(moving, pulls) * self.units
             allowed = box.clip(wanted := x + move)
-            if not np.count_nonzero(crossing := (allowed != wanted) & moving):
+            crossing = ((allowed != wanted) & moving).nonzero()[0]
+            if not crossing.size:
                 return move
-            first = np.where(crossing, (allowed - x) / move, math.inf).argmin()
+            first = crossing[((allowed - x) / move)[crossing].argmin()]
             moving[first], landed[first] = False, (allowed - x)[first] * (1 + 2 * DOUBLE)
             pulls = self._pulls + self._gram.dot(landed / self.units)
 
@@ -123,8 +125,8 @@ def _within_radius(
         if not length > _NEAR_RADIUS * radius:
             return shift, damping > 0
         slope = scaled / length * weights
-        damping += (length / radius - 1) / slope.dot(dpotrs(factor, slope)[0])
-    return shift * (radius / np.float64(norm(shift * weights))), True
+        damping += (np.divide(length, radius) - 1) / slope.dot(dpotrs(factor, slope)[0])
+    return shift * radius / norm(shift * weights), True
 
 
 def _decomposed(root: Array, errors: Array, free: Array) -> Directions:

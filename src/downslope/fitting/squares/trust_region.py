@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from downslope._checks import Array
+from downslope.derivatives.vectors import norm
 from downslope.descent.problem.box import Box
 from downslope.fitting.criterion import Criterion, Optimum
-from downslope.fitting.squares.jacobian import norm
 from downslope.fitting.squares.linear_model import LinearModel
 
 _MOST_TRIALS = 400  # then the caller measures the scales again
@@ -86,4 +86,5 @@ def _drawn_in(box: Box, x: Array, share: float) -> Box:
     """The box with each side moved this share of the way to `x`."""
     if not (box.is_bounded and share):
         return box
-    return Box(*(side * (1 - share) + share * x for side in (box.lower, box.upper)))
+    lower, upper = (side * (1 - share) + share * x for side in (box.lower, box.upper))
+    return Box(np.minimum(lower, x), np.maximum(upper, x))
