@@ -55,9 +55,9 @@ class TableInputs:
             values = self._measured(self._fields[feature.name])
             columns += [values, *(phase.astype(float) for phase in feature.phases(values))]
             centres += [feature.centre] + [0.0] * (feature.width - 1)
-        return (
-            (np.stack(columns, axis=1) - np.array(centres)).astype(np.float32) if columns else None
-        )
+        if not columns:
+            return None
+        return (np.stack(columns, axis=1) - np.array(centres)).astype(np.float32)
 
     def entries(self, known_text_only: bool) -> Entries | None:
         """The sparse columns, or None if there are none."""
@@ -67,20 +67,15 @@ class TableInputs:
         if not width:
             return None
         ones: list[Any] = []  # for each entry whose value is 1, its column in each row
-        all_columns, all_values, first = list[Any](), list[Any](), 0
+        several: list[tuple[Any, Any]] = []  # columns and values, with several in each row
+        first = 0
         for feature in features:
             given, is_code = self._inputs[feature.name], _is_code(feature)
             own = replace(feature, vocabulary=None) if is_code else feature
             texts, columns, values = self._entries_by_text(own)
             columns = np.where(values, first + columns, width)
             if own.vocabulary:
-                # The spellings of a name share one row of each table.
-                _, kept, rows = np.unique(
-                    np.c_[columns, values], return_index=True, return_inverse=True, axis=0
-                )
-                places = looked_up(given, texts, rows[:-1].tolist(), int(rows[-1]))
-                all_columns.append(take(columns[kept], places))
-                all_values.append(take(values[kept], places))
+                several.append(_rows_for(given, texts, columns, values))
             else:
                 *known, unseen = columns[:, 0].tolist()
                 ones.append(looked_up(given, texts, known, unseen))
@@ -90,9 +85,9 @@ class TableInputs:
                 ones += [prefixes[:, length] for length in range(prefixes.shape[1])]
             first += feature.width
         if ones:
-            all_columns.append(np.stack(ones, axis=1))
-            all_values.append(np.full_like(all_columns[-1].astype(np.float32), 1))
-        joined: list[Any] = [np.concatenate(parts, axis=1) for parts in (all_columns, all_values)]
+            stacked = np.stack(ones, axis=1)
+            several.append((stacked, np.full_like(stacked.astype(np.float32), 1)))
+        joined: list[Any] = [np.concatenate(parts, axis=1) for parts in zip(*several, strict=True)]
         return Entries(joined[0], joined[1] if names else None, width)
 
     def _measured(self, field: Field) -> Any:
@@ -126,6 +121,15 @@ class TableInputs:
         columns, values = padded(Rows(np.empty((len(texts) + 1, 0)), found))
         values[-1, int(feature.rare) :] = 0  # It has the rare slot, but not the stand-in's terms.
         return texts, columns.astype(np.int64), values
+
+
+def _rows_for(given: Symbol, texts: list[str], columns: Array, values: Array) -> tuple[Any, Any]:
+    """Each text's row of both tables. The spellings of a name share one in the file."""
+    both = np.c_[columns, values]
+    _, kept, rows = np.unique(both, return_index=True, return_inverse=True, axis=0)
+    *known, unseen = rows.ravel().tolist()
+    places = looked_up(given, texts, known, unseen)
+    return take(columns[kept], places), take(values[kept], places)
 
 
 def _input(graph: OnnxGraph, field: Field) -> Symbol:

@@ -100,7 +100,7 @@ class _Inputs:
         # A table of features with a line for each: its column, and then its shaping.
         tables = [np.c_[np.r_[own, n.features.picks], n.features.shaping.T] for n in networks]
         distinct, inverse = np.unique(np.concatenate(tables), axis=0, return_inverse=True)
-        places = np.split(inverse, np.cumsum([len(table) for table in tables[:-1]]))
+        places = np.split(inverse.ravel(), np.cumsum([len(table) for table in tables[:-1]]))
         # Every network's embedded columns come again at the end, for one wide embedding.
         waves = {at: n.waves for at, n in enumerate(networks) if n.waves}
         table = np.concatenate([distinct, *(tables[at][own] for at in waves)])
