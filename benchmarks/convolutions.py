@@ -1,7 +1,7 @@
 """Convolutional networks beside PyTorch and JAX: one epoch of Adam, and prediction.
 
-PyTorch runs in both memory formats, eager and compiled; JAX takes a jitted step at a time. Each
-time is the best of several, after a call that pays for compilation. All must reach a like loss.
+PyTorch runs in both memory formats, eager and compiled; JAX takes a jitted step at a time. Epochs
+are timed as in `training.py`, and predictions as the best of several.
 """
 
 import argparse
@@ -13,10 +13,16 @@ import numpy as np
 from benchmarks import peers
 from benchmarks.peers import CORES, Case, dense
 from benchmarks.timing import best_seconds, duration, print_table
-from benchmarks.training import UNLIKE, compare_losses, timed
+from benchmarks.training import UNLIKE, race
 from downslope import layers as L
 
 RELU, POOL, GREY = L.Activation("relu"), L.MaxPool(2), (28, 28, 1)
+IN_PYTORCH = {  # whether it is compiled, and has its channels last
+    "PyTorch": (False, False),
+    "channels last": (False, True),
+    "compiled": (True, False),
+    "compiled, channels last": (True, True),
+}
 
 
 def blocks(*filters):
@@ -63,16 +69,12 @@ def random_case(rng):
 
 def epoch_row(case, rng, compiled, speed_ups):
     X, y = case.data(rng)
-    ours = peers.with_downslope(case, X, y)
-    results = {"Downslope": timed(ours, 4), "JAX": timed(peers.with_jax(case, X, y, False), 1)}
-    for is_compiled in (False, True):
-        for last in (False, True):
-            epoch = None
-            if compiled or not is_compiled:
-                epoch = peers.with_pytorch(case, X, y, CORES, is_compiled, channels_last=last)
-            results[f"PyTorch {is_compiled} {last}"] = timed(epoch, 2)
-    compare_losses(case, results)
-    seconds = [found[0] / case.rows for found in results.values()]
+    rivals = {"JAX": [peers.with_jax(case, X, y, whole_epoch=False)]}
+    for name, (is_compiled, last) in IN_PYTORCH.items():
+        wanted = compiled or not is_compiled
+        rivals[name] = [wanted and peers.with_pytorch(case, X, y, CORES, is_compiled, None, last)]
+    results = race(case, peers.with_downslope(case, X, y), rivals)
+    seconds = [epoch / case.rows for epoch in results.values()]
     speed_ups.append(min(seconds[1:]) / seconds[0])
     rate = case.operations() / case.rows / seconds[0] / 1e9
     cells = [duration(s) if s < np.inf else "" for s in seconds]
@@ -112,9 +114,8 @@ if __name__ == "__main__":
         rows = (prediction_row(case, rng, count) for case in cases for count in (1, 10_000))
         print_table(["Network", "Images", "Downslope", "PyTorch", "JAX", "Speed-up"], rows)
         raise SystemExit
-    in_pytorch = ["PyTorch", "channels last", "compiled", "compiled, channels last"]
     print_table(
-        ["Network", "Downslope", "JAX", *in_pytorch, "Our GFLOP/s", "Speed-up"],
+        ["Network", "Downslope", "JAX", *IN_PYTORCH, "Our GFLOP/s", "Speed-up"],
         (epoch_row(case, rng, not arguments.eager_only, speed_ups) for case in cases),
     )
     mean = statistics.geometric_mean(speed_ups)

@@ -1,7 +1,8 @@
 """One epoch through `ds.train`, beside scikit-learn, PyTorch (eager and compiled) and JAX.
 
-Each time is the best of several epochs, after one that pays for compilation. scikit-learn and
-PyTorch get their better thread count. All must reach a like loss in their second epoch.
+Downslope and the fastest peer get the median of ten calls, and the others the better of two.
+scikit-learn and PyTorch get their better thread count. All must reach a like loss in their second
+epoch.
 """
 
 import argparse
@@ -10,13 +11,13 @@ import time
 from dataclasses import replace
 
 import numpy as np
-import torch
 from matplotlib.figure import Figure
 
 from benchmarks import peers
 from benchmarks.peers import CORES, Case, dense
-from benchmarks.timing import best_seconds, duration, print_table
+from benchmarks.timing import duration, print_table
 from downslope import layers as L
+from downslope.data.arrays import read_arrays
 from downslope.layers.activation import ACTIVATIONS
 
 SHAPES = [
@@ -47,49 +48,50 @@ UNLIKE = []  # the cases in which the libraries did not reach a like loss
 PEERS = ["scikit-learn", "PyTorch", "PyTorch compiled", "JAX"]
 
 
-def peak_flops(dtype):
-    """The best rate at which NumPy's or PyTorch's BLAS multiplies two large matrices."""
-    a = np.random.default_rng().random((2048, 2048), np.dtype(dtype))
-    torch.set_num_threads(CORES)
-    return 2 * 2048**3 / min(best_seconds(lambda m=m: m @ m, 25) for m in (a, torch.from_numpy(a)))
-
-
-def timed(epoch, repeats):
-    if epoch is None:
-        return np.inf, np.nan
+def calls_of(epoch, count):
+    """The seconds and the loss of each of `count` epochs, after one that is not timed."""
     time.sleep(0.2)  # The last library's threads are still spinning.
-    losses = []
-    return best_seconds(lambda: losses.append(epoch()), repeats, at_least=0), losses[1]
+    epoch()
+    found = []
+    for _ in range(count):
+        start, loss = time.perf_counter(), epoch()
+        found.append((time.perf_counter() - start, loss))
+    return found
 
 
-def measure(case, rng, compiled, rounds):
-    """Seconds and loss for Downslope and each peer."""
-    X, y = case.data(rng)
-    # The two close rivals take turns, so that a slow spell of the machine hits both.
-    close = {"Downslope": peers.with_downslope(case, X, y), "JAX": peers.with_jax(case, X, y)}
-    turns = [{name: timed(epoch, 2) for name, epoch in close.items()} for _ in range(rounds)]
-    results = {name: (min(turn[name][0] for turn in turns), turns[0][name][1]) for name in close}
-    results["scikit-learn"] = min(
-        timed(peers.with_scikit_learn(case, X, y, n), 2) for n in {1, CORES}
-    )
-    results["PyTorch"], threads = min(
-        (timed(peers.with_pytorch(case, X, y, n), 2), n) for n in {1, CORES}
-    )
-    results["PyTorch compiled"] = timed(
-        peers.with_pytorch(case, X, y, threads, True) if compiled else None, 2
-    )
-    # scikit-learn sums a regression's gradient over the outputs.
-    left_out = "scikit-learn" if case.regression else None
-    compare_losses(case, {name: found for name, found in results.items() if name != left_out})
-    return results
+def race(case, ours, rivals):
+    """The median seconds for Downslope and each of the `rivals`, which have several settings each.
+
+    Every setting gets two epochs. Then the fastest and Downslope take turns for ten each, so that
+    a slow spell of the machine hits both.
+    """
+    loss, best = calls_of(ours, 1)[0][1], {}
+    for name, settings in rivals.items():
+        for epoch in filter(None, settings):
+            (first, its_loss), (second, _) = calls_of(epoch, 2)
+            if min(first, second) < best.get(name, (np.inf,))[0]:
+                best[name] = min(first, second), epoch
+            # scikit-learn sums a regression's gradient over the outputs.
+            is_comparable = not (case.regression and name == "scikit-learn")
+            if is_comparable and abs(its_loss - loss) > 0.15 * max(its_loss, loss) + 0.02:
+                print(f"Unlike losses on {case.name}: {name} {its_loss:.4f}, Downslope {loss:.4f}")
+                UNLIKE.append(case)
+    fastest = min(best, key=lambda name: best[name][0])
+    turns = [[calls_of(epoch, 5) for epoch in (ours, best[fastest][1])] for _ in range(2)]
+    medians = np.median(np.concatenate(turns, axis=1)[..., 0], axis=1)
+    seconds = {name: best.get(name, (np.inf,))[0] for name in rivals}
+    return {"Downslope": medians[0], **seconds, fastest: medians[1]}
 
 
-def compare_losses(case, results):
-    ours = results["Downslope"][1]
-    for name, (_, loss) in results.items():
-        if abs(loss - ours) > 0.15 * max(loss, ours) + 0.02:
-            print(f"Unlike losses on {case.name}: {name} {loss:.4f}, Downslope {ours:.4f}")
-            UNLIKE.append(case)
+def measure(case, X, y, compiled):
+    threads = sorted({1, CORES})
+    rivals = {
+        "scikit-learn": (peers.with_scikit_learn(case, X, y, n) for n in threads),
+        "PyTorch": (peers.with_pytorch(case, X, y, n) for n in threads),
+        "PyTorch compiled": (peers.with_pytorch(case, X, y, n, True) for n in threads * compiled),
+        "JAX": [peers.with_jax(case, X, y)],
+    }
+    return race(case, peers.with_downslope(case, X, y), rivals)
 
 
 def random_case(rng, index):
@@ -118,30 +120,23 @@ def random_case(rng, index):
     )
 
 
-def rows(cases, rng, compiled, measured):
-    peak = {dtype: peak_flops(dtype) for dtype in {case.dtype for case in cases}}
+def with_data(cases, image_sets, rng):
+    """Each case with its rows: random ones or, if it has 784 inputs, each set of images."""
     for case in cases:
-        results = measure(case, rng, compiled, 6 if case in SHAPES else 2)
-        seconds = [results[name][0] for name in ("Downslope", *PEERS)]
-        shares = [case.operations() / peak[case.dtype] / s for s in seconds]
-        cells = [
-            f"{duration(s)} ({share:.0%})" if share else ""
-            for s, share in zip(seconds, shares, strict=True)
-        ]
-        measured[case] = seconds
-        job = [f"batch {case.batch}", case.rule, case.dtype]
-        job += ["regression"] * case.regression
-        losses = f"{results['Downslope'][1]:.3f} / {results['JAX'][1]:.3f}"
-        yield (
-            case.name,
-            ", ".join(job),
-            *cells,
-            losses,
-            f"{min(seconds[1:]) / seconds[0]:.2f}×",
-        )
-    print(
-        "\nPeak:", ", ".join(f"{rate / 1e9:.0f} GFLOP/s in {dtype}" for dtype, rate in peak.items())
-    )
+        if case not in SHAPES or case.shape != (784,) or not image_sets:
+            yield case, *case.data(rng)
+            continue
+        for name, folder in image_sets.items():
+            X, y, *_ = read_arrays(folder)
+            pixels = X.reshape(len(X), -1) / np.float32(255)
+            yield replace(case, name=f"{case.name}, {name}"), pixels, y.astype(np.int64)
+
+
+def row(case, X, y, compiled, measured):
+    measured[case] = seconds = list(measure(case, X, y, compiled).values())
+    job = [f"batch {case.batch}", case.rule, case.dtype] + ["regression"] * case.regression
+    cells = [duration(s) if s < np.inf else "" for s in seconds]
+    return case.name, ", ".join(job), *cells, f"{min(seconds[1:]) / seconds[0]:.2f}×"
 
 
 def draw(measured, path):
@@ -157,7 +152,7 @@ def draw(measured, path):
         ax.bar(
             places + 0.16 * (index - 2), speeds[:, index], 0.15, label=name, color=colours[index]
         )
-    ax.set_xticks(places, [case.name for case in measured])
+    ax.set_xticks(places, [case.name.replace(", ", ",\n") for case in measured], fontsize=8)
     ax.set(ylabel="useful GFLOP/s", title="Speed of one training epoch (higher is better)")
     ax.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=5, frameon=False)
@@ -168,6 +163,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--random", type=int, metavar="N", help="draw N shapes at random instead")
     parser.add_argument("--layers", action="store_true", help="vary the table shapes instead")
+    parser.add_argument("--fashion", metavar="FOLDER", help="Fashion-MNIST, for the 784 inputs")
+    parser.add_argument("--mnist", metavar="FOLDER", help="MNIST, likewise")
     parser.add_argument("--seed", type=int, default=int(time.time()))
     parser.add_argument("--eager-only", action="store_true", help="leave out torch.compile")
     parser.add_argument("--chart", metavar="PNG", help="draw the times into this file")
@@ -176,8 +173,12 @@ if __name__ == "__main__":
     cases = [random_case(rng, i) for i in range(arguments.random or 0)] or SHAPES
     if arguments.layers:
         cases = [variation for case in SHAPES[2:4] for variation in variations(case)]
-    header = ["Shape", "Job", "Downslope", *PEERS, "Loss: ours / JAX", "Speed-up"]
-    print_table(header, rows(cases, rng, not arguments.eager_only, measured))
+    folders = {"Fashion-MNIST": arguments.fashion, "MNIST": arguments.mnist}
+    jobs = with_data(cases, {name: path for name, path in folders.items() if path}, rng)
+    print_table(
+        ["Shape", "Job", "Downslope", *PEERS, "Speed-up"],
+        (row(*job, not arguments.eager_only, measured) for job in jobs),
+    )
     speed_ups = [min(seconds[1:]) / seconds[0] for seconds in measured.values()]
     if arguments.chart:
         draw(measured, arguments.chart)
