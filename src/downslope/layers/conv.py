@@ -2,22 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from downslope._checks import Array, one_of, whole_number
-from downslope._compiled.calls import call
 from downslope.engine.buffers import Shape, Space, Tensor, spread_stride
 from downslope.engine.graph import Graph
 from downslope.engine.kernels.elementwise import add_column_sums
-from downslope.engine.kernels.products import affine
-from downslope.engine.kernels.tiles import ADD, Gathered, Scattered, multiplier
+from downslope.engine.kernels.multiplier import (
+    Multiplier,
+    multiplier,
+    multiply,
+    multiply_by_panels,
+    multiply_into_panels,
+)
+from downslope.engine.kernels.operands import Gathered, Scattered
+from downslope.engine.kernels.tiles import ADD
 from downslope.engine.kernels.transposition import transpose_rows
 from downslope.engine.kernels.updates import gradient_sums
 from downslope.engine.layer import Backward, Layer, Node
 from downslope.engine.operations import Operation
-from downslope.engine.parameters import Panels, corner, parameter, side_by_side
+from downslope.engine.panels import Panels, panel_of, side_by_side
+from downslope.engine.parameters import parameter
 from downslope.layers.parts import winograd
 from downslope.layers.parts.frames import Frame, offsets
 from downslope.layers.parts.initialization import Init, checked_init, draw_weights
@@ -27,24 +33,20 @@ _DEPTH_BYTES = 24 << 10  # of dy in one product, so that it stays in the first-l
 
 
 @Operation
+def _forward(patches: Gathered, weights: Panels, biases: Array, y: Array, by: Multiplier) -> None:
+    multiply_by_panels(by, patches, weights, y, ADD, biases)
+
+
+@Operation
 def _parameter_gradients(
-    patches: Gathered,
-    dy: Array,
-    of_weights: Panels,
-    of_biases: Array,
-    multiply: Any,
-    nothing: Array,
+    patches: Gathered, dy: Array, of_weights: Panels, of_biases: Array, by: Multiplier
 ) -> None:
     """Add patchesᵀ · dy, and the sums of dy."""
     pieces = 1 + len(dy) * of_weights.width * dy.itemsize // _DEPTH_BYTES
     for piece in range(pieces):
         first, last = len(dy) * piece // pieces, len(dy) * (piece + 1) // pieces
         transposed = Gathered(patches.data, patches.columns, patches.rows[first:last])
-        for index, column in enumerate(range(0, of_weights.columns, of_weights.width)):
-            top, left = corner(of_weights, index)
-            sums = of_weights.data[top : top + of_weights.rows, left:]
-            width = min(of_weights.width, of_weights.columns - column)
-            call(multiply, transposed, dy[first:, column:], sums, width, ADD, sums, nothing, 0)
+        multiply_into_panels(by, transposed, dy[first:], of_weights, ADD)
         add_column_sums(dy[first:last], of_biases)
 
 
@@ -57,21 +59,15 @@ def _transpose_filters(weights: Panels, channels: int, step: int, transposed: Ar
 
 @Operation
 def _input_gradient(
-    dy: Array,
-    filters: Panels,
-    lines: int,
-    line_step: int,
-    dx: Scattered,
-    multiply: Any,
-    nothing: Array,
+    dy: Array, filters: Panels, lines: int, line_step: int, dx: Scattered, by: Multiplier
 ) -> None:
     """Add dy · weightsᵀ to the patches of dx, a line of the window at a time."""
     for line in range(lines):
-        for column in range(0, filters.columns, filters.width):
+        for index in range(filters.number):
+            column, width, _, _ = panel_of(filters, index)
             panel = filters.data[:, line * filters.columns + column :]
-            width = min(filters.width, filters.columns - column)
             target = Scattered(dx.data[line * line_step + column :], dx.rows)
-            call(multiply, dy, panel, target, width, ADD, target, nothing, 0)
+            multiply(by, dy, panel, target, width, ADD, target)
 
 
 @dataclass(frozen=True)
@@ -133,18 +129,17 @@ class Conv(Layer):
         _, line_step, step = frame.spacing
         corners = frame.corners((down.stops, across.stops), (down.stride, across.stride))
         taps = offsets(graph, (down.size, line_step), (across.size, step), (x.channels, 1))
-        affine(graph, Gathered(frame.around(x).flat, corners, taps), weights, biases, y)
+        patches, by = Gathered(frame.around(x).flat, corners, taps), multiplier(graph, Gathered)
+        graph.add(_forward, patches, weights.panels, biases.values.repeated(), y.data, by)
 
         def backward(dy: Tensor) -> Tensor | None:
-            nothing = graph.nothing(1, np.int64)
             graph.add(
                 _parameter_gradients,
                 Gathered(frame.around(x).flat, corners, taps),
                 dy.data,
                 of_weights=weights.panels.over(gradient_sums(graph, weights)),
                 of_biases=gradient_sums(graph, biases),
-                multiply=multiplier(graph.dtype, Gathered),
-                nothing=nothing,
+                by=by,
             )
             if not x.needs_gradient:
                 return None
@@ -155,12 +150,11 @@ class Conv(Layer):
             graph.add(
                 _input_gradient,
                 dy.data.columns(self.filters),
-                side_by_side(graph, transposed, self.filters, across.size * step),
+                side_by_side(transposed, self.filters, across.size * step),
                 down.size,
                 line_step,
                 Scattered(dx.flat, corners),
-                multiplier(graph.dtype, Scattered),
-                nothing,
+                multiplier(graph, Scattered),
             )
             return frame.cropped(dx)
 

@@ -27,10 +27,12 @@ from downslope.descent.rules.optimizer import normalized
 from downslope.engine.buffers import Buffer, Given, Space, spread_stride
 from downslope.engine.graph import Graph
 from downslope.engine.kernels.elementwise import first_lanes, times
-from downslope.engine.kernels.tiles import OVERWRITE, multiplier
+from downslope.engine.kernels.multiplier import Multiplier, multiplier, multiply_by_panels
+from downslope.engine.kernels.tiles import OVERWRITE
 from downslope.engine.kernels.transposition import transpose_rows
 from downslope.engine.operations import Operation, Span, share_of
-from downslope.engine.parameters import Panels, Parameter, multiply_by_panels, side_by_side
+from downslope.engine.panels import Panels, side_by_side
+from downslope.engine.parameters import Parameter
 
 COEFFICIENTS = Given("coefficients", np.dtype(np.float64), 2)
 
@@ -71,17 +73,11 @@ def _combine(
 
 @Operation
 def _product(
-    span: Span,
-    left: Array,
-    transposed: int,
-    right: Panels,
-    result: Array,
-    multiply: Any,
-    nothing: Array,
+    span: Span, left: Array, transposed: int, right: Panels, result: Array, by: Multiplier
 ) -> None:
     top, bottom = share_of(span, len(result))
     rows, own = (left.T if transposed else left)[top:bottom], result[top:bottom]
-    multiply_by_panels(multiply, rows, right, own, OVERWRITE, own, nothing)
+    multiply_by_panels(by, rows, right, own, OVERWRITE, own)
 
 
 @Operation
@@ -133,7 +129,7 @@ class TracedMatrix:
         graph = self.graph
         room = graph.padded(shape[0]), spread_stride(shape[1], graph.dtype)
         data = graph.array(room, Space.SHARED, reusable=True)
-        return TracedMatrix(graph, side_by_side(graph, data, *shape), phase)
+        return TracedMatrix(graph, side_by_side(data, *shape), phase)
 
     def _add(self, operation: Operation, *arguments: Any) -> None:
         """Add the operation that writes this matrix."""
@@ -185,8 +181,7 @@ class TracedMatrix:
             int(left.is_transposed),
             right.stored,
             result.stored.data.rows(0, shape[0]),
-            multiplier(graph.dtype),
-            graph.nothing(1, np.int64),
+            multiplier(graph),
         )
         return result * (left.factor.constant * right.factor.constant)
 

@@ -1,48 +1,48 @@
-"""The three products of a layer with weights: its outputs, and its gradients in both factors."""
+"""The three products of a dense layer: its outputs, and its gradients in both factors."""
 
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
 
 from downslope._checks import Array
 from downslope._compiled.calls import call
 from downslope._compiled.policy import part
-from downslope._compiled.prefetch import CACHE_LINE
-from downslope.engine.buffers import Buffer, Space, Tensor
+from downslope._compiled.prefetch import HEIGHT, PACE
+from downslope.engine.buffers import BLOCK_POSITIONS, Buffer, Space, Tensor
 from downslope.engine.graph import Graph, When
-from downslope.engine.kernels.tiles import (
-    ADD,
-    MULTIPLY,
-    OVERWRITE,
-    Gathered,
+from downslope.engine.kernels.multiplier import (
+    Multiplier,
+    ZeroFinder,
     multiplier,
-    panel_width,
+    multiply,
+    multiply_by_panels,
+    multiply_into_panels,
+    skipping_zeros,
+    zero_finder,
 )
+from downslope.engine.kernels.tiles import ADD, MULTIPLY, OVERWRITE
 from downslope.engine.kernels.transposition import transpose_rows
 from downslope.engine.kernels.updates import Destination, destination_of, update_from_sums
+from downslope.engine.kernels.zeros import GROUP
 from downslope.engine.operations import Operation, Span, share_of
-from downslope.engine.parameters import Panels, Parameter, corner, multiply_by_panels
+from downslope.engine.panels import Panels, cut, panel_of
+from downslope.engine.parameters import Parameter
 
 _BLOCK_ROWS = 48  # of a gradient, which is applied while it is in the first-level cache
 _DEPTH = 512  # batch rows in one product, so that their panel stays in the cache
+_TILE_ROWS = 6  # at most, in all but the narrowest tiles
 
 
 @Operation
 def _affine(
-    left: Any, weights: Panels, biases: Array, y: Array, multiply: Any, nothing: Array
+    x: Array, weights: Panels, biases: Array, y: Array, by: Multiplier, finder: ZeroFinder
 ) -> None:
-    multiply_by_panels(multiply, left, weights, y, ADD, biases, nothing)
+    multiply_by_panels(skipping_zeros(by, finder, x), x, weights, y, ADD, biases)
 
 
-def affine(
-    graph: Graph, left: Buffer | Gathered, weights: Parameter, biases: Parameter, y: Tensor
-) -> None:
-    """y = left · weights + biases."""
-    is_gathered = isinstance(left, Gathered)
-    multiply = multiplier(graph.dtype, Gathered) if is_gathered else multiplier(graph.dtype)
-    nothing = graph.nothing(1, np.int64)
-    graph.add(_affine, left, weights.panels, biases.values.repeated(), y.data, multiply, nothing)
+def affine(graph: Graph, x: Buffer, weights: Parameter, biases: Parameter, y: Tensor) -> None:
+    """y = x · weights + biases."""
+    panels, rows = weights.panels, min(graph.batch_size, BLOCK_POSITIONS)
+    finder = zero_finder(graph, rows, panels.rows, panels.columns)
+    graph.add(_affine, x, panels, biases.values.repeated(), y.data, multiplier(graph), finder)
 
 
 @Operation
@@ -51,58 +51,52 @@ def _times_transposed(
     weights: Panels,
     dx: Array,
     mode: int,
-    scratch: Array,
-    multiply: Any,
-    nothing: Array,
+    transposed: Panels,
+    by: Multiplier,
+    finder: ZeroFinder,
 ) -> None:
-    for unit in range(0, weights.rows, scratch.shape[1]):
-        # One panel of the transposed weights at a time, so that it stays in the cache.
-        width = min(scratch.shape[1], weights.rows - unit)
-        transpose_rows(weights, unit, width, scratch, 0)
-        call(multiply, dy, scratch, dx[:, unit:], width, mode, dx[:, unit:], nothing, 0)
+    """`transposed` has room for one panel at a time, which then stays in the cache."""
+    by = skipping_zeros(by, finder, dy)
+    for index in range(transposed.number):
+        unit, width, _, _ = panel_of(transposed, index)
+        transpose_rows(weights, unit, width, transposed.data, 0)
+        multiply(by, dy, transposed.data, dx[:, unit:], width, mode, dx[:, unit:])
 
 
 def input_gradient(graph: Graph, x: Tensor, weights: Parameter, dy: Tensor) -> Tensor:
     """dx = dy · weightsᵀ, times the slope of the layer before if it has one, which it replaces."""
     dx, panels = Tensor(x.shape, x.slope) if x.slope else graph.like(x), weights.panels
-    shape = graph.padded(panels.columns), panel_width(panels.rows, graph.dtype)
+    transposed = cut(panels.columns, panels.rows, graph.dtype)
+    shape = graph.padded(panels.columns), transposed.width
     graph.add(
         _times_transposed,
         dy.data.columns(panels.columns),
         panels,
         dx.data,
         mode=MULTIPLY if x.slope else OVERWRITE,
-        scratch=graph.array(shape, Space.PRIVATE, reusable=True),
-        multiply=multiplier(graph.dtype),
-        nothing=graph.nothing(1, np.int64),
+        transposed=transposed.over(graph.array(shape, Space.PRIVATE, reusable=True)),
+        by=multiplier(graph),
+        finder=zero_finder(
+            graph, min(graph.batch_size, BLOCK_POSITIONS), panels.columns, panels.rows
+        ),
     )
     return replace(dx, has_slope=x.slope is not None)
 
 
 @part
-def _rows_ahead(span: Span, upcoming: Array, depth: int) -> tuple[Array, int]:
-    """The addresses to prefetch during products of this `depth`, and the pace that covers them."""
-    if not len(upcoming):
-        return upcoming, 0
-    pace = min(CACHE_LINE, 1 + (upcoming[0] + CACHE_LINE) // max(1, depth))
-    return upcoming[1 : 1 + span.rows // span.shares], pace
+def _spread_prefetches(by: Multiplier, weights: Panels, rows: int) -> None:
+    """Over the tiles of products that have so many `rows` in all, with each panel."""
+    if by.upcoming[HEIGHT]:
+        tiles = (1 + rows // _TILE_ROWS) * weights.number
+        by.upcoming[PACE] = 1 + by.upcoming[HEIGHT] // tiles
 
 
 @Operation
-def _chunk_gradient(
-    span: Span, x: Array, dy: Array, sums: Panels, upcoming: Array, multiply: Any
-) -> None:
-    ahead, pace = _rows_ahead(span, upcoming, len(dy))
-    for index, column in enumerate(range(0, sums.columns, sums.width)):
-        top, left = corner(sums, index)
-        result, width = (
-            sums.data[top : top + sums.rows, left:],
-            min(sums.width, sums.columns - column),
-        )
-        tiles = call(
-            multiply, x[: len(dy)].T, dy[:, column:], result, width, OVERWRITE, result, ahead, pace
-        )
-        ahead = ahead[tiles:]
+def _chunk_gradient(x: Array, dy: Array, sums: Panels, by: Multiplier, finder: ZeroFinder) -> None:
+    inputs = x[: len(dy)].T
+    by = skipping_zeros(by, finder, inputs)
+    _spread_prefetches(by, sums, sums.rows)
+    multiply_into_panels(by, inputs, dy, sums, OVERWRITE)
 
 
 @Operation
@@ -114,26 +108,30 @@ def _gradient_and_update(
     destination: Destination,
     by_halves: int,
     scratch: Array,
-    upcoming: Array,
-    multiply: Any,
+    by: Multiplier,
+    finder: ZeroFinder,
 ) -> None:
     """Each block of this thread's weights gets its gradient over the whole batch, and its step."""
     top, bottom = share_of(span, weights.rows)
-    middle, coefficients = span.rows // 2 if by_halves else 0, destination.coefficients[span.step]
-    ahead, pace = _rows_ahead(span, upcoming, middle or min(_DEPTH, span.rows))
-    for index, column in enumerate(range(0, weights.columns, weights.width)):
-        width, unit = min(weights.width, weights.columns - column), top
-        row, left = corner(weights, index)
+    parts = min(2, span.rows) if by_halves else -(-span.rows // _DEPTH)
+    coefficients, room = destination.coefficients[span.step], len(finder.room) // parts
+    _spread_prefetches(by, weights, parts * (bottom - top))
+    groups = room  # with lists in every part
+    for i in range(parts):
+        inputs = x[span.rows * i // parts : span.rows * (i + 1) // parts, top:bottom].T
+        own = ZeroFinder(finder.kernel, finder.room[i * room :][:groups])
+        groups = len(skipping_zeros(by, own, inputs).lists)
+    for index in range(weights.number):
+        (column, width, row, left), unit = panel_of(weights, index), top
         while unit < bottom:
             height = _BLOCK_ROWS if bottom - unit > len(scratch) else bottom - unit
-            block, first = scratch[:height], 0
-            while first < span.rows:
-                last = min(middle if first < middle else first + _DEPTH, span.rows)
-                inputs, mode = x[first:last, unit:].T, ADD if first else OVERWRITE
-                tiles = call(
-                    multiply, inputs, dy[first:, column:], block, width, mode, block, ahead, pace
-                )
-                ahead, first = ahead[tiles:], last
+            block, group = scratch[:height], (unit - top) // GROUP
+            for i in range(parts):
+                first, last = span.rows * i // parts, span.rows * (i + 1) // parts
+                lists = finder.room[i * room :][:groups][group : group + height // GROUP]
+                listed, inputs = Multiplier(by.kernel, lists, by.upcoming), x[first:last, unit:].T
+                mode = ADD if i else OVERWRITE
+                multiply(listed, inputs, dy[first:, column:], block, width, mode, block)
             at, shape = (row + unit, left), (height, width)
             call(destination.apply, destination.stack, at, shape, block, (1, 0), coefficients)
             unit += height
@@ -143,26 +141,29 @@ def weight_gradient(
     graph: Graph, weights: Parameter, x: Buffer, dy: Tensor, upcoming: Buffer | None = None
 ) -> None:
     """Learn `weights` from the gradient xᵀ · dy, where both have one line for each row."""
-    upcoming, multiply = upcoming or graph.nothing(1, np.int64), multiplier(graph.dtype)
+    panels, by = weights.panels, multiplier(graph, upcoming=upcoming)
+    parts = 2 if graph.may_mirror else -(-graph.batch_size // _DEPTH)
+    terms = -(-graph.batch_size // 2) if graph.may_mirror else min(graph.batch_size, _DEPTH)
 
     def add_update() -> None:
         if graph.may_mirror:
             sums = graph.per_chunk(*weights.values.shape)
-            arguments = x, dy.data, weights.panels.over(sums), upcoming, multiply
+            finder = zero_finder(graph, panels.rows, terms, panels.columns)
+            arguments = x, dy.data, panels.over(sums), by, finder
             graph.add(_chunk_gradient, *arguments, when=When.MIRRORED, to=graph.phases[-2].calls)
             update_from_sums(graph, weights, sums, When.MIRRORED)
         # The last block takes a few rows more, rather than leave them to a slow, flat tile.
-        shape = _BLOCK_ROWS + 3, weights.panels.width
+        shape = _BLOCK_ROWS + 3, panels.width
         graph.add(
             _gradient_and_update,
             x.for_batch(graph.batch_size) if x.per_row else x,
             dy.data.for_batch(graph.batch_size),
-            weights.panels,
+            panels,
             destination_of(graph, weights),
             by_halves=int(graph.may_mirror),
             scratch=graph.array(shape, Space.PRIVATE, reusable=True),
-            upcoming=upcoming,
-            multiply=multiply,
+            by=by,
+            finder=zero_finder(graph, parts * panels.rows, terms, panels.columns),
             when=When.NOT_MIRRORED if graph.may_mirror else When.ALWAYS,
         )
 

@@ -11,7 +11,7 @@ from downslope._checks import Array
 from downslope._compiled.deferred import cgutils, native, types
 from downslope._compiled.lanes import maximum, minimum, where
 from downslope._compiled.policy import instruction
-from downslope._compiled.prefetch import CACHE_LINE, prefetch, start_of
+from downslope._compiled.prefetch import BOTTOM, CACHE_LINE, HEIGHT, PIECE_BYTES, prefetch, start_of
 from downslope._compiled.tracing import lanewise
 from downslope._compiled.vectors import Memory, filled, lanes_of, load, store, sum_lanes
 from downslope.engine.buffers import Given, Shape, Space, Tensor
@@ -22,7 +22,7 @@ from downslope.engine.operations import Operation, Span, operation_for, share_of
 OFFSET, SCALE, LOW, HIGH, SOFTNESS, FILL = range(6)  # the rows of `Features.shaping`
 ORDER = Given("order", np.dtype(np.int64))  # the rows of a run, in the order of its steps
 _PREFETCH_BYTES = 2048  # how far ahead rows are asked for as they are read
-_MOST_UPCOMING = 256  # rows; the rest of a larger batch would leave the cache again
+_MOST_UPCOMING, _MOST_PIECES = 256, 4096  # More rows, or bytes, would leave the cache again.
 
 
 @instruction
@@ -119,17 +119,24 @@ def _shape(picks: Array, shaping: Array, width: int, x: Array) -> int:
 
 @Operation
 def _list_upcoming(span: Span, numbers: Array, order: Array, upcoming: Array) -> None:
-    """Note the bytes in a row, and where this thread's rows of the next batch start.
+    """Prefetch this thread's rows of the next batch, or if they are long, stack their addresses.
 
-    Short rows are prefetched here, and long ones during the first layer's gradient.
+    Those are then asked for during the first layer's gradient.
     """
-    top, bottom = share_of(span, span.rows)
-    upcoming[0] = numbers.shape[1] * numbers.strides[1]
-    for i in range(min(bottom - top, len(upcoming) - 1)):
-        row = order[min(span.start + span.rows + top + i, len(order) - 1)]
-        upcoming[1 + i] = start = start_of(numbers) + row * numbers.strides[0]
-        prefetch(start)
-        prefetch(start + min(upcoming[0], 2 * CACHE_LINE) - 1)
+    (top, bottom), height = share_of(span, span.rows), 0
+    size = numbers.shape[1] * numbers.strides[1]
+    for i in range(min(bottom, top + _MOST_UPCOMING) - 1, top - 1, -1):
+        row = order[min(span.start + span.rows + i, len(order) - 1)]
+        start = start_of(numbers) + row * numbers.strides[0]
+        if size <= 2 * CACHE_LINE:
+            prefetch(start)
+            prefetch(start + size // 2)
+            prefetch(start + size - 1)
+        elif size + CACHE_LINE <= (len(upcoming) - BOTTOM - height) * PIECE_BYTES:
+            for piece in range((start % CACHE_LINE + size - 1) // PIECE_BYTES, -1, -1):
+                upcoming[BOTTOM + height] = start + piece * PIECE_BYTES
+                height += 1
+    upcoming[HEIGHT] = height
 
 
 def read_rows(
@@ -145,6 +152,6 @@ def read_rows(
         graph.add(_shape, picks, shaping, width, x.data)
     upcoming = None
     if graph.is_training:
-        upcoming = graph.array((1 + _MOST_UPCOMING,), Space.PRIVATE, np.int64)
+        upcoming = graph.array((BOTTOM + _MOST_PIECES,), Space.PRIVATE, np.int64)
         graph.prepare(_list_upcoming, numbers, ORDER, upcoming)
     return replace(x, shape=shape, sparse_width=sparse_width, upcoming=upcoming)

@@ -7,7 +7,7 @@ gathered through tables of offsets, which makes the same tiles a convolution.
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,28 +15,15 @@ from downslope._compiled.calls import Callee, callee
 from downslope._compiled.deferred import cgutils, ir, native, types
 from downslope._compiled.lanes import Lanes
 from downslope._compiled.policy import array_type, instruction, kernel
-from downslope._compiled.prefetch import emit_prefetch
+from downslope._compiled.prefetch import emit_next_prefetches
 from downslope._compiled.vectors import Memory
+from downslope.engine.kernels.operands import Gathered, Operand, Scattered
+from downslope.engine.kernels.zeros import COLUMN_NUMBER, GROUP
 
 OVERWRITE, ADD, MULTIPLY = range(3)  # what a product does with its `other` operand
 
 _PLANNED_ROWS = 32  # The heights for the last rows are chosen together.
 _BUSY_SUMS = 8  # Two units with a latency of four are idle with fewer.
-
-
-class Gathered(NamedTuple):
-    """The matrix whose element (i, j) is data[rows[i] + columns[j]]."""
-
-    data: Any
-    rows: Any
-    columns: Any
-
-
-class Scattered(NamedTuple):
-    """The matrix whose element (i, j) is data[rows[i] + j]. Its rows may overlap."""
-
-    data: Any
-    rows: Any
 
 
 def _tallest() -> dict[int, int]:
@@ -53,11 +40,9 @@ def _pieces() -> int:
     return 2 if native.VECTOR_BYTES == 64 else 1
 
 
-def panel_width(columns: int, dtype: np.dtype[Any]) -> int:
-    """The width that cuts `columns` into the fewest panels, and those as evenly as it can."""
-    lanes = native.VECTOR_BYTES // dtype.itemsize
-    vectors = max(1, -(-columns // lanes))
-    return lanes * -(-vectors // -(-vectors // max(_tallest())))
+def widest_tile() -> int:
+    """In vectors."""
+    return max(_tallest())
 
 
 @functools.cache
@@ -73,8 +58,8 @@ def _best_heights(rows: int, vectors: int, heights: tuple[int, ...]) -> tuple[in
     return time, -shortness
 
 
-def _int(value: Any) -> Any:
-    return cgutils.intp_t(value) if isinstance(value, int) else value
+def _int(value: int) -> Any:
+    return cgutils.intp_t(value)
 
 
 def _opaque(x: Lanes) -> Lanes:
@@ -83,59 +68,19 @@ def _opaque(x: Lanes) -> Lanes:
     return x.new(x.builder.asm(kind, "", "=v,0", [x.value], side_effect=False))
 
 
-class _Operand:
-    """A strided, gathered or scattered matrix, as instructions are emitted."""
-
-    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
-        self.builder, self.is_strided = builder, isinstance(kind, types.Array)
-        kinds = [kind] if self.is_strided else list(kind)
-        values = [value] if self.is_strided else cgutils.unpack_tuple(builder, value)
-        self.data, *self._tables = (
-            Memory(context, builder, *pair) for pair in zip(kinds, values, strict=True)
-        )
-
-    def length(self, axis: int) -> Any:
-        array, axis = (self.data, axis) if self.is_strided else (self._tables[axis], 0)
-        return self.builder.extract_value(array.array.shape, axis)
-
-    def _offset(self, axis: int, index: Any) -> Any:
-        entry = self.builder.load(self._tables[axis].pointer([index], _int(1)))
-        return self.builder.sext(entry, cgutils.intp_t)
-
-    def index(self, row: Any, column: int) -> list[Any]:
-        """For the `Memory` of a matrix whose rows are contiguous."""
-        if self.is_strided:
-            return [row, _int(column)]
-        return [self.builder.add(self._offset(0, row), _int(column))]
-
-    def row_start(self, row: Any) -> Any:
-        return self.data.pointer([row, _int(0)] if self.is_strided else self.index(row, 0), None)
-
-    def along_row(self, column: Any) -> Callable[[Any], Any]:
-        """What takes the start of a row to its element in this column."""
-        builder = self.builder
-        if self.is_strided:
-            step = builder.mul(column, builder.extract_value(self.data.array.strides, 1))
-            return lambda start: builder.bitcast(
-                builder.gep(builder.bitcast(start, cgutils.voidptr_t), [step]), start.type
-            )
-        offset = self._offset(1, column)
-        return lambda start: builder.gep(start, [offset])
-
-
 class _Product:
     """Emits a loop over tiles for each width."""
 
-    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
+    def __init__(self, context: Any, builder: Any, kinds: Any, values: Any) -> None:
         self.builder = builder
         self.left, self.right, self.result, self.other = (
-            _Operand(context, builder, signature.args[i], values[i]) for i in (0, 1, 2, 5)
+            Operand(context, builder, kinds[i], values[i]) for i in (0, 1, 2, 5)
         )
-        self.width, self.mode, self.pace = values[3], values[4], values[7]
-        self.ahead = Memory(context, builder, signature.args[6], values[6])
+        self.width, self.mode = values[3:5]
+        self.lists, self.upcoming = (Memory(context, builder, kinds[i], values[i]) for i in (6, 7))
         self.is_plain = self.left.is_strided and self.result.is_strided
-        self.lanes = native.Vector(signature.args[1].dtype).count
-        self.row, self.tiles = (cgutils.alloca_once_value(builder, _int(0)) for _ in range(2))
+        self.lanes = native.Vector(kinds[1].dtype).count
+        self.row = cgutils.alloca_once_value(builder, _int(0))
 
     def _switch(self, value: Any, cases: Mapping[int, int], emit: Callable[[int], None]) -> None:
         """Emit `emit(cases[value])`, with one copy of the code for equal choices."""
@@ -150,11 +95,10 @@ class _Product:
             builder.branch(end)
         builder.position_at_end(end)
 
-    def emit(self) -> Any:
+    def emit(self) -> None:
         builder, piece = self.builder, self.lanes // _pieces()
         pieces = builder.udiv(builder.add(self.width, _int(piece - 1)), _int(piece))
-        self._switch(pieces, {n: n for n in range(1, max(_tallest()) * _pieces() + 1)}, self._loop)
-        return builder.load(self.tiles)
+        self._switch(pieces, {n: n for n in range(1, widest_tile() * _pieces() + 1)}, self._loop)
 
     def _loop(self, pieces: int) -> None:
         builder, lanes = self.builder, self.lanes
@@ -167,10 +111,14 @@ class _Product:
             for rows in range(1, _PLANNED_ROWS)
         }
         choices[_PLANNED_ROWS] = _tallest()[len(widths)]
+        rows = (self.result if self.result.is_strided else self.left).length(0)
+        if self.is_plain:
+            listed = builder.extract_value(self.lists.array.shape, 0)
+            with cgutils.for_range(builder, listed) as groups:
+                self._tile(widths, GROUP, groups.index)
         test, body, end = (builder.append_basic_block() for _ in range(3))
         builder.branch(test)
         builder.position_at_end(test)
-        rows = (self.result if self.result.is_strided else self.left).length(0)
         remaining = builder.sub(rows, builder.load(self.row))
         builder.cbranch(builder.icmp_signed(">", remaining, _int(0)), body, end)
         builder.position_at_end(body)
@@ -180,38 +128,30 @@ class _Product:
         builder.branch(test)
         builder.position_at_end(end)
 
-    def _prefetching(self) -> tuple[Any, Any]:
-        """The address that this tile starts to prefetch from, and the step for each depth."""
-        builder, tiles = self.builder, self.builder.load(self.tiles)
-        builder.store(builder.add(tiles, _int(1)), self.tiles)
-        is_due = builder.icmp_signed("<", tiles, builder.extract_value(self.ahead.array.shape, 0))
-        entry = builder.select(is_due, builder.gep(self.ahead.array.data, [tiles]), self.idle)
-        return builder.load(entry), builder.select(is_due, self.pace, _int(0))
+    def _listed(self, group: Any, position: Any) -> Any:
+        entry = self.builder.load(self.lists.pointer([group, position], _int(1)))
+        return self.builder.zext(entry, cgutils.intp_t)
 
-    @functools.cached_property
-    def idle(self) -> Any:
-        """Holds an address that is harmless to prefetch."""
-        with self.builder.goto_entry_block():
-            slot = self.builder.alloca(cgutils.intp_t)
-            self.builder.store(self.builder.ptrtoint(slot, cgutils.intp_t), slot)
-        return slot
-
-    def _tile(self, widths: list[int], height: int) -> None:
+    def _tile(self, widths: list[int], height: int, group: Any = None) -> None:
+        """With a `group`, the sums run over only the columns in its list."""
         builder, lanes, first = self.builder, self.lanes, self.builder.load(self.row)
         builder.store(builder.add(first, _int(height)), self.row)
         rows = [builder.add(first, _int(i)) for i in range(height)]
         starts = [self.left.row_start(row) for row in rows]
         kinds = [ir.VectorType(self.right.data.element, width) for width in widths]
         sums = [[cgutils.alloca_once_value(builder, kind(None)) for kind in kinds] for _ in rows]
-        ahead, pace = self._prefetching() if self.is_plain else (None, None)
-        with cgutils.for_range(builder, self.left.length(1)) as loop:
-            if self.is_plain:
-                emit_prefetch(builder, builder.add(ahead, builder.mul(loop.index, pace)))
+        if self.is_plain:
+            emit_next_prefetches(self.upcoming)
+        terms = self.left.length(1) if group is None else self._listed(group, _int(0))
+        with cgutils.for_range(builder, terms) as loop:
+            depth = loop.index
+            if group is not None:
+                depth = self._listed(group, builder.add(depth, _int(1)))
             panel_row = [
-                self.right.data.load(self.right.index(loop.index, j * lanes), width)
+                self.right.data.load(self.right.index(depth, j * lanes), width)
                 for j, width in enumerate(widths)
             ]
-            in_this_column = self.left.along_row(loop.index)
+            in_this_column = self.left.along_row(depth)
             for start, slots in zip(starts, sums, strict=True):
                 x = Lanes.repeat(builder, builder.load(in_this_column(start)), lanes)
                 x = _opaque(x) if widths[0] > widths[-1] else x
@@ -237,43 +177,26 @@ class _Product:
 
 
 @instruction
-def _product(
-    typing: Any,
-    left: Any,
-    right: Any,
-    result: Any,
-    width: Any,
-    mode: Any,
-    other: Any,
-    ahead: Any,
-    pace: Any,
-) -> Any:
-    signature = types.int64(left, right, result, width, mode, other, ahead, pace)
-    return signature, lambda *context: _Product(*context).emit()
+def _product(typing: Any, *operands: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        _Product(context, builder, operands, cgutils.unpack_tuple(builder, values[0])).emit()
+
+    return types.void(types.StarArgTuple.from_types(operands)), emit
 
 
 def _multiply(
-    left: Any, right: Any, result: Any, width: int, mode: int, other: Any, ahead: Any, pace: int
-) -> Any:
-    """Multiply `left`, which may be transposed, by the first `width` columns of a panel.
-
-    By `mode`, the product goes into `result` alone, plus `other` or times `other`; gathered and
-    scattered products always add. A table may list more rows than are used. Rows are written up to
-    the next whole vector.
-
-    The arithmetic hides waits for memory: each tile of a plain product prefetches from one address
-    in `ahead`, moving on by `pace` bytes for each unit of depth. Returns the number of tiles.
-    """
-    return _product(left, right, result, width, mode, other, ahead, pace)
+    left: Any, right: Any, result: Any, width: int, mode: int, other: Any, lists: Any, upcoming: Any
+) -> None:
+    _product(left, right, result, width, mode, other, lists, upcoming)
 
 
 @functools.cache
-def multiplier(dtype: np.dtype[Any], form: type | None = None) -> Callee:
-    """`_multiply` for plain matrices, a `Gathered` left one or a `Scattered` result."""
+def tile_kernel(dtype: np.dtype[Any], form: type | None) -> Callee:
+    """For plain matrices, a `Gathered` left one or a `Scattered` result; see `multiplier.py`."""
     matrix, flat, table = array_type(dtype, 2), array_type(dtype), array_type(np.int32)
     left = types.NamedTuple([flat, table, table], Gathered) if form is Gathered else matrix
     result = types.NamedTuple([flat, table], Scattered) if form is Scattered else matrix
-    whole = types.int64
-    signature = whole(left, matrix, result, whole, whole, result, array_type(np.int64), whole)
+    hints = array_type(COLUMN_NUMBER, 2), array_type(np.int64)
+    signature = types.void(left, matrix, result, types.int64, types.int64, result, *hints)
     name = f"{dtype}_{form.__name__ if form else 'plain'}"
     return callee(kernel(_multiply, signature, name, for_python=False))

@@ -6,7 +6,7 @@ from downslope._checks import Array
 from downslope._compiled.deferred import cgutils, native, types
 from downslope._compiled.policy import instruction, part
 from downslope._compiled.vectors import Memory, lanes_of, transposed
-from downslope.engine.parameters import Panels, corner
+from downslope.engine.panels import Panels, panel_of
 
 
 @instruction
@@ -31,9 +31,9 @@ def _transpose_square(typing: Any, source: Any, start: Any, result: Any, at: Any
 def transpose_rows(matrix: Panels, first: int, count: int, result: Array, at: int) -> None:
     """Write `count` rows from `first` on, rounded up to whole vectors, as columns from `at` on."""
     lanes = lanes_of(result)
-    for index, start in enumerate(range(0, matrix.columns, matrix.width)):
-        top, left = corner(matrix, index)
-        for column in range(0, min(matrix.width, matrix.columns - start), lanes):
+    for index in range(matrix.number):
+        start, width, top, left = panel_of(matrix, index)
+        for column in range(0, width, lanes):
             for row in range(0, count, lanes):
                 source = top + first + row, left + column
                 _transpose_square(matrix.data, source, result, (start + column, at + row))

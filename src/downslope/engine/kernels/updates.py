@@ -22,7 +22,8 @@ from downslope.engine.kernels.elementwise import clear, plus
 from downslope.engine.kernels.matrices import COEFFICIENTS, add_matrix_step, unless_faint
 from downslope.engine.kernels.stacks import first_items, load_stack, store_stack
 from downslope.engine.operations import Operation, Span, share_of, source_key
-from downslope.engine.parameters import Panels, Parameter, corner
+from downslope.engine.panels import Panels, panel_of
+from downslope.engine.parameters import Parameter
 
 
 def _keep(x: Any, gradient: Any) -> tuple[Any, ...]:
@@ -90,13 +91,13 @@ def _update_from_sums(
     span: Span, sums: Panels, distance: int, destination: Destination, whole: int
 ) -> None:
     top, bottom = (0, sums.rows) if whole else share_of(span, sums.rows)
-    for index, column in enumerate(range(0, sums.columns, sums.width)):
-        row, left = corner(sums, index)
+    for index in range(sums.number):
+        _, width, row, left = panel_of(sums, index)
         call(
             destination.apply,
             destination.stack,
             (row + top, left),
-            (bottom - top, min(sums.width, sums.columns - column)),
+            (bottom - top, width),
             sums.data[row + top :, left:],
             (span.chunks, distance),
             destination.coefficients[span.step],

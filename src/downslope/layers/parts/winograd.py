@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from downslope._checks import Array
-from downslope._compiled.calls import call
 from downslope._compiled.deferred import native, types
 from downslope._compiled.lanes import Lanes
 from downslope._compiled.policy import Function, instruction, part
@@ -18,12 +17,14 @@ from downslope._compiled.vectors import Memory, lanes_of
 from downslope.engine.buffers import Buffer, Space, Tensor
 from downslope.engine.graph import Graph
 from downslope.engine.kernels.elementwise import add_column_sums
-from downslope.engine.kernels.tiles import ADD, OVERWRITE, multiplier, panel_width
+from downslope.engine.kernels.multiplier import Multiplier, multiplier, multiply_by_panels
+from downslope.engine.kernels.tiles import ADD, OVERWRITE
 from downslope.engine.kernels.transposition import transpose_rows
 from downslope.engine.kernels.updates import gradient_sums
 from downslope.engine.layer import Backward, Node
 from downslope.engine.operations import Operation, Span
-from downslope.engine.parameters import Panels, parameter, side_by_side
+from downslope.engine.panels import Panels, side_by_side
+from downslope.engine.parameters import parameter
 from downslope.layers.parts.frames import Frame, offsets
 from downslope.layers.parts.window import Slide
 
@@ -105,7 +106,7 @@ class _Transformed(NamedTuple):
     data: Any
     height: int
     width: int
-    panel: int
+    panels: Panels
     squares: _Squares
 
 
@@ -132,8 +133,7 @@ class _Work(NamedTuple):
     patches: _Transformed
     tiles: _Transformed
     in_an_image: int  # tiles
-    multiply: Any
-    nothing: Any
+    by: Multiplier
 
 
 @part
@@ -141,24 +141,13 @@ def _product(
     work: _Work,
     left: Array,
     right: Array,
-    shape: _Transformed,
+    like: _Transformed,
     result: Array,
     mode: int,
     other: Array,
 ) -> None:
-    for column in range(0, shape.width, shape.panel):
-        width, panel = min(shape.panel, shape.width - column), right[:, column:]
-        call(
-            work.multiply,
-            left,
-            panel,
-            result[:, column:],
-            width,
-            mode,
-            other[:, column:],
-            work.nothing,
-            0,
-        )
+    """The result is as wide as the matrices in `like`."""
+    multiply_by_panels(work.by, left, Panels(right, *like.panels[1:]), result, mode, other)
 
 
 @part
@@ -230,7 +219,7 @@ def _scratch(graph: Graph, rows: int, width: int, *, reusable: bool) -> _Transfo
     squares = _Squares(
         data.flat, offsets(graph, (rows, stride)), 4 * height * stride, height * stride
     )
-    return _Transformed(data, height, width, panel_width(width, graph.dtype), squares)
+    return _Transformed(data, height, width, side_by_side(data, rows, width), squares)
 
 
 def convolve(
@@ -263,13 +252,7 @@ def convolve(
 
     def new_work() -> _Work:
         parts = (_scratch(graph, _GROUP, z.channels, reusable=True) for z in (x, y))
-        return _Work(
-            next(parts),
-            next(parts),
-            stops[0] * stops[1],
-            multiplier(graph.dtype),
-            graph.nothing(1, np.int64),
-        )
+        return _Work(next(parts), next(parts), stops[0] * stops[1], multiplier(graph))
 
     filters = _scratch(graph, graph.padded(x.channels), y.channels, reusable=False)
     graph.prepare(_transform_filters, taps(weights.values), filters)
@@ -281,7 +264,7 @@ def convolve(
 
     def backward(dy: Tensor) -> Tensor | None:
         transposed = _scratch(graph, graph.padded(y.channels), x.channels, reusable=False)
-        as_panels = side_by_side(graph, filters.data, x.channels, y.channels)
+        as_panels = side_by_side(filters.data, x.channels, y.channels)
         graph.prepare(_transpose_filters, as_panels, x.channels, transposed)
         gradient, source = y_frame.around(dy), x_frame.around(x)
         dx = x_frame.blank(zeros=True) if x.needs_gradient else graph.nothing(2)
