@@ -10,7 +10,8 @@ from downslope._compiled.vectors import lanes_of, load_first, store_first
 
 REFERENCES = {
     "exp": mpmath.exp,
-    "expm1": mpmath.expm1,
+    "moderate_exp": mpmath.exp,
+    "moderate_expm1": mpmath.expm1,
     "log": mpmath.log,
     "log1p": mpmath.log1p,
     "sigmoid": lambda x: 1 / (1 + mpmath.exp(-x)),
@@ -40,7 +41,7 @@ def points(name, dtype):
     if name == "log1p":
         return np.r_[sizes, ordinary - 1, -sizes[sizes < 1]]
     both = np.r_[rng.uniform(low, high, 300), sizes[sizes < 9], ordinary, -ordinary]
-    return -abs(both) if name == "expm1" else both
+    return both[abs(both) < -np.log(info.smallest_normal)] if "moderate" in name else both
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -52,7 +52,7 @@ def test_the_pace_settles_on_the_faster_and_notices_a_change(team_seconds):
     chooser = pace.Pace(1_000_000, has_team=True)
     for seconds in (team_seconds, 1 / team_seconds):
         steps = {True: 0, False: 0}
-        for _ in range(200):
+        for _ in range(400):
             team, count = chooser.team, chooser.steps
             steps[team] += count
             chooser.report(team, count, count * (seconds if team else 1))
@@ -65,6 +65,17 @@ def test_one_hiccup_does_not_cost_the_team_its_place():
         team, count = chooser.team, chooser.steps
         steps[team] += count
         chooser.report(team, count, count * (5 if call in (0, 12) else 0.5 if team else 1))
+    assert steps[True] > 8 * steps[False]
+
+
+def test_a_helper_that_is_slow_to_wake_still_gets_its_chance():
+    chooser, steps = pace.Pace(10_000_000, has_team=True), {True: 0, False: 0}
+    for call in range(100):
+        team, count = chooser.team, chooser.steps
+        steps[team] += count
+        is_helped = team and call > 3  # Until then another program has the second core.
+        awake = max(0, count - 10) if is_helped else 0
+        chooser.report(team, count, awake * 0.5 + (count - awake) * (1.2 if team else 1))
     assert steps[True] > 8 * steps[False]
 
 

@@ -1,5 +1,6 @@
 """exp, log and their relatives on vectors, right to a few units in the last place."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ from downslope._compiled.lanes import Lanes, copysign, maximum, minimum, on_arra
 # ln 2 in two parts. The first is short, so its product with any exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = -2.1219444005469058277e-4
+_STEP = 64  # binary digits; more than the subnormal numbers span
 
 
 def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
@@ -26,40 +28,50 @@ def _rounder(x: Lanes) -> Lanes:
     return x.like(1.5 * 2.0**x.info.nmant)
 
 
-def _power_of_two(exponent: Lanes, model: Lanes) -> Lanes:
-    return ((exponent + (model.info.maxexp - 1)) << model.info.nmant).reinterpreted()
+@functools.cache
+def _exp_terms(bits: int) -> list[float]:
+    """Of (exp(r) − 1 − r) / r², for |r| up to ½ ln 2: Taylor's series, economised."""
+    taylor = np.polynomial.Polynomial([1 / math.factorial(k) for k in range(2, 20)])
+    series = taylor.convert([-0.35, 0.35], np.polynomial.Chebyshev)
+    return [*map(float, series.truncate(5 if bits == 32 else 10).convert(kind=type(taylor)).coef)]
 
 
-def _exp_parts(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """q, and two powers of two, such that exp(x) is their product with 1 + q.
-
-    Scaling in two halves lets the result overflow and underflow by itself.
-    """
-    limit = 105.0 if x.info.bits == 32 else 747.0
-    bounded, rounder = minimum(maximum(x, -limit), limit), _rounder(x)
-    shifted = bounded * (1 / math.log(2)) + rounder
+def _exp_parts(x: Lanes) -> tuple[Lanes, Lanes]:
+    """q and n, such that exp(x) = 2ⁿ(1 + q). n is in the low bits, with a float's exponent bias."""
+    rounder = x.like(1.5 * 2.0**x.info.nmant + x.info.maxexp - 1)
+    shifted = x * (1 / math.log(2)) + rounder
     whole = shifted - rounder
-    rest = (bounded - whole * _LN2_HIGH) - whole * _LN2_LOW
-    terms = [1 / math.factorial(k) for k in range(2, 8 if x.info.bits == 32 else 14)]
-    exponent = shifted.reinterpreted() - rounder.reinterpreted()
-    half = exponent >> 1
-    # An outright zero, because underflow is very slow on some processors.
-    last = where(x < -limit, 0.0, _power_of_two(exponent - half, x))
-    return rest + rest * rest * polynomial(rest, terms), _power_of_two(half, x), last
+    rest = (x - whole * _LN2_HIGH) - whole * _LN2_LOW
+    return rest + rest * rest * polynomial(rest, _exp_terms(x.info.bits)), shifted
+
+
+def _power_of_two(n: Lanes) -> Lanes:
+    return (n.reinterpreted() << n.info.nmant).reinterpreted()
 
 
 @on_arrays(np.exp)
 def exp(x: Lanes) -> Lanes:
-    excess, first, second = _exp_parts(x)
-    return (first * excess + first) * second
+    limit = 105.0 if x.info.bits == 32 else 747.0
+    excess, n = _exp_parts(minimum(maximum(x, -limit), limit))
+    # Scaling in two steps lets the result overflow and underflow by itself.
+    step = where(x < 0, x.like(-_STEP), _STEP)
+    power, last = _power_of_two(n - step), where(x < 0, x.like(2.0**-_STEP), 2.0**_STEP)
+    # An outright zero, because underflow is very slow on some processors.
+    return (power * excess + power) * where(x < -limit, 0.0, last)
+
+
+@on_arrays(np.exp)
+def moderate_exp(x: Lanes) -> Lanes:
+    """Quicker, for results that are normal numbers."""
+    excess, n = _exp_parts(x)
+    return _power_of_two(n) * excess + _power_of_two(n)
 
 
 @on_arrays(np.expm1)
-def expm1(x: Lanes) -> Lanes:
-    """exp(x) − 1, for x below 80."""
-    excess, first, second = _exp_parts(x)
-    power = first * second
-    return power * excess + (power - 1)
+def moderate_expm1(x: Lanes) -> Lanes:
+    """exp(x) − 1, in the same range."""
+    excess, n = _exp_parts(x)
+    return _power_of_two(n) * excess + (_power_of_two(n) - 1)
 
 
 def log_shortfall(x: Lanes) -> Lanes:

@@ -200,18 +200,6 @@ def add_wide(typing: Any, sums: Any, vector: Any) -> Any:
 
 
 @instruction
-def first_equal(typing: Any, vector: Any, value: Any) -> Any:
-    """The first lane that holds `value`, or the number of lanes if none does."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        equal = Lanes(builder, values[0]) == Lanes.repeat(builder, values[1], vector.count)
-        bits = builder.bitcast(equal.value, ir.IntType(vector.count))
-        return builder.zext(builder.cttz(bits, cgutils.false_bit), cgutils.intp_t)
-
-    return types.intp(vector, vector.dtype), emit
-
-
-@instruction
 def on_stack(typing: Any, array: Any, size: Any) -> Any:
     """Scratch space of the array's dtype and a constant size, valid until the kernel returns."""
     if not isinstance(size, types.IntegerLiteral):
@@ -230,34 +218,39 @@ def on_stack(typing: Any, array: Any, size: Any) -> Any:
     return kind(array, size), emit
 
 
+def _swapped(a: Lanes, b: Lanes, bit: int) -> tuple[Lanes, Lanes]:
+    """Exchange the lanes of `a` that have this bit in their number with `b`'s that do not."""
+    low = [a.count + j - bit if j & bit else j for j in range(a.count)]
+    return a.shuffle(low, b), a.shuffle([position + bit for position in low], b)
+
+
 def transposed(rows: list[Lanes]) -> list[Lanes]:
     """The columns of a square of vectors."""
-    lanes = len(rows)
-    # Each round swaps one bit of the row number with the same bit of the lane number.
-    for bit in (1 << n for n in range(lanes.bit_length() - 1)):
-        low = [lanes + j - bit if j & bit else j for j in range(lanes)]
-        high = [position + bit for position in low]
-        rows = [
-            rows[i & ~bit].shuffle(high if i & bit else low, rows[i | bit]) for i in range(lanes)
-        ]
+    rows = rows.copy()
+    for bit in (1 << n for n in range(len(rows).bit_length() - 1)):
+        for i in (i for i in range(len(rows)) if not i & bit):
+            rows[i], rows[i + bit] = _swapped(rows[i], rows[i + bit], bit)
     return rows
 
 
-@instruction
-def transpose_square(
-    typing: Any, source: Any, start: Any, stride: Any, result: Any, at: Any, result_stride: Any
-) -> Any:
-    """Transpose a square whose side is one vector."""
-    lanes = native.Vector(source.dtype).count
+def _reduction_of_each(combine: Callable[[Lanes, Lanes], Lanes]) -> Function:
+    """Makes `reduce(array, start)`, whose lane i combines the i-th vector from there."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def row(first: Any, step: Any, i: int) -> list[Any]:
-            return [builder.add(first, builder.mul(step, cgutils.intp_t(i)))]
+    def define(typing: Any, array: Any, start: Any) -> Any:
+        kind = native.Vector(array.dtype)
 
-        reading = Memory(context, builder, source, values[0])
-        writing = Memory(context, builder, result, values[3])
-        rows = [reading.load(row(values[1], values[2], i), lanes) for i in range(lanes)]
-        for i, vector in enumerate(transposed(rows)):
-            writing.store(row(values[4], values[5], i), vector)
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            memory, (first,) = _place(context, builder, signature, values)
+            starts = (builder.add(first, first.type(i * kind.count)) for i in range(kind.count))
+            rows = [memory.load([at], kind.count) for at in starts]
+            while half := len(rows) // 2:
+                rows = [combine(*_swapped(rows[i], rows[i + half], half)) for i in range(half)]
+            return rows[0].value
 
-    return types.void(source, types.intp, types.intp, result, types.intp, types.intp), emit
+        return kind(array, types.intp), emit
+
+    return instruction(define)
+
+
+sum_of_each = _reduction_of_each(operator.add)
+max_of_each = _reduction_of_each(maximum)

@@ -13,7 +13,10 @@ _WORK_IN_A_TRIAL = 4e7  # a millisecond or two
 _WORK_IN_A_CALL = 1e9  # a few hundredths of a second, so that Ctrl-C is answered soon
 _WORK_AROUND_A_STEP = 20_000
 _WORK_FOR_A_TEAM = 4e6  # in a call; less does not repay waking the helpers
-_SHORTEST_WAIT, _LONGEST_WAIT = 4, 64  # before the next trial, in lengths of the last
+# The wait for the next trial, as a multiple of the time that the last one lost. It grows furthest
+# while the team is the favourite, since one thread seldom gets faster.
+_SHORTEST_WAIT, _WAIT_GROWTH, _LONGEST_WAIT = 4, 4, {True: 1024, False: 32}
+_LEAST_LOSS = 0.1  # of a trial's time, so that a tie does not change sides at every call
 _LONG_ENOUGH = 0.003  # seconds; a short call that took longer was held up, which is evidence too
 _PATIENCE, _WORK_IN_A_SPIN = 30_000, 200  # about a millisecond, and as long as a step takes
 
@@ -43,9 +46,10 @@ class Pace:
         self._seconds[team] = seconds / steps
         faster = self._seconds[True] < self._seconds[False]
         if team != self._favourite:
-            is_settled = faster == self._favourite
-            self._wait = min(2 * self._wait, _LONGEST_WAIT) if is_settled else _SHORTEST_WAIT
-            self._favourite, self._until_trial = faster, self._wait * seconds
+            longer = min(_WAIT_GROWTH * self._wait, _LONGEST_WAIT[faster])
+            self._wait = longer if faster == self._favourite else _SHORTEST_WAIT
+            lost = max(seconds - steps * self._seconds[faster], _LEAST_LOSS * seconds)
+            self._favourite, self._until_trial = faster, self._wait * lost
         else:
             self._until_trial = self._until_trial - seconds if faster == team else 0.0
         self.team = self._favourite if self._until_trial > 0 else not self._favourite

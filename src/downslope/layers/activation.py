@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from downslope._checks import Array, one_of
-from downslope._compiled.elementary import exp, expm1
+from downslope._compiled.elementary import moderate_exp, moderate_expm1
 from downslope._compiled.lanes import Lanes, constant, copysign, maximum, minimum, where
 from downslope._compiled.tracing import lanewise
 from downslope._compiled.vectors import lanes_of, load, store
@@ -36,7 +36,7 @@ def relu(z: Lanes) -> Pair:
 
 def _logistic(x: Lanes) -> Pair:
     """The sigmoid, for x within ±_FLAT."""
-    odds = exp(-x)
+    odds = moderate_exp(-x)
     value = 1 / (1 + odds)
     return value, lambda: odds * value * value
 
@@ -46,14 +46,14 @@ def sigmoid(z: Lanes) -> Pair:
 
 
 def tanh(z: Lanes) -> Pair:
-    drop = expm1(maximum(-2 * abs(z), -_FLAT))
+    drop = moderate_expm1(maximum(-2 * abs(z), -_FLAT))
     value = copysign(drop / (2 + drop), z)
     return value, lambda: 1 - value * value
 
 
 def selu(z: Lanes) -> Pair:
     height = _SELU_SCALE * _SELU_ALPHA
-    below = height * expm1(maximum(-abs(z), -_FLAT))
+    below = height * moderate_expm1(maximum(-abs(z), -_FLAT))
     return where(z > 0, _SELU_SCALE * z, below), lambda: where(z > 0, _SELU_SCALE, below + height)
 
 
@@ -77,7 +77,7 @@ def mish(z: Lanes) -> Pair:
     """z · tanh(softplus(z)), which is a ratio of polynomials in eᶻ."""
     bounded = maximum(z, -_FLAT)
     x = minimum(bounded, _FLAT / 2)
-    e = exp(x)
+    e = moderate_exp(x)
     grown = e * (e + 2)
     inverse = 1 / (grown + 2)
     gate = grown * inverse
@@ -132,6 +132,8 @@ class Activation(Layer):
         return cast(Array, ACTIVATIONS[self.name](cast(Lanes, x))[0])
 
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
+        if self.name == "identity":
+            return x, lambda dy: dy
         y = replace(graph.in_place_of(x), slope=graph.like(x).data if x.needs_gradient else None)
         graph.add(_forward(self.name, x.needs_gradient), x.data, y.data, y.slope or y.data)
         return y, functools.partial(through_slope, graph, y)

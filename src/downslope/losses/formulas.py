@@ -11,12 +11,12 @@ from typing import NamedTuple
 from downslope._compiled import elementary
 from downslope._compiled.elementary import (
     exp,
-    expm1,
     log,
     log1p,
     log_of_ratio,
     log_of_sum,
     log_shortfall,
+    moderate_expm1,
     polynomial,
 )
 from downslope._compiled.lanes import Lanes, copysign, where
@@ -104,7 +104,7 @@ def sigmoid_cross_entropy(z: Lanes, t: Lanes, options: Options) -> Terms:
     agreeing, opposed = where(z > 0, positive, negative), where(z > 0, negative, positive)
     odds = exp(-abs(z))
     loss = (positive + negative) * log1p(odds) + times(opposed, abs(z))
-    near_zero = (opposed - agreeing) - agreeing * expm1(-abs(z))
+    near_zero = (opposed - agreeing) - agreeing * moderate_expm1(-abs(z))
     outward = where(abs(z) < _CLOSE, near_zero, opposed - agreeing * odds) / (1 + odds)
     return loss, where(z > 0, outward, -outward)
 
@@ -133,7 +133,7 @@ def poisson(rate: Lanes, t: Lanes, options: Options) -> Terms:
 def poisson_from_log(z: Lanes, t: Lanes, options: Options) -> Terms:
     rate = exp(z)
     loss = where(rate == math.inf, rate, _poisson_loss(rate, t, lambda scale: z - log(scale)))
-    return loss, where(abs(z) < _CLOSE, (1 - t) + expm1(z), rate - t)
+    return loss, where(abs(z) < _CLOSE, (1 - t) + moderate_expm1(z), rate - t)
 
 
 def sigmoid(z: Lanes, t: Lanes, options: Options) -> Terms:

@@ -10,11 +10,11 @@ from downslope._checks import Array
 from downslope._compiled.policy import kernel
 from downslope._compiled.threads import map_in_threads, thread_count
 from downslope.losses.loops import element_loop, picking_loop, signature
-from downslope.losses.softmax_narrow import MOST_CLASSES, narrow_loop
-from downslope.losses.softmax_wide import wide_loop
+from downslope.losses.softmax_loop import softmax_loop
 
 SOFTMAX_FORMULAS = ("softmax_cross_entropy", "softmax_divergence")
 
+_ON_ONE_THREAD = 1 << 18  # elements; fewer do not repay waking another
 _SMALLEST_BLOCK = 1 << 16
 _LARGEST_BLOCK = 1 << 20  # large enough that two threads seldom touch the same new huge page
 
@@ -27,19 +27,6 @@ class Variant(NamedTuple):
     given: str  # how the target comes: "rows", "labels" or "none"
     plain: bool = False  # a cross-entropy on labels, with no smoothing and no class weights
     varying_option: bool = False
-    narrow: bool = False
-
-
-def variant_for(
-    formula: str,
-    dtype: np.dtype[Any],
-    given: str,
-    columns: int,
-    plain: bool = False,
-    varying_option: bool = False,
-) -> Variant:
-    narrow = formula in SOFTMAX_FORMULAS and columns <= MOST_CLASSES
-    return Variant(formula, dtype, given, plain and not narrow, varying_option, narrow)
 
 
 class Operands(NamedTuple):
@@ -59,11 +46,9 @@ class Operands(NamedTuple):
 
 @functools.cache
 def compiled(variant: Variant) -> Any:
-    formula, dtype, given, plain, varying_option, narrow = variant
-    if narrow:
-        loop = narrow_loop(given, formula == "softmax_divergence")
-    elif formula in SOFTMAX_FORMULAS:
-        loop = wide_loop(given, plain, formula == "softmax_divergence")
+    formula, dtype, given, plain, varying_option = variant
+    if formula in SOFTMAX_FORMULAS:
+        loop = softmax_loop(given, plain, formula == "softmax_divergence")
     elif plain:
         loop = picking_loop()
     else:
@@ -91,7 +76,7 @@ def run(variant: Variant, operands: Operands) -> float:
     """Run a kernel. Large inputs go in blocks, each converted while it is in the cache."""
     function, dtype = compiled(variant), variant.dtype
     y, t, labels, weights, factors, option, settings, scale, losses, gradient = operands
-    if y.size <= 2 * _SMALLEST_BLOCK:
+    if y.size <= _ON_ONE_THREAD:
         y, t = _readable(y, dtype), _readable(t, dtype) if len(t) else t
         factors = _readable(factors, dtype) if len(factors) else factors
         option = _readable(option, dtype) if len(option) else option

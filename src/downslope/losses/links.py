@@ -42,7 +42,7 @@ def _link(formula: str, loss: Loss, z: Array, columns: int) -> Array:
             nothing,
             result.reshape(-1, columns),
         )
-        total = kernels.run(kernels.variant_for(formula, dtype, "none", columns), operands)
+        total = kernels.run(kernels.Variant(formula, dtype, "none"), operands)
         if total != total:
             loss.explain_refusal(z, None)
     return result

@@ -26,7 +26,6 @@ class Settings(NamedTuple):
     """A loss's options, checked and laid out for its kernel."""
 
     formula: str
-    classes: int
     numbers: Array
     class_weight: Array | None  # of a row loss; a binary loss has its two among the numbers
     first_option: Array | None  # if it differs between elements
@@ -35,9 +34,7 @@ class Settings(NamedTuple):
     def variant(self, dtype: np.dtype[Any], given: str) -> Variant:
         plain = given == "labels" and self.formula in (*SOFTMAX_FORMULAS, "cross_entropy")
         plain = plain and self.class_weight is None and not self.numbers[1]
-        return kernels.variant_for(
-            self.formula, dtype, given, self.classes, plain, self.first_option is not None
-        )
+        return Variant(self.formula, dtype, given, plain, self.first_option is not None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -138,7 +135,6 @@ class Loss:
         numbers = [1 - smoothing, smoothing / classes, first, *pair]
         settings = self._settings[classes] = Settings(
             "poisson_from_log" if options.get("log_input") else self.formula,
-            classes,
             np.array(numbers),
             weights if self.by_row else None,
             varying,

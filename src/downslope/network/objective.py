@@ -171,7 +171,7 @@ class BuiltinLogitLoss(LogitLoss):
     def scoring(self, targets: Targets) -> Scoring:
         link = None
         if self.link:
-            link = kernels.variant_for(_LINK_FORMULAS[self.link], self.dtype, "none", self.outputs)
+            link = kernels.Variant(_LINK_FORMULAS[self.link], self.dtype, "none")
         return Scoring(self._variant(targets), link, self.link == "softmax", self._divisor)
 
     def given_arrays(self, targets: Targets, batch_size: int) -> dict[str, Array]:
