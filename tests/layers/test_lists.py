@@ -12,6 +12,7 @@ from scipy import sparse
 
 import downslope as ds
 from downslope import layers as L
+from downslope.engine.programs import training_program
 from downslope.network.rows import Rows
 
 SQUARED = {"loss": ds.mean_squared_error}
@@ -124,8 +125,8 @@ def test_any_number_of_threads_gives_the_same_bits(seed, teams, monkeypatch):
     monkeypatch.setattr("downslope.engine.programs._WORK_FOR_A_THREAD", 100)
     monkeypatch.setattr("downslope.engine.pace._WORK_FOR_A_TEAM", 0)
     start, X, y = random_network(seed, np.float32)
-    X, y = np.resize(X, (289, *X.shape[1:])), np.resize(y, (289, 3))
-    options = {"optimizer": OPTIMIZERS[1 + seed % 2 * 3], "batch_size": 143, "epochs": 1, **SQUARED}
+    X, y = np.resize(X, (523, *X.shape[1:])), np.resize(y, (523, 3))
+    options = {"optimizer": OPTIMIZERS[1 + seed % 2 * 3], "batch_size": 261, "epochs": 1, **SQUARED}
 
     def trained(threads):
         network = start.copy()
@@ -133,9 +134,42 @@ def test_any_number_of_threads_gives_the_same_bits(seed, teams, monkeypatch):
         return np.r_[network.values, history.loss, network(X, threads=threads).ravel()]
 
     alone = trained(1)
-    for threads in (2, 3, 8):
+    for threads in (2, 3, 8, 16):
         np.testing.assert_array_equal(trained(threads), alone)
     assert 2 in teams
+
+
+def with_zeros(seed, dtype):
+    """Rows whose zeros come in runs, as a digit's do, for a network whose ReLUs are mostly off."""
+    rng = np.random.default_rng(seed)
+    rows, inputs, *hidden = rng.integers([40, 150, 33, 33], [1200, 400, 200, 150]).tolist()
+    X = rng.normal(size=(rows, inputs)) * (rng.random((rows, 1)) > rng.random())
+    X *= np.repeat(rng.random((rows, inputs)) > 0.8, 5, axis=1)[:, :inputs]
+    network = ds.Network([inputs, *hidden, 3], dtype=dtype, random_state=seed)
+    network.biases[0][:] = network.biases[1][:] = -0.5 * rng.random()
+    return network, X, rng.normal(size=(rows, 3))
+
+
+@PRECISIONS
+@pytest.mark.parametrize("seed", range(6))
+def test_products_that_skip_zeros_are_numpys(seed, dtype, tolerance):
+    assert_like_numpy(*with_zeros(seed, dtype), tolerance)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_skipping_zeros_changes_no_bit(seed, teams, monkeypatch):
+    start, X, y = with_zeros(seed, np.float32)
+
+    def trained(threads):
+        network, options = start.copy(), {"batch_size": len(X) - 7, "epochs": 3, "random_state": 0}
+        ds.train(network, X, y, threads=threads, **options, **SQUARED)
+        return network.values
+
+    skipping = [trained(threads) for threads in (1, 2, 3, 16)]
+    monkeypatch.setattr("downslope.engine.kernels.multiplier._FEWEST_PRODUCTS", math.inf)
+    training_program.cache_clear()
+    assert (np.array(skipping) == trained(1)).all()
+    training_program.cache_clear()
 
 
 @pytest.mark.parametrize("seed", range(500, 510))

@@ -177,7 +177,7 @@ def test_a_loss_with_options_survives_pickling():
     assert pickle.loads(pickle.dumps(ds.huber.with_options(delta=2)))(5, target=0) == 8
 
 
-@pytest.mark.parametrize("classes", [1, 17, 48, 49, 100])
+@pytest.mark.parametrize("classes", [1, 7, 16, 17, 100, 1100])
 def test_softmax_on_short_and_long_rows(classes):
     z, p, soft, labels, w = batch(37, classes)
     by_class = np.linspace(1, 2, classes)
@@ -198,3 +198,14 @@ def test_softmax_on_short_and_long_rows(classes):
                 call(spoiled)
     with pytest.raises(ValueError, match="all -inf"):
         ds.softmax(z - np.inf)
+
+
+@pytest.mark.parametrize("classes", [3, 40, 2_000_003])
+def test_softmax_of_equal_logits_does_not_drift_in_float32(classes):
+    z, t = np.zeros((1, classes), np.float32), np.zeros((1, classes), np.float32)
+    z[0, 1:-1], t[0, 1] = -0.3, 1  # The two ends tie for the top.
+    total = 2 + (classes - 2) * np.exp(float(z[0, 1]))
+    for target in ([1], t):
+        value, gradient = ds.softmax_cross_entropy.value_and_grad(z, target=target)
+        assert value == pytest.approx(np.log(total) + 0.3, rel=1e-6)
+        np.testing.assert_allclose(gradient[0, [0, -1]], 1 / total, rtol=2e-6)

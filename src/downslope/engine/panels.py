@@ -49,6 +49,11 @@ def cut(rows: int, columns: int, dtype: np.dtype[Any]) -> Panels:
     return Panels(None, rows, columns, number, widest * lanes, wide, lanes, 0)
 
 
+def uncut(rows: int, columns: int) -> Panels:
+    """One panel, for a matrix that no product reads."""
+    return Panels(None, rows, columns, 1, columns, 1, 0, 0)
+
+
 def side_by_side(data: Buffer, rows: int, columns: int) -> Panels:
     """An ordinary matrix as panels."""
     return cut(rows, columns, data.allocation.dtype).over(data)

@@ -12,7 +12,7 @@ from downslope._compiled.deferred import numba, types
 from downslope._compiled.policy import array_type, kernel
 from downslope.engine.buffers import Allocation, Buffer, Shape, Space, spread_stride
 from downslope.engine.graph import Graph
-from downslope.engine.panels import Panel, Panels, cut, panel_of, side_by_side
+from downslope.engine.panels import Panel, Panels, cut, panel_of, side_by_side, uncut
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,8 @@ def parameter(
     as_matrix = as_matrix and not elementwise
     # Transposing whole squares, from any row on, reads zeros past the last.
     height = graph.padded(rows) + graph.lanes if for_product else rows
-    panels, blocks = cut(rows, columns, graph.dtype), [Panel(0, columns, 0, 0)]
+    panels = cut(rows, columns, graph.dtype) if for_product or as_matrix else uncut(rows, columns)
+    blocks = [Panel(0, columns, 0, 0)]
     shape = height, spread_stride(columns, graph.dtype) if for_product else padded
     if for_product and not as_matrix:
         panels, shape = panels._replace(row_step=height), (height * panels.number, panels.width)

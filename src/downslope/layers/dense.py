@@ -9,7 +9,8 @@ import numpy as np
 from downslope._checks import Array, whole_number
 from downslope.engine.buffers import Shape, Tensor
 from downslope.engine.graph import Graph
-from downslope.engine.kernels.products import affine, input_gradient, weight_gradient
+from downslope.engine.kernels.gradients import bias_gradient, weight_gradient
+from downslope.engine.kernels.products import affine, input_gradient
 from downslope.engine.kernels.sparse import add_sparse_product, sparse_weight_gradient
 from downslope.engine.layer import Backward, Layer, Node
 from downslope.engine.parameters import parameter
@@ -64,7 +65,7 @@ class Dense(Layer):
 
         def backward(dy: Tensor) -> Tensor | None:
             weight_gradient(graph, weights, inputs, dy, x.upcoming)
-            weight_gradient(graph, biases, graph.filled(1, 1), dy)
+            bias_gradient(graph, biases, dy)
             if x.sparse_width:
                 sparse_weight_gradient(graph, embeddings, dy)
             return input_gradient(graph, x, weights, dy) if x.needs_gradient else None

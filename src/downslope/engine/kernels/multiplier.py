@@ -14,6 +14,9 @@ from downslope.engine.kernels.tiles import tile_kernel
 from downslope.engine.kernels.zeros import COLUMN_NUMBER, GROUP, lister
 from downslope.engine.panels import Panels, panel_of
 
+# A smaller product would not repay a search for zeros.
+_FEWEST_TERMS, _FEWEST_COLUMNS, _FEWEST_PRODUCTS = 16, 32, 1 << 18
+
 
 class Multiplier(NamedTuple):
     """The tiles' kernel, and what makes plain products faster without changing them."""
@@ -63,18 +66,14 @@ def multiply_into_panels(by: Multiplier, left: Any, right: Array, sums: Panels, 
 
 
 class ZeroFinder(NamedTuple):
-    kernel: Any
-    room: Any
-
-
-# Products with fewer terms in a sum, or fewer columns, would not repay the search.
-_FEWEST_TERMS, _FEWEST_COLUMNS, _FEWEST_WEIGHTS = 16, 32, 8192
+    kernel: Any  # see `zeros.py`
+    room: Any  # for the lists; empty if they would not pay
 
 
 def zero_finder(graph: Graph, rows: int, terms: int, columns: int) -> ZeroFinder:
     """For left factors of up to `rows` × `terms`, in products with so many `columns`."""
     pays = _FEWEST_TERMS <= terms < np.iinfo(COLUMN_NUMBER).max and columns >= _FEWEST_COLUMNS
-    pays = pays and rows * terms * columns >= _FEWEST_WEIGHTS * 32
+    pays = pays and rows * terms * columns >= _FEWEST_PRODUCTS
     shape = rows // GROUP * pays, 1 + terms
     room = graph.array(shape, Space.PRIVATE, COLUMN_NUMBER, reusable=True)
     return ZeroFinder(lister(graph.dtype), room)
