@@ -10,10 +10,29 @@ from downslope._checks import Array
 
 # Wide, because the first mini-batch can be a lucky one and a real blow-up passes any limit soon.
 _BLOW_UP = 1e10
-_BLOCKS = 12
+_BLOCKS, _TRUSTED_WIDTH = 12, 8  # the blocks of a curve, and the steps that make a level steady
 _STANDARD_ERRORS = 4.0
 _BARELY = 0.05  # of the starting loss: a smaller fall is no progress
 _SLOWLY = 0.2  # of the starting loss: a smaller fall, still under way, is too slow
+_ROUNDING = 1e-6  # of the starting loss, which may be a float32
+_HUGE = 1e150  # far below the start is no fault, but arithmetic on such a curve would overflow
+# Factors for the rate: after a blow-up, after swings, and the limits for a crawl.
+_AFTER_BLOW_UP, _AFTER_SWINGS, _LEAST_RAISE, _MOST_RAISE = 0.1, 0.3, 3.0, 100.0
+_FEWEST_LOSSES, _FEWEST_EPOCHS = 4, 5  # that show a shape
+_SECOND_DIFFERENCE = 1.65  # the median size of one, for noise with a deviation of 1
+_ORDINARY_RISE = 0.1  # of the best validation loss
+_SHORT_CURVE = 30  # steps, at which the noise is doubled: the worst may not have shown yet
+# A noisy curve is above its start if this many recent losses all are, by more than the spread of
+# the lowest few. A loss this many times the first needs no such care.
+_RECENT, _LOWEST_FEW, _FAR_ABOVE = 32, 5, 10
+# A setback counts at this share of the gain, or twice that if noisy. There were several if the
+# rises add up to this many times the largest.
+_SETBACK, _REPEATED = 0.1, 1.5
+# A spike is this many times the ordinary loss: for noise that is slight, moderate or more, which
+# are under these shares of the last loss. In small batches, a lucky first loss mimics a spike.
+_SPIKES, _SLIGHT_NOISE, _MODERATE_NOISE = (1.2, 6.0, 120.0), 0.15, 0.4
+_NO_BETTER, _RECOVERED = 0.9, 0.7  # the last loss as a share of the first
+_STEADY = 0.35  # of a fall that is still under way, in its second half; a straight line has ½
 
 
 @dataclass(frozen=True)
@@ -53,7 +72,7 @@ def read_curve(
     if len(values) == 0:
         return []
     fault = _blow_up(values)
-    if fault is None and len(values) >= (2 * _BLOCKS if noisy else 4):
+    if fault is None and len(values) >= (2 * _BLOCKS if noisy else _FEWEST_LOSSES):
         curve = _Curve(values, noisy)
         fault = _climb(curve) or _swings(curve) or _collapse(curve) or _stall(curve)
     if fault is None:
@@ -77,18 +96,21 @@ def read_validation(
     """
     validation = np.asarray(validation_losses, dtype=np.float64)
     train = np.asarray(train_losses, dtype=np.float64)[: len(validation)]
-    if len(validation) < 5 or not (np.isfinite(validation).all() and np.isfinite(train).all()):
+    if len(validation) < _FEWEST_EPOCHS or not (
+        np.isfinite(validation).all() and np.isfinite(train).all()
+    ):
         return []
     best = int(validation.argmin())
     recent = max(2, len(validation) // 8)
     if best >= len(validation) - recent:
         return []
     # The lowest point is partly luck, so the rise must also stand clear of the epochs' jitter.
-    jitter = float(np.median(np.abs(np.diff(validation[min(best, len(train) // 2) :], 2)))) / 1.65
+    late = validation[min(best, len(train) // 2) :]
+    jitter = float(np.median(np.abs(np.diff(late, 2)))) / _SECOND_DIFFERENCE
     rise = validation[-recent:].min() - validation[best]
     still_learning = train[-recent:].mean() < train[best : best + recent].mean()
-    ordinary = (1.0 if kept_best else 0.1) * abs(validation[best])
-    if not still_learning or rise <= max(ordinary, 4 * jitter):
+    ordinary = (1.0 if kept_best else _ORDINARY_RISE) * abs(validation[best])
+    if not still_learning or rise <= max(ordinary, _STANDARD_ERRORS * jitter):
         return []
     advice = "Stop earlier, or add weight decay or data."
     if kept_best:
@@ -120,7 +142,7 @@ class _Curve:
         # Differences of neighbours see the noise and not the trend.
         jumps = np.diff(values[len(values) // 3 :])
         self.noise = math.sqrt(jumps @ jumps / (2 * len(jumps))) if noisy else 0.0
-        self.noise *= 1 + 30 / len(values)  # a short curve may not have shown its worst yet
+        self.noise *= 1 + _SHORT_CURVE / len(values)
 
     def margin(self, steps: float) -> float:
         """How far apart noise alone can put two means of so many steps."""
@@ -129,46 +151,45 @@ class _Curve:
 
 def _blow_up(values: Array) -> _Fault | None:
     tame = np.isfinite(values) & (values <= blow_up_limit(values[0]))
-    # Far below the start is no fault, but arithmetic on such a curve would overflow.
-    tame &= np.abs(values) < 1e150
+    tame &= np.abs(values) < _HUGE
     if tame.all():
         return None
     step = int(tame.argmin())
     if step == 0:
         return "diverged", f"The loss was {values[0]:.4g} before the first step.", None
-    return (
-        "diverged",
-        f"The loss went from {values[0]:.4g} to {values[step]:.4g} by step {step}.",
-        0.1,
-    )
+    seen = f"The loss went from {values[0]:.4g} to {values[step]:.4g} by step {step}."
+    return "diverged", seen, _AFTER_BLOW_UP
 
 
 def _climb(curve: _Curve) -> _Fault | None:
     """The curve ends clearly above its start."""
-    if curve.noisy:
-        # Ranks, since the spread of a blown-up loss says nothing about that of the first batch.
-        recent = np.sort(curve.values[-min(32, 2 * len(curve.values) // 3) :])
-        gap = recent[0] - curve.first
-        above = gap > recent[5] - recent[0]
-        above &= recent[len(recent) // 2] > curve.first + 0.5 * abs(curve.first)
-        # On a curve that is falling, a low first loss was more likely a lucky batch.
-        above &= curve.levels[-3:].mean() > curve.levels[:3].mean() or gap > 10 * abs(curve.first)
-        above |= curve.values[len(curve.values) // 2 :].min() > 10 * max(abs(curve.first), 1.0)
-        if not above and len(curve.values) >= 8 * _BLOCKS:
-            above = curve.levels[-3:].min() > curve.levels[0] + max(
-                abs(curve.levels[0]), curve.margin(curve.width)
-            )
-    else:
-        half = len(curve.values) // 2
-        earlier, later = curve.values[:half], curve.values[half:]
-        rounding = 1e-6 * abs(curve.first)
-        growing = later.max() - earlier.max() > 0.5 * np.ptp(earlier) + rounding
-        above = later[-2:].min() > curve.first + rounding and (
-            growing or later.min() > curve.first + abs(curve.first)
-        )
-    if not above:
+    if not (_ends_higher_through_noise(curve) if curve.noisy else _ends_higher(curve)):
         return None
-    return "diverged", f"The loss rose from {curve.first:.4g} to {curve.last:.4g}.", 0.1
+    return "diverged", f"The loss rose from {curve.first:.4g} to {curve.last:.4g}.", _AFTER_BLOW_UP
+
+
+def _ends_higher(curve: _Curve) -> bool:
+    first, half = curve.first, len(curve.values) // 2
+    earlier, later, rounding = curve.values[:half], curve.values[half:], _ROUNDING * abs(first)
+    is_growing = later.max() - earlier.max() > np.ptp(earlier) / 2 + rounding
+    has_doubled = later.min() > first + abs(first)
+    return bool(later[-2:].min() > first + rounding and (is_growing or has_doubled))
+
+
+def _ends_higher_through_noise(curve: _Curve) -> bool:
+    first, values, levels = curve.first, curve.values, curve.levels
+    if values[len(values) // 2 :].min() > _FAR_ABOVE * max(abs(first), 1.0):
+        return True
+    doubled = levels[0] + max(abs(levels[0]), curve.margin(curve.width))
+    if curve.width >= _TRUSTED_WIDTH and levels[-3:].min() > doubled:
+        return True
+    # Ranks, since the spread of a blown-up loss says nothing about that of the first batch.
+    recent = np.sort(values[-min(_RECENT, 2 * len(values) // 3) :])
+    gap, median = recent[0] - first, recent[len(recent) // 2]
+    is_above = gap > recent[_LOWEST_FEW] - recent[0] and median > first + abs(first) / 2
+    # On a curve that is falling, a low first loss was more likely a lucky batch.
+    is_rising = levels[-3:].mean() > levels[:3].mean()
+    return bool(is_above and (is_rising or gap > _FAR_ABOVE * abs(first)))
 
 
 def _swings(curve: _Curve) -> _Fault | None:
@@ -176,15 +197,15 @@ def _swings(curve: _Curve) -> _Fault | None:
     series = curve.levels if curve.noisy else curve.values
     late = series[len(series) // 3 :]
     gain = max(curve.first, series[0]) - late.min()
-    floor = max(0.1 * gain, 1e-6 * abs(curve.first))
+    floor = max(_SETBACK * gain, _ROUNDING * abs(curve.first))
     if curve.noisy:
-        floor = max(0.2 * gain, _BARELY * abs(series[0]), curve.margin(curve.width))
+        floor = max(2 * _SETBACK * gain, _BARELY * abs(series[0]), curve.margin(curve.width))
     setbacks = late - np.minimum.accumulate(late)
-    repeated = np.maximum(np.diff(late), 0).sum() > 1.5 * setbacks.max()
+    repeated = np.maximum(np.diff(late), 0).sum() > _REPEATED * setbacks.max()
     if not repeated or setbacks[-max(2, len(late) // 3) :].max() <= floor:
         return None
     seen = f"The loss swings between {late.min():.4g} and {late.max():.4g} instead of settling."
-    return "oscillating", seen, 0.3
+    return "oscillating", seen, _AFTER_SWINGS
 
 
 def _collapse(curve: _Curve) -> _Fault | None:
@@ -195,18 +216,18 @@ def _collapse(curve: _Curve) -> _Fault | None:
     ordinary = max(first, curve.values[half:].max() - curve.bottom)
     # One outlying row can make one spike, but hardly two running.
     spike = np.minimum(earlier[1:], earlier[:-1]).max() - curve.bottom
-    # In small batches, a lucky first loss makes an ordinary start look like a spike.
-    factor = 5 if curve.noise < 0.4 * last else 100
+    factor = _SPIKES[1] if curve.noise < _MODERATE_NOISE * last else _SPIKES[2]
+    if curve.noise < _SLIGHT_NOISE * last and last > _NO_BETTER * first:
+        factor = _SPIKES[0]
     moving = abs(curve.levels[-1] - curve.levels[-4]) > _BARELY * last + curve.margin(curve.width)
-    if curve.noise < 0.15 * last and last > 0.9 * first:
-        factor = 1
-    if spike <= 1.2 * factor * ordinary or moving or last < 0.7 * first:
+    if spike <= factor * ordinary or moving or last < _RECOVERED * first:
         return None
     seen = (
         f"The loss shot up from {curve.first:.4g} to {earlier.max():.4g}, then stuck at"
         f" {curve.last:.4g}."
     )
-    return "diverged" if last > 2 * first > 0 and curve.noise < last / 2 else "plateau", seen, 0.1
+    has_diverged = last > 2 * first > 0 and curve.noise < last / 2
+    return "diverged" if has_diverged else "plateau", seen, _AFTER_BLOW_UP
 
 
 def _stall(curve: _Curve) -> _Fault | None:
@@ -221,10 +242,10 @@ def _stall(curve: _Curve) -> _Fault | None:
     size = min(abs(top), top - curve.bottom) if curve.noisy else abs(top)
     if abs(fall) + margin >= _SLOWLY * size:
         return None
-    steady = start - end > margin and middle - end > 0.35 * fall
+    steady = start - end > margin and middle - end > _STEADY * fall
     if steady:
         seen = f"The loss fell only from {top:.6g} to {curve.last:.6g}, and is still creeping down."
-        return "too_slow", seen, min(max(0.5 * size / fall, 3.0), 100.0)
+        return "too_slow", seen, min(max(0.5 * size / fall, _LEAST_RAISE), _MOST_RAISE)
     if abs(fall) + margin >= _BARELY * size:
         return None
     seen = (

@@ -15,6 +15,7 @@ _GROWTH = 3
 # A profile that is still within the interval this many first steps away is taken to have no end.
 _ENDLESS = 1e6
 _FIRST_STEP = 0.3  # as a share of its size, for a variable that has no standard error
+_PARABOLIC = 0.3  # the share by which the deviance may differ from a parabola's
 _LOWER_OPTIMUM = 0.01  # a fall of the deviance that is more than the fits' own tolerance
 
 
@@ -64,7 +65,11 @@ class Profiler:
         room = abs(bound - self.centre)
         # The root of the deviance is nearly straight, so secants of it converge in a few steps.
         inner, outer = (0.0, 0.0), (math.inf, math.inf)
-        last, distance = inner, root * self._error / 2
+        last, distance = inner, root * self._error
+        # Unless the tangent leads about as high as a parabola would, the first trial goes halfway.
+        tangent_end = self._criterion.value(self._optimum.x + side * distance * self._tangent)
+        rise = (tangent_end - self._optimum.value) / self._unit
+        distance /= 1 if abs(rise - root * root) < _PARABOLIC * root * root else 2
         for _ in range(_SEARCH_STEPS):
             distance = min(distance, room)
             entry = bound if distance == room else self.centre + side * distance

@@ -35,14 +35,17 @@ class Box:
 
     def blocks(self, x: Array, direction: Array) -> Array:
         """Which variables are on a bound that `direction` would cross."""
-        blocked: Array = ((x <= self.lower) & (direction < 0)) | (
-            (x >= self.upper) & (direction > 0)
+        is_below, is_above = (
+            (x <= self.lower) & (direction < 0),
+            (x >= self.upper) & (direction > 0),
         )
-        return blocked
+        return np.asarray(is_below | is_above)
 
     def feasible(self, x: Array, direction: Array) -> Array:
         """`direction` without its blocked entries."""
-        return np.where(self.blocks(x, direction), 0.0, direction) if self.is_bounded else direction
+        if not (self.is_bounded and np.count_nonzero(self.touches(x))):
+            return direction
+        return np.where(self.blocks(x, direction), 0.0, direction)
 
     def projected(self, x: Array, gradient: Array) -> Array:
         """The gradient without the entries that only press x against a bound."""
@@ -64,9 +67,8 @@ class Box:
         """The multiple of `direction` at which a variable first meets a bound."""
         if not self.is_bounded:
             return math.inf
-        moving = direction != 0
         ahead = np.where(direction > 0, self.upper, self.lower) - x
-        return float(np.min(ahead[moving] / direction[moving], initial=math.inf))
+        return float(np.minimum.reduce(ahead / direction, where=direction != 0, initial=math.inf))
 
     def along(self, x: Array, move: Array, count: int) -> Array:
         """Equally spaced points after `x`, one to a row, of which the last is `x + move`."""

@@ -51,11 +51,15 @@ class Likelihood(Criterion):
         start = self.parameters.start
         self._slopes = LikelihoodGradient(self, self.noise, start, np.ones(len(start), bool))
         self._hessian: Array | None = None
+        self._last, self._is_regular = self.best, False
 
     def value(self, x: Array) -> float:
-        if x is self.best.x:
-            return self.best.value
-        return self._seen(x, as_float(self._summed(self.function(x))))
+        if x is not self._last.x:
+            value = (
+                self.best.value if x is self.best.x else as_float(self._summed(self.function(x)))
+            )
+            self._last = Optimum(x, self._seen(x, value))
+        return self._last.value
 
     def noise(self, value: float) -> float:
         rounding = self._precision * abs(value)
@@ -99,7 +103,10 @@ class Likelihood(Criterion):
             return Optimum(x, value)
         slopes = self._slopes
         slopes.free, slopes.box = free, self.box
-        point = slopes.central(x, value)
+        # On the profile of a regular optimum, its curvatures are near enough to set the steps.
+        if self._hessian is not None and self._is_regular and slopes.is_plain(value):
+            slopes.forward = self._hessian.diagonal()
+        point = slopes.point(x, value)
         point, _, is_settled = bfgs(slopes, point, self._hessian, _PROFILE_GAIN)
         return Optimum(point.x, point.value) if is_settled else self.optimize(point.x, free)
 
@@ -136,7 +143,11 @@ class Likelihood(Criterion):
                 is_still = largest(weights) <= _STILL and (model.positive.all() or was_still)
                 was_still = largest(weights) <= _STILL
                 if (is_still or is_hidden) and model.is_smooth and not model.negative.any():
-                    self._hessian = hessian if free.all() else self._hessian
+                    if free.all():
+                        self._hessian, self._is_regular = (
+                            hessian,
+                            bool(inside.all() and model.positive.all()),
+                        )
                     found = reached or Optimum(point.x, point.value)
                     return found._replace(information=model.information(free & ~inside))
             if reached is None:
