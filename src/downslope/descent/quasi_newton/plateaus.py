@@ -17,8 +17,8 @@ from downslope.descent.quasi_newton.line_search import line_search
 from downslope.descent.verification.inspection import Inspection
 from downslope.descent.verification.rescaling import rescaled_starts
 
-# A variable may have saturated if it is undetermined and has moved by the first share of its start;
-# or if it has changed by the second factor, and noise or rounding could hide a level valley.
+# A variable may have saturated if it shows no curvature and has moved by the first share of its
+# start; or if it has changed by the second factor, and noise or rounding could hide a level valley.
 _MOVED, _FAR = 0.5, 30
 _TAKES_PART = 0.01  # in a soft direction, as a share of the variable's typical length
 _SHARES = (0.3, 0.05, 0.0)  # of the way from the start, at which the descents begin
@@ -68,8 +68,9 @@ def _suspects(objective: Objective, x: Array, found: Inspection) -> Array:
     is_far = has_shrunk | (np.abs(x) > _FAR * sizes)
     soft = found.curvature.directions[found.curvature.soft]
     is_soft = (np.abs(soft) > _TAKES_PART * objective.lengths(x)).any(axis=0)
+    may_be_level = undetermined | (is_soft & ~found.curvature.positive.all())
     is_doubtful = is_far.any() and (objective.noise or is_soft.any())
-    is_doubtful = is_doubtful or (undetermined & has_moved).any()
+    is_doubtful = is_doubtful or (may_be_level & has_moved).any()
     return np.asarray((undetermined | is_far | (is_soft & has_moved)) & bool(is_doubtful))
 
 

@@ -27,7 +27,7 @@ from downslope.fitting.smoothing import smoothed
 _FAINT = 3  # an error of this many times its variable may belong to an asymptote
 _NOISY = 1e-4  # leaves the errors two digits or so
 # BFGS stops when it expects to gain less than this: before the Hessian, and for a profile.
-_ROUGH_GAIN, _PROFILE_GAIN = 1e-9, 1e-7
+_ROUGH_GAIN, _PROFILE_GAIN = 1e-10, 1e-7
 _ROUNDS, _DOUBLINGS = 25, 30
 _NEAR = 0.01  # an expected gain from which Newton's steps need no BFGS between them
 _STILL = 0.03  # a Newton step of this share of the differences' steps leaves the Hessian as it is

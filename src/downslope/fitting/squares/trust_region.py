@@ -71,8 +71,9 @@ def levenberg_marquardt(
             gain = 0.0 if is_damped or is_cut else math.sqrt(2 * promise)
             rate = min(gain / last_gain, 1.0) if last_gain else 1.0
             here, last_gain = Optimum(x, value), gain
-            is_stalled = _POOR * promise < fall < _STALLED * value
-            if gain * rate * max(rate, FASTEST_RATE) <= goal(value) if gain else is_stalled:
+            left = gain * rate * max(rate, FASTEST_RATE)  # after this step and one more
+            is_stalled = not gain and _POOR * promise < fall < _STALLED * value
+            if is_stalled or 0 < left <= goal(value):
                 break
             short = short * short if is_cut else _SHORT_OF_BOUND
             model = linearize(x)
