@@ -30,7 +30,7 @@ def test_every_kind_of_network_in_the_ensemble_is_named(plants, tmp_path, capfd)
     recipes = [member.recipe for member in ds.load(model).model_.members]
     assert len({(recipe.hidden_layer_sizes, recipe.activation) for recipe in recipes}) > 1
     for recipe in recipes:
-        assert ", ".join(map(str, recipe.hidden_layer_sizes)) in line
+        assert "-".join(map(str, recipe.hidden_layer_sizes)) in line
         assert recipe.activation in line
 
 

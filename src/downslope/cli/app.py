@@ -1,11 +1,13 @@
 """The parser that Typer makes of the commands, with the examples in their help."""
 
-from typing import Annotated
+from dataclasses import fields
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from downslope import __version__
-from downslope.cli.arguments import Command, Debug, Demo, Evaluate, Export, Predict, Train
+from downslope.cli.arguments import Command, Debug, Demo, Evaluate, Export, Predict, Reading, Train
 
 _EXAMPLES: dict[type[Command], list[str]] = {
     Demo: ["demo"],
@@ -26,6 +28,15 @@ _EXAMPLES: dict[type[Command], list[str]] = {
     ],
     Export: ["export penguins.downslope penguins.onnx"],
 }
+
+
+class _OwnOptionsFirst(TyperCommand):
+    """The options for reading a file come first in the classes, but are the least often needed."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        shared = {field.name for field in fields(Reading)}
+        self.params.sort(key=lambda parameter: parameter.name in shared)
 
 
 def _epilog(examples: list[str]) -> str:
@@ -60,4 +71,9 @@ def _downslope(
 
 # Each class is its own parser: Typer reads the fields as options, and returns an instance.
 for _command, _examples in _EXAMPLES.items():
-    app.command(_command.__name__.lower(), epilog=_epilog(_examples))(_command)
+    app.command(
+        _command.__name__.lower(),
+        cls=_OwnOptionsFirst,
+        short_help=str(_command.__doc__).splitlines()[0],
+        epilog=_epilog(_examples),
+    )(_command)

@@ -41,7 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             _run(command, arguments)
         sys.stdout.flush()
     except typer.TyperException as error:
-        return _failed(error.format_message(), 2)
+        where = getattr(getattr(error, "ctx", None), "command_path", "downslope")
+        return _failed(f"{error.format_message()} (see {where} --help)", 2)
     except KeyboardInterrupt as interruption:
         warn(f"Interrupted. {interruption}".strip())
         return INTERRUPTED

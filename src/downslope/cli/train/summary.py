@@ -11,6 +11,7 @@ from downslope.cli.train.datasets import TrainingData
 from downslope.data.names import listed
 from downslope.estimators.defaults.images import ImageRecipe
 from downslope.estimators.member import Member
+from downslope.network import History
 
 _SAMPLED_TARGETS, _MOST_CLASSES = 1000, 100
 
@@ -63,8 +64,25 @@ def describe_networks(members: Sequence[Member], transcript: Transcript) -> None
     )
 
 
+def describe_training(members: Sequence[Member], history: History, transcript: Transcript) -> None:
+    """`history` is the one that stands for the ensemble."""
+    epochs = _span([(member.history or history).epochs for member in members])
+    kept = _span([member.best_epoch for member in members])
+    seconds = transcript.record["seconds"]
+    transcript.say(
+        "Training",
+        f"{history.status} after {epochs} epochs in {seconds:.1f} s; kept epoch {kept}",
+        status=history.status,
+        epochs=history.epochs,
+    )
+
+
+def _span(counts: Sequence[int]) -> str:
+    return " to ".join(map(str, sorted({min(counts), max(counts)})))
+
+
 def _sizes(sizes: Sequence[int]) -> str:
-    return ", ".join(map(str, sizes)) or "none"
+    return "-".join(map(str, sizes)) or "none"
 
 
 def _any_of(values: Iterable[str]) -> str:

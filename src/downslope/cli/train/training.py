@@ -15,7 +15,7 @@ from downslope.cli.train.datasets import TrainingData
 from downslope.cli.train.images import read_examples
 from downslope.cli.train.options import checked_parameters, estimator_for
 from downslope.cli.train.streaming import should_stream, streamed_dataset
-from downslope.cli.train.summary import describe_networks, describe_task
+from downslope.cli.train.summary import describe_networks, describe_task, describe_training
 from downslope.data.notes import Notes
 from downslope.data.wild_targets import WILD_NOTE
 from downslope.estimators import DivergedError
@@ -66,6 +66,7 @@ class Training:
             transcript.note("there is no checkpoint yet, so training starts from the beginning")
         estimator = self._fit(dataset, with_test=False)
         describe_networks(estimator.model_.members, transcript)
+        describe_training(estimator.model_.members, estimator.history_, transcript)
         run = self._score(dataset, estimator)
         if command.refit and dataset.test:
             estimator = self._fit(dataset, with_test=True)
@@ -114,13 +115,6 @@ class Training:
         command, transcript, threads = self.command, self.transcript, self.command.threads
         model, history = estimator.model_, estimator.history_
         target, rows = dataset.target, dataset.scored_rows()
-        transcript.say(
-            "Training",
-            f"{history.status} after {history.epochs} epochs in"
-            f" {transcript.record['seconds']:.1f} s; kept epoch {estimator.best_epoch_}",
-            status=history.status,
-            epochs=history.epochs,
-        )
         with (notes := Notes()).gathering():
             values = model.predict_proba(rows.X, threads)
         if command.test:

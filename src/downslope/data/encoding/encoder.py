@@ -239,8 +239,8 @@ class Encoder:
                 names = [name for name in rows.schema.kinds if name != rows.schema.target]
                 if len(names) != self.n_features:
                     raise ValueError(
-                        f"the model learned from an array of {self.n_features} unnamed columns, so"
-                        f" the table must have just those, in order; it has {len(names)}"
+                        f"the model learned from an array of {self.n_features} unnamed columns or"
+                        f" pixels, so the table must have just those, in order; it has {len(names)}"
                     )
                 rows = rows.as_columns(names, [known.kinds.get(n, "") for n in self.inputs])
         elif isinstance(rows, TypedColumns):
