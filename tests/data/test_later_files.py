@@ -69,6 +69,7 @@ def test_each_row_of_a_later_file_counts(read, trained, rows, count):
         (["Sun", "Moon"], "\n* as estimated,,", False),
         (["It broke", "Fine"], "Source: a survey", False),
         (["It broke", "Fine"], "# checked", False),
+        (["It broke", "Fine"], "```", False),
         (["1.5", "2.5"], "*Estimates,,", False),
         (["1.5", "2.5"], "# checked,,", False),
     ],

@@ -209,7 +209,7 @@ class RecordParser:
                 blank.append(row - self._rows - 1)
             elif len(record) == 1 < self._width:
                 # Later, such a line could not be told from a row to predict that has many gaps.
-                if self._every_row and REMARK.match(record[0]) and " " in record[0]:
+                if self._every_row and REMARK.match(record[0]) and record[0][0] != "*":
                     remarks.append(row - self._rows - 1)
                 else:
                     self._notes.rows("found only one cell", [row])
