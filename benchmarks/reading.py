@@ -25,7 +25,7 @@ from benchmarks.timing import best_seconds, duration, print_table
 from downslope.data.encoding import Encoder
 from downslope.data.tables import read_table
 
-REPEATS = 3
+REPEATS = 2
 rng = np.random.default_rng(0)
 
 
@@ -94,7 +94,7 @@ def compared(options):
     for name, ours, peer in chain(reading(options.rows), encoding(options.rows)):
         if re.search(options.only, name):
             seconds = best_seconds(ours, REPEATS)
-            theirs = peer and best_seconds(peer, 1)
+            theirs = peer and best_seconds(peer, REPEATS)
             yield (
                 name,
                 duration(seconds),

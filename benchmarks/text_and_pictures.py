@@ -33,6 +33,7 @@ from downslope.data.encoding import Encoder
 from downslope.data.encoding.text import MAX_CHARACTERS, MAX_TERMS
 from downslope.data.images.pictures import read_pictures
 
+REPEATS = 2
 HANGUL = [chr(point) for point in range(0xAC00, 0xD7A4, 14)]
 JAPANESE = [chr(point) for point in (*range(0x3042, 0x3094), *range(0x4E00, 0x5200))]
 # For each kind: rows, words in a row, letters, the longest word, and what parts words.
@@ -182,8 +183,7 @@ def command_rows(wanted):
 
 
 def compared(name, ours, peers):
-    seconds = best_seconds(ours, 3)
-    times = [best_seconds(peer, 1) for peer in peers]
+    seconds, *times = (best_seconds(call, REPEATS) for call in (ours, *peers))
     return name, duration(seconds), *(f"{duration(t)} ({t / seconds:.2f}×)" for t in times)
 
 
