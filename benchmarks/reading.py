@@ -93,13 +93,11 @@ def encoding(rows):
 def compared(options):
     for name, ours, peer in chain(reading(options.rows), encoding(options.rows)):
         if re.search(options.only, name):
-            seconds = best_seconds(ours, REPEATS)
-            theirs = peer and best_seconds(peer, REPEATS)
-            yield (
-                name,
-                duration(seconds),
-                f"{duration(theirs)} ({theirs / seconds:.2f}×)" if peer else "",
-            )
+            seconds, beside = best_seconds(ours, REPEATS), ""
+            if peer:
+                theirs = best_seconds(peer, REPEATS)
+                beside = f"{duration(theirs)} ({theirs / seconds:.2f}×)"
+            yield name, duration(seconds), beside
 
 
 def main() -> None:
