@@ -64,7 +64,7 @@ def test_wide_sparse_rows():
     labels = np.arange(1500) % 2
     matrix = sparse.hstack([1e6 * sparse.csr_array(np.eye(2)[labels]), words]).tocsr()
     model = ds.MLPClassifier(random_state=0).fit(matrix[:1000], labels[:1000])
-    assert model.score(matrix[1000:], labels[1000:]) > 0.98
+    assert model.score(matrix[1000:], labels[1000:]) > 0.99
 
 
 def test_the_defaults_on_bundled_data():

@@ -19,6 +19,7 @@ _FAR = 1e6  # in spreads; the soft clip has long been flat, and its square is st
 _SOFTNESS = 1 / 3  # RealMLP's soft clip, which keeps a value within 3 spreads
 _BIN_HEIGHT = 0.7  # tuned on the table benchmark; it sets how fast a bin's weights take effect
 _SMALLEST_SPREAD = 1e-30  # whose inverse float32 can hold
+_FEWEST_ENTRIES = 4  # in a sparse column, for its largest to tell its size
 _OFFSET, _SCALE, _SOFTNESS_ROW = 0, 1, 4  # rows of `Features.shaping`
 
 
@@ -140,6 +141,13 @@ def sparse_maxima(sparse: Indicators) -> Array:
     maxima = np.zeros(sparse.width, np.float32)
     np.maximum.at(maxima, sparse.indices, abs(sparse.values))
     return maxima
+
+
+def likely_maxima(sparse: Indicators) -> Array:
+    """The same, but at least the usual size for a column whose few values may be small by luck."""
+    maxima, counts = sparse_maxima(sparse), np.bincount(sparse.indices, minlength=sparse.width)
+    usual = np.median(maxima[counts > 0]) if counts.any() else np.float32(0)
+    return np.where(counts < _FEWEST_ENTRIES, np.maximum(maxima, usual), maxima)
 
 
 def sparse_scale(maxima: Array) -> Array:

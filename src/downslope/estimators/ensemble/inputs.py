@@ -23,7 +23,7 @@ def new_model(
     if task != "regression" and len(classes) < 2:
         raise ValueError(f"y has only 1 class, {classes[0]!s}; a classifier needs two or more")
     if encoder.layout == "sparse" and encoded.indicators:
-        scale = scaling.sparse_scale(scaling.sparse_maxima(encoded.indicators))
+        scale = scaling.sparse_scale(scaling.likely_maxima(encoded.indicators))
     weights = checked_weights(encoded, labels, sample_weight)
     weights = weights if weights is not None and weights.any() else None
     transform = TargetTransform.learn(task, y, classes, loss, weights)
