@@ -117,8 +117,9 @@ def test_networks_of_unlike_kinds_are_stacked(monkeypatch, without_engine, most_
         networks.append(ds.Network.from_tree(network.to_tree()))
     entries = np.array([0, 2]), np.array([1, 3]), np.float32([0.5, 2]), 4
     row = Rows(np.array([[0.7, np.nan, 1.6]]), entries)
-    expected = np.mean([network.logits(row) for network in networks], axis=0)
-    found = stacks.Stacks(networks, 4).mean_logits(networks, row)
+    shares = rng.dirichlet(np.ones(len(networks))).tolist()
+    expected = np.average([network.logits(row) for network in networks], 0, shares)
+    found = stacks.Stacks(networks, shares, 4).mean_logits(networks, row)
     np.testing.assert_allclose(found, expected, rtol=1e-4)
 
 

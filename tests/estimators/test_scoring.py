@@ -129,12 +129,13 @@ def test_a_function_that_names_sample_weight_gets_it():
 
 @pytest.mark.parametrize("networks", [1, 3, 5, 17])
 @pytest.mark.parametrize("liked", [True, False])
-def test_the_scorer_chooses_the_recipes_that_fill_the_folds(liked, networks):
+def test_the_scorer_weighs_the_recipes(liked, networks):
     def scorer(model, X, y):
-        return np.mean([(m.recipe.periodic_sigma > 0) == liked for m in model.model_.members])
+        kinds = [(m.recipe.periodic_sigma > 0) == liked for m in model.model_.members]
+        return np.dot(kinds, model.model_.shares)
 
     model = ds.MLPClassifier(**QUICK | {"n_networks": networks, "scoring": scorer}).fit(X, y)
-    assert scorer(model, X, y) == 1
+    assert scorer(model, X, y) > 0.75
     assert len({(member.recipe, member.fold) for member in model.model_.members}) == networks
 
 

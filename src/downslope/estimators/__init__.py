@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from downslope.estimators.ensemble.members import DivergedError
+from downslope.estimators.ensemble.jobs import DivergedError
 from downslope.estimators.files import load
 
 _MODULES = {"MLPClassifier": "mlp", "MLPRegressor": "mlp", "ImageClassifier": "images"}

@@ -1,6 +1,5 @@
 """scikit-learn's interface, shared by every estimator. A subclass adds only its defaults."""
 
-import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -9,18 +8,17 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from downslope._checks import Array, whole_number
 from downslope.data.encoding import Encoder
 from downslope.estimators.defaults.recipe import Defaults, Plan
-from downslope.estimators.ensemble.evidence import keep_evidence
 from downslope.estimators.ensemble.fit import EnsembleBuilder
 from downslope.estimators.ensemble.folds import Splitter
 from downslope.estimators.ensemble.increments import train_once
 from downslope.estimators.ensemble.streams import OfRows, split_stream
-from downslope.estimators.labels import Labels, class_targets, regression_targets
+from downslope.estimators.labels import Labels
 from downslope.estimators.model import Model
 from downslope.estimators.settings import (
     EstimatorSettings,
@@ -35,20 +33,6 @@ from downslope.network.training.datasets import Dataset
 from downslope.storage import scratch_folder
 
 Auto: TypeAlias = Literal["auto"]
-
-
-@contextlib.contextmanager
-def _progress_bar(shown: bool) -> Iterator[Callable[[float], None] | None]:
-    if not shown:
-        yield None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), redirect_stdout=False) as bar:
-        task = bar.add_task("Training", total=1.0)
-        yield lambda share: bar.update(task, completed=share)
-        bar.update(task, completed=1.0)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -183,9 +167,7 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _train(self, builder: EnsembleBuilder, plan: Plan, split: Splitter) -> Self:
         try:
-            with _progress_bar(self.verbose) as progress:
-                builder.train(plan, split, progress)
-                keep_evidence(builder.model, builder.dataset, split, self.threads)
+            builder.train(plan, split)
         except KeyboardInterrupt:
             if builder.has_trained:
                 self._adopt(builder.model)
@@ -193,21 +175,16 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         return self._adopt(builder.model)
 
     def _partial_fit(self, X: object, labels: Labels, sample_weight: ArrayLike | None) -> Self:
-        settings, earlier = (
+        model = train_once(
             EstimatorSettings(self._parameters(), labels.task),
-            vars(self).get("model_"),
+            X,
+            labels,
+            sample_weight,
+            earlier=vars(self).get("model_"),
+            new_encoder=self._new_encoder,
+            defaults=self._defaults,
         )
-        return self._adopt(
-            train_once(
-                settings,
-                X,
-                labels,
-                sample_weight,
-                earlier=earlier,
-                new_encoder=self._new_encoder,
-                defaults=self._defaults,
-            )
-        )
+        return self._adopt(model)
 
     def _adopt(self, model: Model) -> Self:
         history = model.members[0].history
@@ -217,8 +194,7 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         self.n_iter_, self.best_epoch_ = (history.epochs, history.best_epoch) if history else (0, 0)
         self.validation_scores_ = history.validation_score if history else []
         self.loss_curve_, self.validation_loss_curve_ = model.loss_curve, model.validation_curve
-        if "feature_names_in_" in vars(self):
-            delattr(self, "feature_names_in_")
+        self.__dict__.pop("feature_names_in_", None)
         if model.encoder.names is not None:
             self.feature_names_in_ = np.array(model.encoder.names, dtype=object)
         if model.task != "regression":
@@ -257,75 +233,3 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
     def from_model(cls, model: Model, parameters: dict[str, Any] | None = None) -> Self:
         """An estimator around `model`, by default with the parameters that it was saved with."""
         return cls(**parameters or parameters_from_tree(model.parameters))._adopt(model)
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class NetworkClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
-    class_weight: dict[Any, float] | Literal["balanced"] | None = None
-    label_smoothing: float | Auto = "auto"
-    soft_labels: bool = False
-    calibrate: bool = True
-
-    def _labels(self, y: object, classes: ArrayLike | None = None) -> Labels:
-        labels = class_targets(y, self.soft_labels)
-        if classes is None or labels.task != "classes":
-            return labels
-        return labels._replace(classes=class_targets(classes, False).classes)
-
-    def partial_fit(
-        self,
-        X: object,
-        y: ArrayLike,
-        classes: ArrayLike | None = None,
-        sample_weight: ArrayLike | None = None,
-    ) -> Self:
-        """One more epoch, on these rows. Name the `classes` if the first rows may lack some."""
-        labels = self._labels(y, classes)
-        if (
-            classes is not None
-            and "model_" in vars(self)
-            and not np.array_equal(labels.classes, self.classes_)
-        ):
-            raise ValueError(
-                f"classes is {labels.classes.tolist()}, but the model has {self.classes_.tolist()}"
-            )
-        return self._partial_fit(X, labels, sample_weight)
-
-    def predict_proba(self, X: object) -> Array:
-        """Calibrated probabilities, one column for each of `classes_`."""
-        return self._fitted().predict_proba(X, self.threads)
-
-    def predict_log_proba(self, X: object) -> Array:
-        with np.errstate(divide="ignore"):
-            logarithms: Array = np.log(self.predict_proba(X))
-        return logarithms
-
-    def score(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The accuracy. With soft labels, the likeliest class counts as the true one."""
-        return float(
-            super().score(X, np.argmax(y, axis=1) if self.soft_labels else y, sample_weight)
-        )
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label, tags.target_tags.multi_output = True, False
-        return tags
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class NetworkRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
-    def _labels(self, y: object, classes: ArrayLike | None = None) -> Labels:
-        return regression_targets(y)
-
-    def partial_fit(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """One more epoch, on these rows."""
-        return self._partial_fit(X, self._labels(y), sample_weight)
-
-    def predict_interval(self, X: object, coverage: float = 0.9) -> tuple[Array, Array]:
-        """Lower and upper bounds that hold the true value in this share of the rows."""
-        return self._fitted().predict_interval(X, coverage, self.threads)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags

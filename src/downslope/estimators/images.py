@@ -7,7 +7,8 @@ from typing import Any, Literal
 from downslope._checks import whole_number
 from downslope.data.encoding import Encoder
 from downslope.data.images.encoding import ImageEncoder
-from downslope.estimators.base import Auto, NetworkClassifier
+from downslope.estimators.base import Auto
+from downslope.estimators.classifier import NetworkClassifier
 from downslope.estimators.defaults.images import ImageDefaults
 from downslope.estimators.defaults.recipe import Defaults
 from downslope.estimators.model import Model

@@ -2,11 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
-from downslope.estimators.base import Auto, NetworkClassifier, NetworkEstimator, NetworkRegressor
+from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+
+from downslope._checks import Array
+from downslope.estimators.base import Auto, NetworkEstimator
+from downslope.estimators.classifier import NetworkClassifier
 from downslope.estimators.defaults.recipe import Defaults
 from downslope.estimators.defaults.tables import TableDefaults
+from downslope.estimators.labels import Labels, regression_targets
 from downslope.estimators.model import Model
 from downslope.network.training.datasets import Dataset
 
@@ -36,8 +42,24 @@ class MLPClassifier(NetworkClassifier, _MLP):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class MLPRegressor(NetworkRegressor, _MLP):
+class MLPRegressor(RegressorMixin, _MLP):  # type: ignore[misc]
     """Networks that predict one or several numbers for each row, with defaults to suit the data.
 
     docs/estimators.md describes every parameter.
     """
+
+    def _labels(self, y: object, classes: ArrayLike | None = None) -> Labels:
+        return regression_targets(y)
+
+    def partial_fit(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """One more epoch, on these rows."""
+        return self._partial_fit(X, self._labels(y), sample_weight)
+
+    def predict_interval(self, X: object, coverage: float = 0.9) -> tuple[Array, Array]:
+        """Lower and upper bounds that hold the true value in this share of the rows."""
+        return self._fitted().predict_interval(X, coverage, self.threads)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags

@@ -57,6 +57,12 @@ class Model:
         return self.targets.n_outputs
 
     @property
+    def shares(self) -> list[float]:
+        """Each network's share in the average."""
+        total = sum(member.weight for member in self.members)
+        return [member.weight / total for member in self.members]
+
+    @property
     def image_shape(self) -> tuple[int, ...] | None:
         if isinstance(self.encoder, ImageEncoder):
             return self.encoder.pixels.shape
@@ -74,7 +80,7 @@ class Model:
         return Rows(numbers, sparse)
 
     def logits(self, X: object, threads: int | None = None) -> Array:
-        """The mean of the networks' outputs."""
+        """The weighted mean of the networks' outputs."""
         rows, step = self.rows(X), max(1, _BLOCK_OUTPUTS // self.targets.n_outputs)
         if rows.used <= step:
             return self.mean_logits(rows, threads)
@@ -88,11 +94,13 @@ class Model:
         networks = [member.network for member in self.members]
         if (mean := self.stacks.mean_logits(networks, rows)) is not None:
             return mean
-        total = networks[0].logits(rows, threads)
-        for network in networks[1:]:
-            total += network.logits(rows, threads)
-        if len(networks) > 1:
-            total /= len(networks)
+        first, *others = self.members
+        total = first.network.logits(rows, threads)
+        if others:
+            total *= first.weight
+            for member in others:
+                total += member.weight * member.network.logits(rows, threads)
+            total /= sum(member.weight for member in self.members)
         return total
 
     def predict(self, X: object, threads: int | None = None) -> Array:
@@ -146,6 +154,7 @@ class Model:
             lambda rows: self.targets.values(self.mean_logits(rows, threads)),
             self.image_shape,
             [member.network for member in self.members],
+            self.shares,
             self.targets.values,
             threads,
         )
@@ -186,7 +195,7 @@ class Model:
         )
         model._require_parts_to_fit()
         networks = [member.network for member in model.members]
-        model.stacks = Stacks(networks, model.encoder.indicator_width)
+        model.stacks = Stacks(networks, model.shares, model.encoder.indicator_width)
         return model
 
     def _require_parts_to_fit(self) -> None:
@@ -196,5 +205,7 @@ class Model:
         for member in self.members:
             member.network.rows(row, "its encoder")
             member.network.rows(self.background or row, "its background")
+        if not all(0 < member.weight < np.inf for member in self.members):
+            raise ValueError("its networks' weights in the average are not all positive")
         if {member.network.n_outputs for member in self.members} != {self.n_outputs}:
             raise ValueError("its networks do not fit its targets")

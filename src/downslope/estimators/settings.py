@@ -31,7 +31,7 @@ _LOSS_ALIASES = {
 _DEFAULT_LOSSES = {"multilabel": "sigmoid_cross_entropy", "regression": "mean_squared_error"}
 
 
-def is_auto(value: object) -> bool:
+def _is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
@@ -100,7 +100,7 @@ def chosen(parameters: Parameters) -> dict[str, Any]:
     return {
         name: check(parameters[name], name)
         for name, check in _CHECKS.items()
-        if not is_auto(parameters.get(name, "auto"))
+        if not _is_auto(parameters.get(name, "auto"))
     }
 
 

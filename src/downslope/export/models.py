@@ -29,8 +29,11 @@ def export_model(model: Model, path: str | os.PathLike[str], known_text_only: bo
     """Write `model` as docs/onnx.md describes it."""
     graph, targets, metadata = OnnxGraph(), model.targets, {"task": model.task}
     numbers, sparse = _encoded(graph, model, known_text_only)
-    first, *others = (_logits(member.network, numbers, sparse) for member in model.members)
-    logits = sum(others, first) / len(model.members)
+    first, *others = (
+        _logits(member.network, numbers, sparse) * share
+        for member, share in zip(model.members, model.shares, strict=True)
+    )
+    logits = sum(others, first)
     outputs: dict[str, Any] = {}
     if model.task in ("classes", "soft"):
         outputs["prediction"] = take(_labels(model.classes), logits.argmax(axis=1))

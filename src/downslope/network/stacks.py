@@ -26,9 +26,14 @@ _DENSE = Dense(1)  # Its `predict` takes the sizes from the arrays.
 class Stacks:
     """Of `networks` that have just been loaded. Their values are copied for the first row."""
 
-    def __init__(self, networks: Sequence[ForwardNetwork] = (), sparse_width: int = 0) -> None:
+    def __init__(
+        self,
+        networks: Sequence[ForwardNetwork] = (),
+        shares: Sequence[float] = (),  # of each in the mean
+        sparse_width: int = 0,
+    ) -> None:
         self._networks, self._features = list(networks), [n.features for n in networks]
-        self._sparse_width = sparse_width
+        self._shares, self._sparse_width = shares, sparse_width
         self._stacks: list[_Stack] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -43,7 +48,7 @@ class Stacks:
         if [n.features for n in networks if n.is_as_loaded] != self._features:
             return None
         if self._stacks is None:
-            self._stacks = _stacks_of(networks, self._sparse_width)
+            self._stacks = _stacks_of(networks, self._shares, self._sparse_width)
         numbers = rows.numbers[0]
         if not self._stacks or np.fmax.reduce(abs(numbers), initial=0).item() > _SAFE:
             return None
@@ -51,32 +56,35 @@ class Stacks:
         return sum(others, first)
 
 
-def _stacks_of(networks: Sequence[ForwardNetwork], sparse_width: int) -> list["_Stack"]:
+def _stacks_of(
+    networks: Sequence[ForwardNetwork], shares: Sequence[float], sparse_width: int
+) -> list["_Stack"]:
     alike: dict[tuple[Any, ...], list[TableNetwork]] = {}
-    for network in networks:
+    for network, share in zip(networks, shares, strict=True):
         if (parts := TableNetwork.of(network, sparse_width)) is None:
             return []
-        alike.setdefault((parts.features.centres.tobytes(), parts.activations), []).append(parts)
-    return [_Stack(group, len(networks)) for group in alike.values()]
+        kind = parts.features.centres.tobytes(), parts.activations
+        alike.setdefault(kind, []).append(parts.times(share))
+    return [_Stack(group) for group in alike.values()]
 
 
 class _Stack:
-    """Networks with the same centres and activations, out of an ensemble of `size`."""
+    """Networks with the same centres and activations, whose outputs are to be summed."""
 
-    def __init__(self, networks: list[TableNetwork], size: int) -> None:
+    def __init__(self, networks: list[TableNetwork]) -> None:
         networks = sorted(networks, key=lambda n: [w.shape for w in reversed(n.weights)])
         self._inputs, self._activations = _Inputs(networks), networks[0].activations
         *hidden, last = (
             [(n.weights[depth], n.biases[depth]) for n in networks]
             for depth in range(len(networks[0].weights))
         )
-        # The mean over the networks is one product with all their last weights.
+        # The sum over the networks is one product with all their last weights.
         weights, biases = zip(*last, strict=True)
-        mean = np.concatenate(weights) / size, np.sum(biases, axis=0) / size
-        self._layers = [*map(_DenseLayers, hidden), _DenseLayers([mean])]
+        total = np.concatenate(weights), np.sum(biases, axis=0)
+        self._layers = [*map(_DenseLayers, hidden), _DenseLayers([total])]
         tables = [n.sparse_weights for n in networks]
         if not hidden:
-            tables = [sum(tables[1:], tables[0]) / size]
+            tables = [sum(tables[1:], tables[0])]
         is_small = sum(table.size for table in tables) <= _MOST_COPIED
         self._sparse_weights = [np.hstack(tables)] if is_small else tables
 

@@ -46,6 +46,16 @@ class TableNetwork(NamedTuple):
         activations = tuple(layer for layer, _ in steps[1::2])
         return cls(features, waves, sparse_weights, weights, biases, activations)
 
+    def times(self, factor: float) -> "TableNetwork":
+        """With its outputs multiplied by `factor`."""
+        return self._replace(
+            sparse_weights=self.sparse_weights
+            if self.activations
+            else factor * self.sparse_weights,
+            weights=[*self.weights[:-1], factor * self.weights[-1]],
+            biases=[*self.biases[:-1], factor * self.biases[-1]],
+        )
+
     def with_waves(self, x: Array) -> Array:
         """Inputs that start with the features' own columns, and then any embedding of those."""
         if self.waves is None:

@@ -17,6 +17,7 @@ _STEADY_RATE_DIVISOR = 3
 # long memory keeps that from cancelling the rows' weights.
 _INCREMENTAL_BETA_2 = 0.999
 _INCREMENTAL_DECAY = 0.02  # That of `fit` is sized for its few, large steps.
+_LONGER, _LESS_DECAY = 1.5, 4  # of a loosened run; tuned on the table benchmark
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,19 @@ class Recipe:
         """For rows that are soon learned: a short, whole cycle beats a long one cut off."""
         return replace(
             self, max_iter=max(1, self.max_iter // 3), weight_decay=2 * self.weight_decay
+        )
+
+    def loosened(self) -> "Recipe":
+        """For rows on which the average does not overfit: a longer run, held back less.
+
+        The lasso stays, since it alone keeps useless columns out.
+        """
+        return replace(
+            self,
+            max_iter=round(_LONGER * self.max_iter),
+            weight_decay=self.weight_decay / (_LONGER * _LESS_DECAY),
+            dropout=0.0,
+            n_iter_no_change=None,
         )
 
     def for_increments(self, choices: Mapping[str, Any]) -> "Recipe":

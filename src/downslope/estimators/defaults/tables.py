@@ -128,8 +128,10 @@ class TableDefaults:
         rate, steps = 0.02, epochs * math.ceil(rows / batch)
         decay = min(_TOTAL_DECAY / (steps * rate / 2), _MOST_DECAY)
         dropout = _clip(0.1 * (5000 / rows) ** 0.5, 0, 0.15) if rows < _LARGE else 0.0
+        patience = None  # A run must end its cycle for its last epoch to be of use.
         if self._is_wordy(rows):
             dropout, lasso = dropout + _WORDY_DROPOUT, lasso * _WORDY_LASSO
+            patience = max(10, epochs // 2)
         # Smoothing adds at most a third to the rarest class, which a temperature can still undo.
         smoothing = min(_SMOOTHING, self._rarest * self._n_outputs / 3)
         wide = 64 if rows < _PLENTY else 128
@@ -146,7 +148,7 @@ class TableDefaults:
             label_smoothing=smoothing if rows >= _ROWS_TO_CALIBRATE else 0.0,
             weight_averaging=0.1,
             sparsity=lasso,
-            n_iter_no_change=max(10, epochs // 2),
+            n_iter_no_change=patience,
             solver="muon",
             scale_speed=_SCALE_SPEED,
             elementwise_first=True,

@@ -1,19 +1,83 @@
-"""What the held-out rows decide about the ensemble: its recipes, and its temperature."""
+"""What the held-out rows decide about the ensemble: its epochs, its weights and its temperature."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from downslope._checks import Array
 from downslope.estimators.defaults.recipe import Recipe
 from downslope.estimators.ensemble.folds import Splitter
-from downslope.estimators.ensemble.members import MemberJob
+from downslope.estimators.ensemble.jobs import MemberJob
 from downslope.estimators.member import Member
+from downslope.estimators.model import Model
+from downslope.estimators.settings import EstimatorSettings
 from downslope.estimators.targets import TargetTransform
 from downslope.network.training.validation import ValidationLoss
 
 _EARLY, _FEWEST_EPOCHS_TO_SHORTEN = 0.4, 15  # a share of the epochs; epochs
+_MOST_HARM = 0.1  # of the loss; on very few rows a standard error would let anything pass
+_PICKS_FOR_EACH_RECIPE = 5  # So the least share is a sixth of an even one.
+_ROWS_FOR_EVEN_SHARES = 100  # The pull towards even shares counts as about so many held-out rows.
+
+# From the recipes' shares in an average to its loss on each held-out row.
+Losses: TypeAlias = Callable[[Array], Array]
+
+
+class Verdict(NamedTuple):
+    """What the trials showed."""
+
+    shares: dict[Recipe, float]  # of the average
+    keeps_last: bool  # whether each network keeps its last epoch, and not its best
+    too_long: set[Recipe]  # at their best early on, and only overfitted after that
+
+    def adapted(self, recipe: Recipe) -> Recipe:
+        """The recipe for a further network."""
+        if self.keeps_last:
+            return recipe.loosened()
+        return recipe.shortened() if recipe in self.too_long else recipe
+
+    def places(self, taken: Counter[Recipe], networks: int) -> Counter[Recipe]:
+        """How many networks each recipe gets, in step with its share, by Sainte-Laguë's method."""
+        places = Counter(self.shares.keys()) | taken
+        while places.total() < networks:
+            places[max(places, key=lambda r: self.shares[r] / (places[r] + 0.5))] += 1
+        return places
+
+
+def judge(
+    trials: Sequence[Member],
+    networks: int,
+    job_for: Callable[[Member], MemberJob],
+    model: Model,
+    settings: EstimatorSettings,
+) -> Verdict:
+    """`trials` has every recipe on each of its folds, and the model is to have `networks`."""
+
+    jobs = [job_for(group[0]) for group in _by_fold(trials)]
+
+    def losses_of(members: Sequence[Member]) -> Losses:
+        groups = zip(_by_fold(members), jobs, strict=True)
+        folds = [_losses(group, job, model, settings) for group, job in groups]
+        return lambda shares: np.concatenate([losses(shares) for losses in folds])
+
+    recipes = list(dict.fromkeys(trial.recipe for trial in trials))
+    best = losses_of(trials)
+    too_long = set() if "max_iter" in settings.choices else _too_long(trials)
+    if networks == 1:
+        alone = [_mean(best(shares)) for shares in np.eye(len(recipes))]
+        return Verdict({recipes[int(np.argmin(alone))]: 1.0}, False, too_long)
+    last = losses_of([trial.at_last_epoch() for trial in trials])
+    even = np.full(len(recipes), 1 / len(recipes))
+    # What one network overfits, the others mostly do not, so an average can go on gaining long
+    # after each of its networks was best.
+    keeps_last = _is_no_worse(last(even), best(even))
+    rows = sum(job.validation.rows.used for job in jobs if job.validation)
+    shares = _shares(last if keeps_last else best, len(recipes), rows)
+    by_recipe = dict(zip(recipes, shares.tolist(), strict=True))
+    return Verdict(by_recipe, keeps_last, set() if keeps_last else too_long)
 
 
 def _by_fold(members: Sequence[Member]) -> list[list[Member]]:
@@ -21,64 +85,57 @@ def _by_fold(members: Sequence[Member]) -> list[list[Member]]:
     return [[member for member in members if member.fold == fold] for fold in folds]
 
 
-def _mix_scorer(
-    rivals: Sequence[Member], job: MemberJob, threads: int | None
-) -> Callable[[Counter[Recipe]], float]:
-    """Scores an average that has so many copies of each rival, on the rows that all hold out."""
+def _losses(
+    rivals: Sequence[Member], job: MemberJob, model: Model, settings: EstimatorSettings
+) -> Losses:
+    """On the rows that all these rivals hold out. A scorer gives one loss for all the rows."""
     assert job.validation is not None
     if scorer := job.scorer:
-        return lambda mix: scorer([m for m in rivals for _ in range(mix[m.recipe])])
-    loss = ValidationLoss(job.member.network, job.validation, job.loss, threads)
-    logits = np.array([member.network.logits(job.validation.rows, threads) for member in rivals])
+        return lambda shares: np.array(
+            [-scorer([replace(m, weight=w) for m, w in zip(rivals, shares, strict=True)])]
+        )
+    validation, threads = job.validation, settings.parameters["threads"]
+    logits = np.array([member.network.logits(validation.rows, threads) for member in rivals])
+    loss = job.loss
+    if settings.parameters.get("calibrate"):  # Then neither smoothing nor overconfidence will last.
+        held = logits.mean(axis=0), validation.used_y, validation.used_weights
+        logits *= model.targets.calibrated(*held).scale[0]
+        loss = model.targets.training_loss(settings.loss, smoothing=0.0)
+    by_row = ValidationLoss(job.member.network, validation, loss, threads).of_logits
+    return lambda shares: by_row(np.einsum("m,m...->...", shares.astype(logits.dtype), logits))
 
-    def score(mix: Counter[Recipe]) -> float:
-        shares = np.array([mix[member.recipe] / mix.total() for member in rivals], logits.dtype)
-        return -loss.of_logits(np.einsum("m,m...->...", shares, logits))
 
-    return score
+def _is_no_worse(last: Array, best: Array) -> bool:
+    """To within a standard error, since the best epochs were picked on these very rows."""
+    harm = last - best
+    standard_error = harm.std() / len(harm) ** 0.5
+    return bool(harm.mean() <= min(standard_error, _MOST_HARM * abs(best.mean())))
 
 
-def best_mix(
-    trials: Sequence[Member],
-    job_for: Callable[[Member], MemberJob],
-    networks: int,
-    threads: int | None,
-) -> Counter[Recipe]:
-    """How many of the `networks` each recipe should get. Each fold has a trial of every recipe.
+def _mean(losses: Array) -> float:
+    return float(np.nan_to_num(losses.mean(), nan=np.inf))
 
-    Recipes that clearly harm the average are dropped. The others share the places evenly, and
-    those that help it most get the odd ones. Free choice, as in ensemble selection (Caruana and
-    others, 2004), follows the noise of so few held-out rows and loses the variety.
+
+def _shares(losses: Losses, count: int, rows: int) -> Array:
+    """Ensemble selection (Caruana and others, 2004), with a pull towards even shares.
+
+    Free choice follows the noise of so few rows, and loses the variety.
     """
-    scorers, rows = [], 0
-    for rivals in _by_fold(trials):
-        job = job_for(rivals[0])
-        assert job.validation is not None
-        scorers.append(_mix_scorer(rivals, job, threads))
-        rows += job.validation.rows.used
+    picks, even = np.ones(count), np.full(count, 1 / count)
+    # The root mean square grows where a few rows make most of the loss, which is then less sure.
+    pull = _ROWS_FOR_EVEN_SHARES / rows * _mean(losses(even) ** 2) ** 0.5
 
-    def score(mix: Counter[Recipe]) -> float:
-        total = sum(scorer(mix) for scorer in scorers)
-        return -np.inf if np.isnan(total) else total
+    def cost(picks: Array) -> float:
+        shares = picks / picks.sum()
+        return _mean(losses(shares)) + float(pull * np.sum((shares - even) ** 2))
 
-    mix = Counter(member.recipe for member in trials)
-    while len(mix) > 1:
-        # On a tie the later recipe goes, since the plan has the most useful first.
-        fewer = max((mix - Counter({recipe: mix[recipe]}) for recipe in reversed(mix)), key=score)
-        before = score(mix)
-        # Chance moves a score by about 1 / √rows of itself, and one recipe has its share in that.
-        chance = abs(before) / (len(mix) * rows**0.5)
-        if mix.total() <= networks and score(fewer) <= before + chance:
-            break
-        mix = fewer
-    while mix.total() < networks:
-        rarest = [recipe for recipe in mix if mix[recipe] == min(mix.values())]
-        mix = max((mix + Counter([recipe]) for recipe in rarest), key=score)
-    return mix
+    for _ in range(_PICKS_FOR_EACH_RECIPE * count):
+        picks = min(picks + np.eye(count), key=cost)
+    shares: Array = picks / picks.sum()
+    return shares
 
 
-def recipes_too_long(trials: Sequence[Member]) -> set[Recipe]:
-    """Those whose every trial was at its best early on, and only overfitted after that."""
+def _too_long(trials: Sequence[Member]) -> set[Recipe]:
     in_time = {
         member.recipe
         for member in trials
@@ -89,13 +146,15 @@ def recipes_too_long(trials: Sequence[Member]) -> set[Recipe]:
 
 
 def calibrated(
-    targets: TargetTransform, members: Sequence[Member], split: Splitter, threads: int | None
+    model: Model, members: Sequence[Member], split: Splitter, threads: int | None
 ) -> TargetTransform:
-    """`targets`, with the temperature that suits the members on the rows that they held out."""
+    """The model's targets, with the temperature that suits the members on their held-out rows."""
     held: list[tuple[Array, Array, Array]] = []
     for group in _by_fold(members):
         if validation := split(group[0].fold).validation:
             y, weights = validation.used_y, validation.used_weights
-            logits = np.mean([m.network.logits(validation.rows, threads) for m in group], axis=0)
+            logits = replace(model, members=group).mean_logits(validation.rows, threads)
             held.append((logits, y, np.ones(len(y)) if weights is None else weights))
-    return targets.calibrated(*map(np.concatenate, zip(*held, strict=True))) if held else targets
+    if not held:
+        return model.targets
+    return model.targets.calibrated(*map(np.concatenate, zip(*held, strict=True)))

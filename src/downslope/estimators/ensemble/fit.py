@@ -3,17 +3,18 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from downslope._checks import Array
 from downslope.data.encoding import Encoder
 from downslope.estimators.defaults.recipe import Defaults, Plan, Recipe
 from downslope.estimators.ensemble import inputs
-from downslope.estimators.ensemble.combining import best_mix, calibrated, recipes_too_long
+from downslope.estimators.ensemble.combining import calibrated, judge
+from downslope.estimators.ensemble.evidence import keep_evidence
 from downslope.estimators.ensemble.folds import Split, Splitter, validation_splits
-from downslope.estimators.ensemble.members import MemberJob, new_member, with_recipe
-from downslope.estimators.ensemble.pool import MemberPool
+from downslope.estimators.ensemble.jobs import MemberJob, new_member, with_recipe
+from downslope.estimators.ensemble.pool import MemberPool, progress_bar
 from downslope.estimators.ensemble.scoring import needs_given_rows, scorer_for, take_rows
 from downslope.estimators.labels import Labels, class_weights, without_wild
 from downslope.estimators.member import Member
@@ -100,46 +101,57 @@ class EnsembleBuilder:
         split = Split(training, validation, X if self.keeps_given_rows else None, labels.y)
         return lambda fold: split
 
-    def train(self, plan: Plan, split: Splitter, progress: Callable[[float], None] | None) -> None:
+    def train(self, plan: Plan, split: Splitter) -> None:
+        """Give `model` its members, and the evidence for its intervals and explanations."""
+        with progress_bar(self._settings.parameters["verbose"]) as progress:
+            self._train(plan, split, progress)
+            keep_evidence(self.model, self.dataset, split, self._settings.parameters["threads"])
+
+    def _train(self, plan: Plan, split: Splitter, progress: Callable[[float], None] | None) -> None:
         job_for, earlier = functools.partial(self._job, split), self.model.members
         rivals = plan.recipes if not earlier and split(0).validation else plan.recipes[:1]
         # About half of the networks are trials, in which every rival holds out the same rows.
-        trial_folds = max(1, plan.networks // (2 * len(rivals)))
-        trial_folds = trial_folds if len(rivals) > 1 else plan.networks
+        folds = max(1, plan.networks // (2 * len(rivals))) if len(rivals) > 1 else plan.networks
         if earlier:
             members = {f"{i}": self._continued(m, rivals[0]) for i, m in enumerate(earlier)}
         else:
-            members = self._new_members(itertools.product(rivals, range(trial_folds)))
+            members = self._new_members(itertools.product(rivals, range(folds)))
         self._claim_checkpoint(plan, job_for(next(iter(members.values()))))
-        expected = len(earlier) or max(plan.networks, len(members)) + (len(rivals) > 1)
+        expected = len(earlier) or max(plan.networks, len(members))
         pool = MemberPool(self._settings, job_for, self._checkpoint, progress, expected)
-        keys = list(members)
         try:
             pool.train(members)
-            if len(rivals) > 1 and not pool.stopped:
-                trials = {key: pool.trained[key] for key in keys}
-                kept, recipes = self._after_trials(trials, plan.networks, job_for)
-                rest = self._new_members(zip(recipes, itertools.count(trial_folds)))
-                keys += rest  # Until the rest are done, every trial stands in for them.
-                pool.train(rest)
-                keys = keys if pool.stopped else [*kept, *rest]
+            has_trials = len(rivals) > 1 and not pool.stopped
+            results = self._after_trials(pool, plan.networks, job_for) if has_trials else None
         except KeyboardInterrupt:
-            self._adopt([pool.trained.get(key) for key in keys], split)
+            self._adopt(pool.results(), split)
             raise
-        self._adopt([pool.trained.get(key) for key in keys], split)
+        self._adopt(results or pool.results(), split)
 
     def _after_trials(
-        self, trials: dict[str, Member], networks: int, job_for: Callable[[Member], MemberJob]
-    ) -> tuple[list[str], list[Recipe]]:
-        """The keys of the trials to keep, and the recipes of the networks still to train."""
-        settings, members = self._settings, list(trials.values())
-        mix = best_mix(members, job_for, networks, settings.parameters["threads"])
-        too_long = set() if "max_iter" in settings.choices else recipes_too_long(members)
-        kept = [key for key, trial in trials.items() if trial.recipe in mix.keys() - too_long]
-        mix -= Counter(trials[key].recipe for key in kept)
-        return kept, [
-            settings.applied_to(recipe.shortened()) if recipe in too_long else recipe
-            for recipe in mix.elements()
+        self, pool: MemberPool, networks: int, job_for: Callable[[Member], MemberJob]
+    ) -> list[Member] | None:
+        """Train the rest as the trials suggest. Returns the ensemble, unless that was stopped."""
+        trials = [trial for trial in pool.results() if trial]
+        verdict = judge(trials, networks, job_for, self.model, self._settings)
+        kept = [
+            trial for trial in trials if trial.recipe in verdict.shares.keys() - verdict.too_long
+        ]
+        taken = Counter(trial.recipe for trial in kept)
+        places = verdict.places(taken, networks)
+        added = list((places - taken).elements())
+        recipes = [self._settings.applied_to(verdict.adapted(recipe)) for recipe in added]
+        rest = self._new_members(zip(recipes, itertools.count(trials[-1].fold + 1)))
+        pool.train(rest)
+        if pool.stopped:
+            return None
+        members = [*kept, *(pool.trained[key] for key in rest)]
+        return [
+            replace(
+                member.at_last_epoch() if verdict.keeps_last else member,
+                weight=verdict.shares[origin] / places[origin],
+            )
+            for member, origin in zip(members, [*(m.recipe for m in kept), *added], strict=True)
         ]
 
     def _new_members(self, places: Iterable[tuple[Recipe, int]]) -> dict[str, Member]:
@@ -187,9 +199,10 @@ class EnsembleBuilder:
             digest = fingerprint(settings, network, job.training, job.validation, job.loss, score)
             self._checkpoint.claim(digest)
 
-    def _adopt(self, results: list[Member | None], split: Splitter) -> None:
+    def _adopt(self, results: Sequence[Member | None], split: Splitter) -> None:
         """Make a model of the members that finished, or else of those that began."""
         model, parameters = self.model, self._settings.parameters
+        results = [member and replace(member, last_values=None) for member in results]
         begun = [member for member in results if member]
         if not begun:
             return
@@ -205,7 +218,7 @@ class EnsembleBuilder:
         model.validation_curve = model.validation_curve + history.validation_loss
         self.has_trained = True
         if model.task != "regression" and parameters["calibrate"]:
-            model.targets = calibrated(model.targets, finished, split, parameters["threads"])
+            model.targets = calibrated(model, finished, split, parameters["threads"])
             if is_new or model.targets.doubt:  # A warm start keeps to its model's ways.
                 training = split(0).training
                 rows = training.rows.used if isinstance(training, Dataset) else sum(training.sizes)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from downslope.data.encoding import Encoder
 from downslope.estimators.defaults.recipe import Defaults
 from downslope.estimators.ensemble import inputs
-from downslope.estimators.ensemble.members import MemberJob, new_member, with_recipe
+from downslope.estimators.ensemble.jobs import MemberJob, new_member, with_recipe
 from downslope.estimators.ensemble.pool import MemberPool
 from downslope.estimators.ensemble.rescaling import begin_following, follow_rows
 from downslope.estimators.labels import Labels, class_weights, without_wild

@@ -1,14 +1,36 @@
 """Train a model's networks side by side: in threads, or wherever joblib sends them."""
 
+import contextlib
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from downslope._compiled.threads import map_in_threads, thread_count
-from downslope.estimators.ensemble.members import MemberJob
+from downslope.estimators.ensemble.jobs import MemberJob
 from downslope.estimators.member import Member
 from downslope.estimators.settings import EstimatorSettings
 from downslope.network import History
 from downslope.network.training.checkpoint import Checkpoint, CheckpointEntry
+
+
+@contextlib.contextmanager
+def progress_bar(shown: bool) -> Iterator[Callable[[float], None] | None]:
+    if not shown:
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), redirect_stdout=False) as bar:
+        task = bar.add_task("Training", total=1.0)
+        yield lambda share: bar.update(task, completed=share)
+        bar.update(task, completed=1.0)
+
+
+def _team_sizes(members: int, at_once: int, threads: int) -> Iterator[int]:
+    """The threads of each member. Those that run at once share them all, in the last round too."""
+    for start in range(0, members, at_once):
+        running = min(at_once, members - start)
+        yield from ((threads + place) // running for place in range(running))
 
 
 class MemberPool:
@@ -30,10 +52,12 @@ class MemberPool:
         self._progress, self._expected = progress, expected
         self._shares: dict[str, float] = {}
         self._cancel = threading.Event()
+        self._keys: list[str] = []
         self.trained: dict[str, Member] = {}
         self.stopped = False  # by the user's callback
 
     def train(self, members: Mapping[str, Member]) -> None:
+        self._keys += members
         waiting = {}
         for key, member in members.items():
             if self._checkpoint and (saved := self._checkpoint.load(key)):
@@ -46,6 +70,10 @@ class MemberPool:
         else:
             self._through_joblib(waiting)
 
+    def results(self) -> list[Member | None]:
+        """Every member given so far, in order: trained, or None if it has not begun."""
+        return [self.trained.get(key) for key in self._keys]
+
     def _in_threads(self, members: Mapping[str, Member]) -> None:
         if len(members) == 1:
             [(key, member)] = members.items()
@@ -54,13 +82,14 @@ class MemberPool:
         threads = thread_count(self._settings.parameters["threads"])
         # Whole networks need no barriers, so they are the better way to fill the cores.
         at_once = 1 if self._settings.runs_users_code else max(1, min(threads, len(members)))
+        teams = dict(zip(members, _team_sizes(len(members), at_once, threads), strict=True))
         busy = {key: threading.Lock() for key in members}
 
         def work(key: str) -> None:
             try:
                 with busy[key]:
                     if not (self.stopped or self._cancel.is_set()):
-                        self._train_here(key, members[key], threads // at_once)
+                        self._train_here(key, members[key], teams[key])
             except BaseException:
                 self._cancel.set()
                 raise

@@ -15,7 +15,7 @@ from sklearn.utils import _safe_indexing  # public, despite its name
 from downslope._checks import Array
 from downslope.data.columns.typed import Table, TypedColumns
 from downslope.estimators.ensemble.folds import Split
-from downslope.estimators.ensemble.members import ValidationScorer
+from downslope.estimators.ensemble.jobs import ValidationScorer
 from downslope.estimators.member import Member
 from downslope.estimators.model import Model
 from downslope.network.training.metrics import takes_sample_weight

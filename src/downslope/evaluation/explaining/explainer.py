@@ -23,6 +23,7 @@ class Explainer:
     predict: Callable[[Rows], Array]  # probabilities, or numbers
     image_shape: tuple[int, ...] | None
     networks: Sequence[Network]
+    shares: Sequence[float]  # of each in the mean
     link: Callable[[Array], Array]  # from the mean of their outputs to what `predict` gives
     threads: int | None
 
@@ -61,7 +62,7 @@ class Explainer:
             baseline, values = shapley.of_pixels(outputs, rows, against, self.image_shape)
         else:
             if rows.used * owners.count >= _CELLS_FOR_TERMS:
-                terms = TermModel.of(self.networks, owners, self.link, self.threads)
+                terms = TermModel.of(self.networks, self.shares, owners, self.link, self.threads)
                 outputs = outputs._replace(terms=terms)
             baseline, values = shapley.of_columns(outputs, rows, against, owners)
         if values.shape[2] == 1:

@@ -20,7 +20,7 @@ _UNITS_AT_ONCE = 1 << 20  # They stay in the cache until the other layers read t
 
 @dataclass(frozen=True, eq=False)
 class TermModel:
-    """An ensemble whose output is `link` of its networks' mean."""
+    """An ensemble whose output is `link` of its networks' weighted mean."""
 
     networks: list["_TermNetwork"]
     link: Callable[[Array], Array]
@@ -30,17 +30,18 @@ class TermModel:
     def of(
         cls,
         networks: Sequence[Network],
+        shares: Sequence[float],
         owners: ColumnOwners,
         link: Callable[[Array], Array],
         threads: int | None,
     ) -> "TermModel | None":
         """None unless all are a table's usual networks, with hidden layers."""
         found = []
-        for network in networks:
+        for network, share in zip(networks, shares, strict=True):
             parts = TableNetwork.of(network, len(owners.slots))
             if parts is None or not parts.activations:
                 return None
-            found.append(_TermNetwork(network, parts, owners))
+            found.append(_TermNetwork(network, parts.times(share), owners))
         return cls(found, link, threads)
 
     def along(self, rows: Rows, background: Rows, starts: Array, orders: Array) -> Array:
@@ -52,7 +53,7 @@ class TermModel:
         logits = first.along(rows, background, starts, orders, self.threads)
         for network in others:
             logits += network.along(rows, background, starts, orders, self.threads)
-        outputs = self.link(logits.reshape(-1, logits.shape[-1]) / len(self.networks))
+        outputs = self.link(logits.reshape(-1, logits.shape[-1]))
         return outputs.reshape(*logits.shape[:-1], -1).transpose(2, 1, 0, 3)
 
 

@@ -40,10 +40,11 @@ class ValidationLoss:
         rows, name = self.dataset.rows, "the validation X"
         return network.mean_loss(rows, self._objective, self._targets, self._threads, name)
 
-    def of_logits(self, logits: Array) -> float:
+    def of_logits(self, logits: Array) -> Array:
+        """The weighted loss of each row."""
         targets = self._targets.take(self.dataset.rows.indices())
         with np.errstate(all="ignore"):
-            return float(self._objective.weighted_losses(logits, targets).mean(dtype=float))
+            return self._objective.weighted_losses(logits, targets).astype(np.float64)
 
 
 def as_dataset(network: Network, given: tuple[Any, Any, Any]) -> Dataset:

@@ -1,4 +1,4 @@
-"""Make one member, or train one: a recipe becomes the arguments of `train`."""
+"""Make a member, or train one: its recipe becomes the arguments of `train`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -98,10 +98,22 @@ class MemberJob:
                 **options,
             )
             if history.status != "diverged":
-                trained = Member(
-                    network, recipe, member.seed, member.fold, history.compacted(), slowdown
+                trained = replace(
+                    member,
+                    network=network,
+                    history=history.compacted(),
+                    slowdown=slowdown,
+                    last_values=_last_values(history),
                 )
                 return trained, history.interruption
             if "learning_rate_init" in settings.choices or slowdown >= _MOST_SLOWDOWN:
                 raise DivergedError(f"Training diverged. {history.findings[0]}", history)
             state, slowdown = None, slowdown * _SLOWDOWN
+
+
+def _last_values(history: History) -> Array | None:
+    """What the run would have ended on without early stopping, if that is not what it kept."""
+    kept = history.state and history.state.kept
+    if not kept or history.best_epoch == history.epochs:
+        return None
+    return kept.latest if kept.average is None else kept.average
