@@ -148,3 +148,12 @@ def test_a_streams_weights_move_the_probabilities():
     model.fit_stream(batches, rows=3000, sample=(NOISE, RARE))
     expected = 9 * RARE.sum() / (3000 + 8 * RARE.sum())
     assert model.predict_proba(NOISE)[:, 1].mean() == pytest.approx(expected, abs=0.05)
+
+
+def test_certainty_grows_with_the_rows_that_partial_fit_has_seen():
+    model, least = ds.MLPClassifier(random_state=0), []
+    for rows in np.split(np.arange(3000), 30):
+        model.partial_fit(np.sign(NOISE[rows]), NOISE[rows, 0] > 0)
+        least.append(model.predict_proba(1e6 * NOISE).min())
+    assert (least >= 2 / (100 * np.arange(1, 31) + 4) * 0.999).all()
+    assert least[-1] < 1 / 1000

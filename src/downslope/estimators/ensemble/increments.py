@@ -63,6 +63,10 @@ def train_once(
         replace(pool.trained.get(key, members[key]), recipe=recipe)
         for key, recipe in zip(members, recipes, strict=True)
     ]
+    # A fit's own calibration stands, and a model that never had a floor keeps to its ways.
+    follows_rows = earlier is None or (model.targets.doubt and not model.validation_curve)
+    if follows_rows and settings.parameters.get("calibrate"):
+        model.targets = model.targets.doubting(model.running.rows)
     history = model.members[0].history
     assert history is not None
     model.loss_curve += history.epoch_loss  # In place: a copy in each call would be quadratic.
