@@ -102,9 +102,8 @@ class EpochRunner:
                 if self._progress:
                     self._progress(self._step / self.total_steps)
             losses = history.loss[start : self._step]
-            total += losses.sum() * size - losses[-1] * (
-                done - len(order)
-            )  # The last may be short.
+            missing = done - len(order)  # rows of the last batch
+            total += losses.sum() * size - losses[-1] * missing
         return result("complete")
 
     def commit(self) -> bool:
@@ -137,10 +136,7 @@ class EpochRunner:
         for shard in self._rng.permutation(count) if self._shuffle and count > 1 else range(count):
             self._use(int(shard))
             order = self.stepper.rows.indices()
-            if self._shuffle:
-                order = order.copy() if len(self.stepper.rows.subset) else order
-                self._rng.shuffle(order)
-            yield order
+            yield self._rng.permutation(order) if self._shuffle else order
 
     def _use(self, shard: int) -> None:
         if shard == self._shard:

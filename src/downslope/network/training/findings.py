@@ -130,7 +130,7 @@ def _dead_units(network: Network, rows: Rows, outputs: list[Array]) -> list[Find
         return []
     places = _relus(network)
     alive = [_alive(outputs[place]) for place in places]
-    if all(np.count_nonzero(~units) <= _DEAD_SHARE * len(units) for units in alive):
+    if not any(map(_mostly_dead, alive)):
         return []
     size = sum(layer[0].size for layer in outputs)
     sample = spread_sample(rows, max(_FEWEST_ROWS, min(_SAMPLE_ROWS, _SAMPLE_ACTIVATIONS // size)))
@@ -138,15 +138,19 @@ def _dead_units(network: Network, rows: Rows, outputs: list[Array]) -> list[Find
     for start in range(0, sample.used, step):
         outputs = network.activations(sample._replace(subset=sample.indices(start, start + step)))
         alive = [units | _alive(outputs[p]) for units, p in zip(alive, places, strict=True)]
-    for layer, units in enumerate(alive, 1):
-        if (dead := np.count_nonzero(~units)) > _DEAD_SHARE * len(units):
-            message = (
-                f"{dead} of the {len(units)} units in hidden layer {layer} are dead: they give zero"
-                f" on all {sample.used} rows tried, and no longer learn. Lower the learning rate,"
-                ' standardise the inputs, or use a smooth activation such as "silu".'
-            )
-            return [Finding("dead_units", message)]
-    return []
+        if not any(map(_mostly_dead, alive)):
+            return []
+    layer, units = next(pair for pair in enumerate(alive, 1) if _mostly_dead(pair[1]))
+    message = (
+        f"{np.count_nonzero(~units)} of the {len(units)} units in hidden layer {layer} are dead:"
+        f" they give zero on all {sample.used} rows tried, and no longer learn. Lower the learning"
+        ' rate, standardise the inputs, or use a smooth activation such as "silu".'
+    )
+    return [Finding("dead_units", message)]
+
+
+def _mostly_dead(alive: Array) -> bool:
+    return bool(np.count_nonzero(~alive) > _DEAD_SHARE * len(alive))
 
 
 def _alive(outputs: Array) -> Array:
