@@ -5,8 +5,10 @@ finish the job alone, so a busy pool or a fork costs speed and nothing else.
 """
 
 import contextlib
+import ctypes
 import functools
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -56,15 +58,38 @@ def thread_count(threads: int | None = None) -> int:
     return int(min(limit for limit in limits if limit))
 
 
+@functools.cache
+def _core_finder() -> Callable[[], int] | None:
+    return ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else None
+
+
+def _leave(core: int) -> None:
+    """Move this thread to another core, without tying it there."""
+    if sys.platform == "linux":
+        allowed = os.sched_getaffinity(0)
+        with contextlib.suppress(OSError):  # There is no other, or a sandbox forbids it.
+            os.sched_setaffinity(0, allowed - {core})
+            os.sched_setaffinity(0, allowed)
+
+
 def with_helpers(work: Callable[[int], Result], threads: int) -> Result:
     """Run `work(0)` here and offer `work(1)`, `work(2)`, … to other threads.
 
     Offers not taken up when `work(0)` ends are withdrawn; the others are waited for.
     """
     offers: list[Future[Result]] = []
+    current_core = _core_finder()
+    home = current_core() if current_core else None
+
+    def help_out(member: int) -> Result:
+        # In a virtual machine, Linux may wake a thread on its waker's core and leave both there.
+        if current_core and current_core() == home:
+            _leave(home)
+        return work(member)
+
     try:
         with contextlib.suppress(RuntimeError):  # No thread can start, as when Python is exiting.
-            offers.extend(_pool().submit(work, member) for member in range(1, threads))
+            offers.extend(_pool().submit(help_out, member) for member in range(1, threads))
         return work(0)
     finally:
         for offer in [offer for offer in offers if not offer.cancel()]:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Hashable
 
 # Work is counted in multiplications of the forward pass.
-_WORK_IN_A_TRIAL = 4e7  # a millisecond or two
+_WORK_IN_A_TRIAL = 2e7  # about a millisecond
 _WORK_IN_A_CALL = 1e9  # a few hundredths of a second, so that Ctrl-C is answered soon
 _WORK_AROUND_A_STEP = 20_000
 _WORK_FOR_A_TEAM = 4e6  # in a call; less does not repay waking the helpers

@@ -18,7 +18,6 @@ from downslope._compiled.vectors import (
     lanes_of,
     load_first,
     store,
-    store_first,
     sum_lanes,
 )
 from downslope.engine.buffers import Buffer, Given, Tensor
@@ -62,12 +61,16 @@ def _take(span: Span, order: Array, source: _TargetArrays, batch: _TargetArrays)
         if len(source.weights):
             batch.weights[i] = source.weights[row]
             prefetch(start_of(source.weights) + 8 * later)
+        if not len(source.values):
+            continue
+        coming = start_of(source.values) + later * source.values.strides[0]
         for column in range(0, columns, lanes_of(batch.values)):
             values = load_first(source.values, (row, column), columns - column, 0)
-            store_first(batch.values, (i, column), values, columns - column)
-            prefetch(start_of(source.values) + later * source.values.strides[0])
+            store(batch.values, (i, column), values)
+            prefetch(coming + column * source.values.itemsize)
+        prefetch(coming + columns * source.values.itemsize - 1)
     return _TargetArrays(
-        batch.values[: len(source.values)],
+        batch.values[: len(source.values), :columns],
         batch.labels[: len(source.labels)],
         batch.weights[: len(source.weights)],
     )
@@ -173,7 +176,7 @@ def score(graph: Graph, scoring: Scoring, logits: Tensor, row_losses: Buffer) ->
             Given("weights", _REALS),
         ),
         batch=_TargetArrays(
-            graph.like(logits).data.columns(outputs),
+            graph.like(logits).data,
             graph.per_row((1,), dtype=np.int64),
             graph.per_row((1,), dtype=float),
         ),
