@@ -79,6 +79,19 @@ def test_a_helper_that_is_slow_to_wake_still_gets_its_chance():
     assert steps[True] > 8 * steps[False]
 
 
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
+def test_a_helper_that_leaves_its_callers_core_may_still_use_all(monkeypatch):
+    monkeypatch.setattr(thread_pool, "_current_core", lambda: min(os.sched_getaffinity(0)))
+    both, allowed = threading.Barrier(2), []
+
+    def work(member):
+        allowed.append(os.sched_getaffinity(0))
+        both.wait(60)
+
+    thread_pool.with_helpers(work, 2)
+    assert allowed == [os.sched_getaffinity(0)] * 2
+
+
 def test_the_leader_finishes_when_no_helper_comes(teams, monkeypatch):
     expected, release = run(), threading.Event()
     with ThreadPoolExecutor(1) as occupied:

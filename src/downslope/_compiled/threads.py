@@ -59,13 +59,20 @@ def thread_count(threads: int | None = None) -> int:
 
 
 @functools.cache
-def _core_finder() -> Callable[[], int] | None:
-    return ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else None
+def _c_library() -> Any:
+    return ctypes.PyDLL(None)
 
 
-def _leave(core: int) -> None:
-    """Move this thread to another core, without tying it there."""
-    if sys.platform == "linux":
+def _current_core() -> int | None:
+    return _c_library().sched_getcpu() if sys.platform == "linux" else None
+
+
+def _leave(core: int | None) -> None:
+    """Move this thread off `core`, without tying it to another.
+
+    In a virtual machine, Linux may wake a thread on its waker's core and leave both there for long.
+    """
+    if sys.platform == "linux" and _current_core() == core:
         allowed = os.sched_getaffinity(0)
         with contextlib.suppress(OSError):  # There is no other, or a sandbox forbids it.
             os.sched_setaffinity(0, allowed - {core})
@@ -78,13 +85,10 @@ def with_helpers(work: Callable[[int], Result], threads: int) -> Result:
     Offers not taken up when `work(0)` ends are withdrawn; the others are waited for.
     """
     offers: list[Future[Result]] = []
-    current_core = _core_finder()
-    home = current_core() if current_core else None
+    callers_core = _current_core()
 
     def help_out(member: int) -> Result:
-        # In a virtual machine, Linux may wake a thread on its waker's core and leave both there.
-        if current_core and current_core() == home:
-            _leave(home)
+        _leave(callers_core)
         return work(member)
 
     try:

@@ -44,10 +44,7 @@ class AveragePool(Pooling):
     """
 
     def predict(self, x: Array, arrays: Mapping[str, Array], inner: Array) -> Array:
-        y: Array = average(x, self.window(x.shape[1:])).reshape(
-            -1, *self.output_shape(x.shape[1:], ())
-        )
-        return y
+        return self.pooled(average, x)
 
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
         y, coverage = self.slide(graph, x)

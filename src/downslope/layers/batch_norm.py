@@ -188,11 +188,8 @@ class BatchNorm(Layer):
         if graph.is_training:
             if graph.batch_size * x.positions < 2:
                 raise ValueError("BatchNorm needs batches of at least 2 rows; or use LayerNorm")
-            moments, running, used = (
-                running_sums(graph, 3, x.data.shape[1]),
-                used,
-                _MeanAndVariance(line(), line()),
-            )
+            running, used = used, _MeanAndVariance(line(), line())
+            moments = running_sums(graph, 3, x.data.shape[1])
             graph.add(_measure, x.data, moments)
             graph.barrier()
             moments, pace = moments.for_all_chunks(graph.chunks), self.momentum / graph.batch_size

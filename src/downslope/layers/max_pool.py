@@ -58,10 +58,8 @@ def _backward(four_taps: bool, overlaps: bool) -> Operation:
             for column in range(0, dx.shape[1], lanes_of(dx)):
                 gradient, chosen = load(dy, (row, column)), load(choices, (row, column))
                 for tap in range(count):
-                    at, share = (
-                        (taps.sources[first + tap], column),
-                        _if_chosen(gradient, chosen, tap),
-                    )
+                    at = taps.sources[first + tap], column
+                    share = _if_chosen(gradient, chosen, tap)
                     if overlaps:
                         accumulate(dx, at, share)
                     else:
@@ -78,10 +76,7 @@ class MaxPool(Pooling):
     """
 
     def predict(self, x: Array, arrays: Mapping[str, Array], inner: Array) -> Array:
-        y: Array = largest(x, self.window(x.shape[1:])).reshape(
-            -1, *self.output_shape(x.shape[1:], ())
-        )
-        return y
+        return self.pooled(largest, x)
 
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
         y, coverage = self.slide(graph, x)

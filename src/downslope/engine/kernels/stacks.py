@@ -53,3 +53,18 @@ def first_items(typing: Any, array: Any, count: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, [*map(builder.load, places)])
 
     return types.Tuple([array.dtype] * count.literal_value)(array, count), emit
+
+
+@instruction
+def joined_rows(typing: Any, matrix: Any, count: Any, together: Any) -> Any:
+    """A view with `count` rows, each of which is so many of the matrix's, padding and all."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        view = context.make_array(matrix)(context, builder, values[0])
+        row_bytes, itemsize = cgutils.unpack_tuple(builder, view.strides)
+        row_bytes = builder.mul(row_bytes, values[2])
+        view.shape = cgutils.pack_array(builder, [values[1], builder.udiv(row_bytes, itemsize)])
+        view.strides = cgutils.pack_array(builder, [row_bytes, itemsize])
+        return view._getvalue()
+
+    return matrix(matrix, types.intp, types.intp), emit

@@ -20,7 +20,7 @@ from downslope.engine.buffers import Buffer, Space
 from downslope.engine.graph import Graph, When
 from downslope.engine.kernels.elementwise import clear, plus
 from downslope.engine.kernels.matrices import COEFFICIENTS, add_matrix_step, unless_faint
-from downslope.engine.kernels.stacks import first_items, load_stack, store_stack
+from downslope.engine.kernels.stacks import first_items, joined_rows, load_stack, store_stack
 from downslope.engine.operations import Operation, Span, share_of, source_key
 from downslope.engine.panels import Panels, panel_of
 from downslope.engine.parameters import Parameter
@@ -62,8 +62,14 @@ def applier(formula: StepFormula, dtype: np.dtype[Any]) -> Callee:
         coefficients: Array,
     ) -> None:
         factors, (count, distance) = first_items(coefficients, factor_count), parts
+        lanes, width = lanes_of(stack), stack.shape[1]
+        if shape[1] > width - lanes and gradient.strides[0] == stack.strides[0]:
+            # With no gaps between the rows, one long row saves the work of starting each.
+            stack = joined_rows(stack, levels, len(stack) // levels)
+            gradient = joined_rows(gradient, count, distance or shape[0])
+            start, shape, distance = (0, start[0] * width), (1, shape[0] * width), 1
         for row in range(shape[0]):
-            for column in range(0, shape[1], lanes_of(stack)):
+            for column in range(0, shape[1], lanes):
                 total = load(gradient, (row, column))
                 for index in range(1, count):
                     total = plus(total, load(gradient, (row + index * distance, column)))

@@ -1,10 +1,12 @@
 """What the two pooling layers share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from downslope._checks import Array
 from downslope.engine.buffers import Shape, Tensor
 from downslope.engine.graph import Graph
 from downslope.engine.layer import Layer
@@ -55,6 +57,10 @@ class Pooling(Layer):
                 f"its windows would cover more than the limit of {MAX_TAPS:,} positions"
             )
         return (down.stops, across.stops, shape[-1]) if self.size else shape[-1:]
+
+    def pooled(self, reduce: Callable[[Array, tuple[Slide, Slide]], Array], x: Array) -> Array:
+        shape = x.shape[1:]
+        return reduce(x, self.window(shape)).reshape(-1, *self.output_shape(shape, shape))
 
     def slide(self, graph: Graph, x: Tensor) -> tuple[Tensor, Coverage]:
         """A tensor for the output, and what its windows cover."""
