@@ -5,9 +5,11 @@ time to read the same inputs and fill one new array, on both cores, with no arit
 """
 
 import argparse
+import itertools
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -19,9 +21,21 @@ from scipy.special import softmax
 from torch.nn import functional
 
 import downslope as ds
-from benchmarks.timing import best_seconds, duration, print_table
+from benchmarks.timing import best_seconds, duration, print_table, seconds_of_calls
 
 SHAPES = [(100, 10), (1_000_000, 10), (8192, 1000)]
+SOFTMAX_SHAPES = [
+    (500_000, 7),
+    (300_000, 10),
+    (300_000, 21),
+    (100_000, 50),
+    (50_000, 130),
+    (20_000, 400),
+    (5000, 1500),
+    (1500, 5000),
+    (1000, 10),
+    (256, 1000),
+]
 CORES = len(os.sched_getaffinity(0))
 POOL = ThreadPoolExecutor(CORES)
 
@@ -145,6 +159,32 @@ def measure(name, arrays):
     return *map(duration, (ours, pytorch, by_jax)), f"{min(pytorch, by_jax) / ours:.2f}×", memory
 
 
+def softmax_rows(dtypes):
+    """Softmax cross-entropy on labels, as the median of ten calls that take turns."""
+    _, _, in_torch, in_jax = CASES["softmax_cross_entropy"]
+    jitted, rng = jax.jit(jax.value_and_grad(in_jax)), np.random.default_rng()
+    for dtype, (count, classes) in itertools.product(dtypes, SOFTMAX_SHAPES):
+        jax.config.update("jax_enable_x64", dtype == "float64")
+        z, t = rng.standard_normal((count, classes), dtype), rng.integers(classes, size=count)
+        z_torch, t_torch = torch.from_numpy(z).requires_grad_(), torch.from_numpy(t)
+        calls = [
+            partial(ds.softmax_cross_entropy.value_and_grad, z, target=t),
+            lambda z=z_torch, t=t_torch: torch.autograd.grad(in_torch(z, t), z),
+            lambda given=jax.device_put((z, t)): jax.block_until_ready(jitted(*given)),  # noqa: B008
+            z.copy,
+        ]
+        turns = [[seconds_of_calls(call, 5) for call in calls] for _ in range(2)]
+        ours, *others, copy = np.median(np.concatenate(turns, axis=1), axis=1)
+        cells = map(duration, (ours, *others))
+        yield (
+            dtype,
+            f"{count:,}×{classes:,}",
+            *cells,
+            f"{min(others) / ours:.2f}×",
+            f"{ours / copy:.2f}×",
+        )
+
+
 def rows(names, dtypes):
     for dtype in dtypes:
         jax.config.update("jax_enable_x64", dtype == "float64")
@@ -158,7 +198,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="run the losses whose names contain this")
     parser.add_argument("--dtype", nargs="+", default=["float32", "float64"])
+    parser.add_argument("--softmax", action="store_true", help="time it on rows of many lengths")
     arguments = parser.parse_args()
+    if arguments.softmax:
+        header = ["Type", "Shape", "Downslope", "PyTorch", "JAX", "Speed-up", "Time ÷ a copy's"]
+        print_table(header, softmax_rows(arguments.dtype))
+        raise SystemExit
     print_table(
         ["Loss", "Type", "Shape", "Downslope", "PyTorch", "JAX", "Speed-up", "Time ÷ memory"],
         rows([name for name in CASES if arguments.only in name], arguments.dtype),

@@ -2,6 +2,7 @@
 
 import math
 import time
+import timeit
 from collections.abc import Callable, Iterable, Sequence
 
 
@@ -19,6 +20,13 @@ def best_seconds(call: Callable[[], object], repeats: int = 5, at_least: float =
         seconds = (time.perf_counter() - start) / loops
         best, loops = min(best, seconds), max(1, int(at_least / seconds))
     return best
+
+
+def seconds_of_calls(call: Callable[[], object], count: int) -> list[float]:
+    """The time of each of `count` calls, after one that is not timed."""
+    time.sleep(0.1)  # The last library's threads are still spinning.
+    call()
+    return timeit.repeat(call, repeat=count, number=1)
 
 
 def duration(seconds: float) -> str:

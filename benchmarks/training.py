@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from benchmarks import peers
 from benchmarks.peers import CORES, Case, dense
-from benchmarks.timing import duration, print_table
+from benchmarks.timing import duration, print_table, seconds_of_calls
 from downslope import layers as L
 from downslope.data.arrays import read_arrays
 from downslope.layers.activation import ACTIVATIONS
@@ -48,37 +48,29 @@ UNLIKE = []  # the cases in which the libraries did not reach a like loss
 PEERS = ["scikit-learn", "PyTorch", "PyTorch compiled", "JAX"]
 
 
-def calls_of(epoch, count):
-    """The seconds and the loss of each of `count` epochs, after one that is not timed."""
-    time.sleep(0.2)  # The last library's threads are still spinning.
-    epoch()
-    found = []
-    for _ in range(count):
-        start, loss = time.perf_counter(), epoch()
-        found.append((time.perf_counter() - start, loss))
-    return found
-
-
 def race(case, ours, rivals):
     """The median seconds for Downslope and each of the `rivals`, which have several settings each.
 
     Every setting gets two epochs. Then the fastest and Downslope take turns for ten each, so that
     a slow spell of the machine hits both.
     """
-    loss, best = calls_of(ours, 1)[0][1], {}
+    ours()
+    loss, best = ours(), {}
     for name, settings in rivals.items():
         for epoch in filter(None, settings):
-            (first, its_loss), (second, _) = calls_of(epoch, 2)
-            if min(first, second) < best.get(name, (np.inf,))[0]:
-                best[name] = min(first, second), epoch
+            losses = []
+            seconds = min(seconds_of_calls(lambda f=epoch, to=losses: to.append(f()), 2))
+            if seconds < best.get(name, (np.inf,))[0]:
+                best[name] = seconds, epoch
+            its_loss = losses[1]
             # scikit-learn sums a regression's gradient over the outputs.
             is_comparable = not (case.regression and name == "scikit-learn")
             if is_comparable and abs(its_loss - loss) > 0.15 * max(its_loss, loss) + 0.02:
                 print(f"Unlike losses on {case.name}: {name} {its_loss:.4f}, Downslope {loss:.4f}")
                 UNLIKE.append(case)
     fastest = min(best, key=lambda name: best[name][0])
-    turns = [[calls_of(epoch, 5) for epoch in (ours, best[fastest][1])] for _ in range(2)]
-    medians = np.median(np.concatenate(turns, axis=1)[..., 0], axis=1)
+    turns = [[seconds_of_calls(epoch, 5) for epoch in (ours, best[fastest][1])] for _ in range(2)]
+    medians = np.median(np.concatenate(turns, axis=1), axis=1)
     seconds = {name: best.get(name, (np.inf,))[0] for name in rivals}
     return {"Downslope": medians[0], **seconds, fastest: medians[1]}
 

@@ -65,7 +65,10 @@ def _gradient_and_update(
     by: Multiplier,
     finder: ZeroFinder,
 ) -> None:
-    """Each block of this thread's weights gets its gradient over the whole batch, and its step."""
+    """Each block of this thread's weights gets its gradient over the whole batch, and its step.
+
+    The finder's room is shared out among the parts, whose lists then serve every panel.
+    """
     top, bottom = share_of(span, weights.rows)
     parts = _count_parts(span.rows, by_halves)
     coefficients = destination.coefficients[span.step]

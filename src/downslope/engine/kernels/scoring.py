@@ -159,10 +159,8 @@ def score(graph: Graph, scoring: Scoring, logits: Tensor, row_losses: Buffer) ->
         absent = _TargetArrays(
             graph.nothing(2), graph.nothing(1, np.int64), graph.nothing(1, float)
         )
-        link, probabilities = (
-            callee(compiled(scoring.link)),
-            graph.like(logits).data.columns(outputs),
-        )
+        link = callee(compiled(scoring.link))
+        probabilities = graph.like(logits).data.columns(outputs)
         graph.add(_apply_link, link, predicted, absent, graph.constant(_NO_SETTINGS), probabilities)
         predicted = probabilities
     graph.add(

@@ -217,10 +217,8 @@ class MissedSteps:
 
     def __init__(self, formula: StepFormula) -> None:
         self._formula, self._done = formula, np.zeros(1, np.int64)
-        self._coefficients, self._log_kept = (
-            np.empty((0, len(formula.coefficient_names))),
-            np.zeros(1),
-        )
+        self._coefficients = np.empty((0, len(formula.coefficient_names)))
+        self._log_kept = np.zeros(1)
 
     @property
     def count(self) -> int:

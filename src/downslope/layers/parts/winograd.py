@@ -111,6 +111,12 @@ class _Transformed(NamedTuple):
 
 
 @part
+def _matrix(sixteen: _Transformed, place: int) -> Array:
+    matrix: Array = sixteen.data[place * sixteen.height :]
+    return matrix
+
+
+@part
 def _later(squares: _Squares, first: int) -> _Squares:
     return _Squares(squares.data, squares.starts[first:], squares.down, squares.across)
 
@@ -124,7 +130,7 @@ def _transform_filters(weights: _Squares, filters: _Transformed) -> None:
 def _transpose_filters(filters: Panels, channels: int, transposed: _Transformed) -> None:
     for place in range(_PLACES):
         first = place * (len(filters.data) // _PLACES)
-        transpose_rows(filters, first, channels, transposed.data[place * transposed.height :], 0)
+        transpose_rows(filters, first, channels, _matrix(transposed, place), 0)
 
 
 class _Work(NamedTuple):
@@ -165,14 +171,9 @@ def _forward(
         rows = min(_group_size(count), count - first)
         _from_patches(_later(x, first), patches.squares, rows, patches.width)
         for place in range(_PLACES):
-            left, result = (
-                patches.data[place * patches.height :][:, : patches.width],
-                tiles.data[place * tiles.height :][:rows],
-            )
+            left, result = _matrix(patches, place)[:, : patches.width], _matrix(tiles, place)[:rows]
             mode = ADD if place == _EVEN_PLACE else OVERWRITE
-            _product(
-                work, left, filters.data[place * filters.height :], tiles, result, mode, biases
-            )
+            _product(work, left, _matrix(filters, place), tiles, result, mode, biases)
         _to_tiles(tiles.squares, _later(y, first), rows, tiles.width)
 
 
@@ -192,20 +193,14 @@ def _backward(
     for first in range(0, count, _group_size(count)):
         rows = min(_group_size(count), count - first)
         _from_tiles(_later(dy, first), tiles.squares, rows, tiles.width)
-        add_column_sums(tiles.data[_EVEN_PLACE * tiles.height :][:rows], of_biases)
+        add_column_sums(_matrix(tiles, _EVEN_PLACE)[:rows], of_biases)
         _from_patches(_later(x, first), patches.squares, rows, patches.width)
         for place in range(_PLACES):
-            inputs, gradient = (
-                patches.data[place * patches.height :][:rows],
-                tiles.data[place * tiles.height :],
-            )
-            sums = of_filters.data[place * of_filters.height :][: patches.width]
+            inputs, gradient = _matrix(patches, place)[:rows], _matrix(tiles, place)
+            sums = _matrix(of_filters, place)[: patches.width]
             _product(work, inputs.T, gradient, tiles, sums, ADD if first else OVERWRITE, sums)
             if len(dx.data):  # The patches are done with, and their gradient takes their place.
-                right, left = (
-                    transposed.data[place * transposed.height :],
-                    gradient[:, : tiles.width],
-                )
+                left, right = gradient[:, : tiles.width], _matrix(transposed, place)
                 _product(work, left, right, patches, inputs, OVERWRITE, inputs)
         if len(dx.data):
             _to_patches(patches.squares, _later(dx, first), rows, patches.width)
@@ -228,10 +223,8 @@ def convolve(
     """As `Layer.forward`."""
     weights, biases = (parameter(graph, node.slot(name)) for name in ("weights", "biases"))
     y, (down, across) = graph.tensor(node.output_shape), window
-    block_rows, stops = (
-        min(x.data.block_rows, y.data.block_rows),
-        (-(-down.stops // 2), -(-across.stops // 2)),
-    )
+    block_rows = min(x.data.block_rows, y.data.block_rows)
+    stops = -(-down.stops // 2), -(-across.stops // 2)
     # An odd side gets one more line of outputs, which is then cut off.
     margins = ((axis.before, axis.after + axis.stops % 2) for axis in window)
     x_frame = Frame(graph, x, next(margins), next(margins), block_rows)
