@@ -111,12 +111,6 @@ class _Transformed(NamedTuple):
 
 
 @part
-def _matrix(sixteen: _Transformed, place: int) -> Array:
-    matrix: Array = sixteen.data[place * sixteen.height :]
-    return matrix
-
-
-@part
 def _later(squares: _Squares, first: int) -> _Squares:
     return _Squares(squares.data, squares.starts[first:], squares.down, squares.across)
 
@@ -130,7 +124,7 @@ def _transform_filters(weights: _Squares, filters: _Transformed) -> None:
 def _transpose_filters(filters: Panels, channels: int, transposed: _Transformed) -> None:
     for place in range(_PLACES):
         first = place * (len(filters.data) // _PLACES)
-        transpose_rows(filters, first, channels, _matrix(transposed, place), 0)
+        transpose_rows(filters, first, channels, transposed.data[place * transposed.height :], 0)
 
 
 class _Work(NamedTuple):
@@ -171,9 +165,11 @@ def _forward(
         rows = min(_group_size(count), count - first)
         _from_patches(_later(x, first), patches.squares, rows, patches.width)
         for place in range(_PLACES):
-            left, result = _matrix(patches, place)[:, : patches.width], _matrix(tiles, place)[:rows]
+            left = patches.data[place * patches.height :][:, : patches.width]
+            right = filters.data[place * filters.height :]
+            result = tiles.data[place * tiles.height :][:rows]
             mode = ADD if place == _EVEN_PLACE else OVERWRITE
-            _product(work, left, _matrix(filters, place), tiles, result, mode, biases)
+            _product(work, left, right, tiles, result, mode, biases)
         _to_tiles(tiles.squares, _later(y, first), rows, tiles.width)
 
 
@@ -193,15 +189,18 @@ def _backward(
     for first in range(0, count, _group_size(count)):
         rows = min(_group_size(count), count - first)
         _from_tiles(_later(dy, first), tiles.squares, rows, tiles.width)
-        add_column_sums(_matrix(tiles, _EVEN_PLACE)[:rows], of_biases)
+        add_column_sums(tiles.data[_EVEN_PLACE * tiles.height :][:rows], of_biases)
         _from_patches(_later(x, first), patches.squares, rows, patches.width)
         for place in range(_PLACES):
-            inputs, gradient = _matrix(patches, place)[:rows], _matrix(tiles, place)
-            sums = _matrix(of_filters, place)[: patches.width]
+            inputs = patches.data[place * patches.height :][:rows]
+            gradient = tiles.data[place * tiles.height :]
+            sums = of_filters.data[place * of_filters.height :][: patches.width]
             _product(work, inputs.T, gradient, tiles, sums, ADD if first else OVERWRITE, sums)
             if len(dx.data):  # The patches are done with, and their gradient takes their place.
-                left, right = gradient[:, : tiles.width], _matrix(transposed, place)
-                _product(work, left, right, patches, inputs, OVERWRITE, inputs)
+                right = transposed.data[place * transposed.height :]
+                _product(
+                    work, gradient[:, : tiles.width], right, patches, inputs, OVERWRITE, inputs
+                )
         if len(dx.data):
             _to_patches(patches.squares, _later(dx, first), rows, patches.width)
     _to_filters(of_filters.squares, of_weights, patches.width, tiles.width)
