@@ -227,7 +227,9 @@ class SumOfSquares(Criterion):
             np.minimum(scales, _LENGTHS_PER_SCALE * jacobian.lengths), self.box.widths
         )
         # Where a central difference has error e, a forward one does best at ⁴√e times its step.
-        steps = jacobian.steps * np.minimum(np.maximum(jacobian.errors, FIRST_STEP**2), 1) ** 0.25
+        # A column that does not bend loses nothing by the whole step.
+        shares = np.minimum(np.maximum(jacobian.errors, FIRST_STEP**2), 1) ** 0.25
+        steps = jacobian.steps * np.where(is_used & np.isinf(jacobian.lengths), 1.0, shares)
 
         def linearize(x: Array) -> LinearModel:
             if x is jacobian.x:

@@ -112,6 +112,9 @@ class Differencer:
             steps = np.maximum(modest * is_lost, found.steps)
             # A linear variable may have a very long step, but its products are not linear.
             move = np.minimum(steps, np.where(np.isinf(found.lengths), modest, modest / POOR_ERROR))
+            # At 0 even a modest step may swell the residuals, and their rounding with them.
+            swelling = found.units * (norm(self._centre) or math.inf)
+            move = np.where(self._x == 0, np.minimum(move, swelling), move)
             noise = max(self._noise(move), assumed)
             if noise <= assumed * _UNDERRATED:
                 break

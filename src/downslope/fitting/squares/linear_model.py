@@ -23,6 +23,9 @@ MARGIN = 5  # by which a singular value, or a change of the cost, must exceed it
 # The Gram matrix squares the condition number. Up to this one, ten digits are left.
 _WELL_CONDITIONED = 1e3
 _RIDGE = 4 * DOUBLE  # for each variable; it outweighs the rounding of a singular Gram matrix
+_FAINT = 1e-12  # a curvature that the Gram matrix's rounding and ridge would distort
+_ROOT_RIDGE = 1e-26  # the ridge where the Jacobian is factored, for condition numbers up to 1e13
+_RELEASES = 3  # from the bounds, for each variable; rounding could make them go round in circles
 # The damping is sought this often at most, until the step is within this factor of the radius.
 _DAMPINGS, _NEAR_RADIUS = 30, 1.05
 
@@ -50,7 +53,10 @@ class LinearModel:
     def fall(self, move: Array) -> float:
         """By how much the model falls."""
         shift = move / self.units
-        return -float(shift.dot(self._pulls + self._gram.dot(shift) / 2))
+        curvature = shift.dot(self._gram.dot(shift))
+        if curvature < _FAINT * shift.dot(shift):
+            curvature = norm(self._root.dot(shift)) ** 2
+        return -float(shift.dot(self._pulls) + curvature / 2)
 
     def damped_step(
         self, free: Array, scales: Array, radius: float, box: Box
@@ -60,7 +66,7 @@ class LinearModel:
 
         def solve(moving: Array, pulls: Array) -> Array:
             nonlocal is_damped
-            shift, is_damped = _within_radius(self._gram, pulls * moving, weights, radius, moving)
+            shift, is_damped = self._within_radius(moving, pulls * moving, weights, radius)
             return shift
 
         return self._within(box, free & (self._gram.diagonal() > 0), solve), is_damped
@@ -92,41 +98,54 @@ class LinearModel:
         return np.asarray(np.linalg.qr(self._columns.T, "r"))
 
     def _within(self, box: Box, free: Array, solve: Callable[[Array, Array], Array]) -> Array:
-        """Each variable that would cross a bound lands on it, and the rest are solved again."""
-        x = self._x
+        """An active-set search: a variable stays on a bound that it meets, until it pulls away."""
         if not box.is_bounded:
             return solve(free, self._pulls) * self.units
-        moving, landed, pulls = free & ~box.blocks(x, -self._pulls), np.zeros(len(x)), self._pulls
+        # The limits of the move reach a little too far, so that clipping lands on the bounds.
+        room = Box(*((side - self._x) * (1 + 2 * DOUBLE) for side in (box.lower, box.upper)))
+        move, releases = np.zeros(len(free)), _RELEASES * len(free)
+        moving = free & ~room.blocks(move, -self._pulls)
         while True:
-            move: Array = landed + solve(moving, pulls) * self.units
-            allowed = box.clip(wanted := x + move)
-            crossing = ((allowed != wanted) & moving).nonzero()[0]
-            if not crossing.size:
+            held = move * ~moving
+            wanted: Array = held + solve(moving, self._pulls_at(held)) * self.units
+            allowed = room.clip(wanted)
+            if (crossing := ((allowed != wanted) & moving).nonzero()[0]).size:
+                shares = ((allowed - move) / (wanted - move))[crossing]
+                first = crossing[shares.argmin()]
+                move = room.clip(move + shares.min() * (wanted - move))
+                moving[first], move[first] = False, allowed[first]
+                continue
+            if not (is_held := free & ~moving).any():
+                return wanted
+            move, releases = wanted, releases - 1
+            away = np.abs(room.feasible(move, -self._pulls_at(move))) * is_held
+            if not (releases and away.max() > 0):
                 return move
-            first = crossing[((allowed - x) / move)[crossing].argmin()]
-            moving[first], landed[first] = False, (allowed - x)[first] * (1 + 2 * DOUBLE)
-            pulls = self._pulls + self._gram.dot(landed / self.units)
+            moving[away.argmax()] = True
 
+    def _pulls_at(self, move: Array) -> Array:
+        return np.asarray(self._pulls + self._gram.dot(move / self.units))
 
-def _within_radius(
-    gram: Array, pulls: Array, weights: Array, radius: float, moving: Array
-) -> tuple[Array, bool]:
-    """Levenberg and Marquardt's step. Its damping is Newton's root of 1/length − 1/radius."""
-    matrix = gram * moving * moving[:, None]
-    diagonal, damping = matrix.reshape(-1)[:: len(pulls) + 1], 0.0
-    undamped = 1 + _RIDGE * len(pulls)
-    for _ in range(_DAMPINGS):
-        diagonal[:] = undamped + (math.sqrt(damping) * weights) ** 2 if damping else undamped
-        factor, shift, failed = dposv(matrix, -pulls)
-        if failed:
-            undamped = 1 + (undamped - 1) * 10
-            continue
-        length = norm(scaled := shift * weights)
-        if not length > _NEAR_RADIUS * radius:
-            return shift, damping > 0
-        slope = scaled / length * weights
-        damping += (np.divide(length, radius) - 1) / slope.dot(dpotrs(factor, slope)[0])
-    return shift * radius / norm(shift * weights), True
+    def _within_radius(
+        self, moving: Array, pulls: Array, weights: Array, radius: float
+    ) -> tuple[Array, bool]:
+        """Levenberg and Marquardt's step. Its damping is Newton's root of 1/length − 1/radius."""
+        matrix = self._gram * moving * moving[:, None]
+        diagonal, damping = matrix.reshape(-1)[:: len(pulls) + 1], 0.0
+        for _ in range(_DAMPINGS):
+            added = (math.sqrt(damping) * weights) ** 2 if damping else 0.0
+            diagonal[:] = 1 + _RIDGE * len(pulls) + added
+            factor, shift, failed = dposv(matrix, -pulls)
+            if failed or -pulls.dot(shift) < _FAINT * shift.dot(shift):
+                below = np.diag(np.sqrt(_ROOT_RIDGE + added + ~moving))
+                factor = np.linalg.qr(np.vstack([self._root * moving, below]), "r")
+                shift = dpotrs(factor, -pulls)[0] * moving
+            length = norm(scaled := shift * weights)
+            if not length > _NEAR_RADIUS * radius:
+                return shift, damping > 0
+            slope = scaled / length * weights
+            damping += (np.divide(length, radius) - 1) / slope.dot(dpotrs(factor, slope)[0])
+        return shift * radius / norm(shift * weights), True
 
 
 def _decomposed(root: Array, errors: Array, free: Array) -> Directions:

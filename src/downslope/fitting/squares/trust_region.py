@@ -56,7 +56,7 @@ def levenberg_marquardt(
         move, is_damped = model.damped_step(free, scales, radius, inner)
         promise, enough = model.fall(move), _SEEN_IN_COST * goal(here.value)
         is_cut = box.is_bounded and not inner.holds(here.x + move * (1 + _STALLED))
-        if is_cut and promise <= 0:  # landing on several bounds can go uphill, if the step is long
+        if is_cut and promise <= 0:  # the damping changes with each bound, which can lead uphill
             radius *= _SHRINKAGE
             continue
         if not 2 * promise > enough * enough:
