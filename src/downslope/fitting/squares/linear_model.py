@@ -24,7 +24,7 @@ MARGIN = 5  # by which a singular value, or a change of the cost, must exceed it
 _WELL_CONDITIONED = 1e3
 _RIDGE = 4 * DOUBLE  # for each variable; it outweighs the rounding of a singular Gram matrix
 _FAINT = 1e-12  # a curvature that the Gram matrix's rounding and ridge would distort
-_ROOT_RIDGE = 1e-26  # the ridge where the Jacobian is factored, for condition numbers up to 1e13
+_ROOT_RIDGE = 1e-26  # where the Jacobian itself is factored; for condition numbers up to 1e13
 _RELEASES = 3  # from the bounds, for each variable; rounding could make them go round in circles
 # The damping is sought this often at most, until the step is within this factor of the radius.
 _DAMPINGS, _NEAR_RADIUS = 30, 1.05
