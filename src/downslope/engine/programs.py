@@ -22,7 +22,8 @@ _WORK_IN_AN_ELEMENT = 4  # of a layer's output, beyond any product
 _UPDATE_IN_ROWS = 6  # updating a weight costs about as much as this many more rows
 _MATRIX_STEP_PRODUCTS = 5  # Muon's fifteen, against the three that a step makes of each weight
 _WORK_FOR_A_THREAD = 100_000  # in a step; less does not repay the barriers
-_POSITIONS_FOR_A_THREAD = 16
+_POSITIONS_FOR_A_THREAD = 16  # beyond the second, which gains by sharing the update alone
+_MIRRORED_ROWS = range(16, 2 * BLOCK_POSITIONS + 1)  # With fewer, the doubled update costs most.
 _MOST_CHUNKS = 16
 _WORK_FOR_A_SUM = 200  # A chunk's own copy of a filter's gradient must cost little beside its work.
 _MIRRORED_BYTES = 400 << 10  # With the rule's state, this fills a core's second-level cache.
@@ -151,7 +152,7 @@ def _training_graph(architecture: Architecture, training: TrainingSetup, useful:
         useful > 1
         and sum(node.parameter_count for node in nodes) * architecture.dtype.itemsize
         < _MIRRORED_BYTES
-        and training.batch_size <= 2 * BLOCK_POSITIONS
+        and training.batch_size in _MIRRORED_ROWS
         and not (
             shared or architecture.sparse_width or formula.matrix_step or training.is_numerical
         )
@@ -174,7 +175,8 @@ def training_program(architecture: Architecture, training: TrainingSetup) -> Tra
     work = _step_work(architecture, training)
     positions = max(map(_positions, walk(architecture.nodes))) * training.batch_size
     by_work = work * architecture.dtype.itemsize // (4 * _WORK_FOR_A_THREAD)
-    useful = max(1, min(by_work, positions // _POSITIONS_FOR_A_THREAD, training.batch_size))
+    by_rows = min(positions // _POSITIONS_FOR_A_THREAD, training.batch_size)
+    useful = max(1, min(by_work, max(2, by_rows)))
     graph = _training_graph(architecture, training, useful)
     from_python: list[tuple[Tensor, Backward]] = []
 
