@@ -17,7 +17,7 @@ import numpy as np
 
 import downslope as ds
 from benchmarks.datasets import PLAIN_TABLES, split
-from downslope.estimators import base
+from downslope.estimators.ensemble import fit
 from downslope.evaluation.scores.metrics import interval_metrics
 
 COVERAGES = (0.8, 0.95)
@@ -25,14 +25,14 @@ COVERAGES = (0.8, 0.95)
 
 def with_downslope(X, y, X_test):
     """The bounds at each coverage, and the time that they add as a share of the fit without."""
-    keep_evidence, spent = base.keep_evidence, []
+    keep_evidence, spent = fit.keep_evidence, []
 
     def timed(*arguments):
         started = time.perf_counter()
         keep_evidence(*arguments)
         spent.append(time.perf_counter() - started)
 
-    with mock.patch.object(base, "keep_evidence", timed):
+    with mock.patch.object(fit, "keep_evidence", timed):
         started = time.perf_counter()
         model = ds.MLPRegressor(random_state=0).fit(X, y)
         total = time.perf_counter() - started

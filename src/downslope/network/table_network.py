@@ -48,10 +48,9 @@ class TableNetwork(NamedTuple):
 
     def times(self, factor: float) -> "TableNetwork":
         """With its outputs multiplied by `factor`."""
+        sparse = self.sparse_weights if self.activations else factor * self.sparse_weights
         return self._replace(
-            sparse_weights=self.sparse_weights
-            if self.activations
-            else factor * self.sparse_weights,
+            sparse_weights=sparse,
             weights=[*self.weights[:-1], factor * self.weights[-1]],
             biases=[*self.biases[:-1], factor * self.biases[-1]],
         )
