@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -42,12 +43,21 @@ def test_the_last_epoch_is_what_a_run_without_early_stopping_ends_on(monkeypatch
     options = {"hidden_layer_sizes": 32, "max_iter": 30, "n_networks": 2, "random_state": 0}
     rows = {"X": NUMBERS[:200], "y": NOISE[:200], "X_val": NUMBERS[200:], "y_val": NOISE[200:]}
     expected = ds.MLPRegressor(early_stopping=False, **options).fit(**rows).networks_
-    monkeypatch.setattr(combining, "_is_no_worse", lambda *_: True)
+    monkeypatch.setattr(combining, "_keeps_last", lambda *_, **__: True)
     model = ds.MLPRegressor(**options).fit(**rows)
     assert np.argmin(model.history_.validation_loss) + 1 < model.best_epoch_ == 30
     assert "the last was kept" in model.history_.message
     for found, network in zip(model.networks_, expected, strict=True):
         np.testing.assert_array_equal(found.values, network.values)
+
+
+@pytest.mark.parametrize(
+    ("best_epoch", "harm", "expected"),
+    [(3, -0.05, False), (3, -0.2, True), (20, 0.05, True), (20, 0.2, False)],
+)
+def test_within_a_standard_error_the_trials_own_curves_decide(best_epoch, harm, expected):
+    trial = SimpleNamespace(best_epoch=best_epoch, recipe=SimpleNamespace(max_iter=30))
+    assert combining._keeps_last([trial], harm + np.tile([-1, 1], 50)) == expected
 
 
 def test_shares_stay_even_on_few_rows_and_follow_the_losses_on_many():
@@ -77,7 +87,7 @@ def test_a_checkpoint_keeps_the_trials_last_epochs(monkeypatch, tmp_path):
         options |= {"hidden_layer_sizes": 32, "max_iter": 20, "n_networks": 5, "random_state": 0}
         return ds.MLPRegressor(**options).fit(NUMBERS[:200], NOISE[:200]).predict(NUMBERS)
 
-    monkeypatch.setattr(combining, "_is_no_worse", lambda *_: True)
+    monkeypatch.setattr(combining, "_keeps_last", lambda *_, **__: True)
     expected = fitted(checkpoint=tmp_path / "checkpoint")
     monkeypatch.setattr(jobs, "train", None)  # All must come from the file.
     np.testing.assert_array_equal(fitted(checkpoint=tmp_path / "checkpoint"), expected)

@@ -18,7 +18,6 @@ from downslope.estimators.targets import TargetTransform
 from downslope.network.training.validation import ValidationLoss
 
 _EARLY, _FEWEST_EPOCHS_TO_SHORTEN = 0.4, 15  # a share of the epochs; epochs
-_MOST_HARM = 0.1  # of the loss; on very few rows a standard error would let anything pass
 _PICKS_FOR_EACH_RECIPE = 5  # So the least share is a sixth of an even one.
 _ROWS_FOR_EVEN_SHARES = 100  # The pull towards even shares counts as about so many held-out rows.
 
@@ -71,9 +70,7 @@ def judge(
         return Verdict({recipes[int(np.argmin(alone))]: 1.0}, False, too_long)
     last = losses_of([trial.at_last_epoch() for trial in trials])
     even = np.full(len(recipes), 1 / len(recipes))
-    # What one network overfits, the others mostly do not, so an average can go on gaining long
-    # after each of its networks was best.
-    keeps_last = _is_no_worse(last(even), best(even))
+    keeps_last = _keeps_last(trials, harm=last(even) - best(even))
     rows = sum(job.validation.rows.used for job in jobs if job.validation)
     shares = _shares(last if keeps_last else best, len(recipes), rows)
     by_recipe = dict(zip(recipes, shares.tolist(), strict=True))
@@ -105,11 +102,16 @@ def _losses(
     return lambda shares: by_row(np.einsum("m,m...->...", shares.astype(logits.dtype), logits))
 
 
-def _is_no_worse(last: Array, best: Array) -> bool:
-    """To within a standard error, since the best epochs were picked on these very rows."""
-    harm = last - best
+def _keeps_last(trials: Sequence[Member], harm: Array) -> bool:
+    """`harm` is each row's loss under the average of the last epochs, less that of the best ones.
+
+    What one network overfits, the others mostly do not, so an average can go on gaining after each
+    of its networks was best. Where the harm is within a standard error of zero, the trials' own
+    curves decide: if they were best early on, the rows are mostly noise.
+    """
+    are_early = np.mean([trial.best_epoch / trial.recipe.max_iter for trial in trials]) <= _EARLY
     standard_error = harm.std() / len(harm) ** 0.5
-    return bool(harm.mean() <= min(standard_error, _MOST_HARM * abs(best.mean())))
+    return bool(harm.mean() <= (-standard_error if are_early else standard_error))
 
 
 def _mean(losses: Array) -> float:
