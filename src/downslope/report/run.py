@@ -15,7 +15,7 @@ from downslope.evaluation.scores.metrics import Scorecard
 from downslope.evaluation.splitting.ties import SplitSummary
 from downslope.network import History
 
-_EXPLAINED_CELLS, _EXPLAINED_ROWS = 80_000, (20, 200)
+_EXPLAINED_CELLS, _EXPLAINED_ROWS = 16_000, (40, 200)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -60,7 +60,7 @@ class Run:
 
     @cached_property
     def sample(self) -> Any:
-        """As many of the rows as can be explained in about a second."""
+        """The rows to explain. A wide table gets fewer, since each takes longer."""
         rows = len(self.card.y)
         count = min(rows, np.clip(_EXPLAINED_CELLS // self.width, *_EXPLAINED_ROWS))
         return self.X[np.sort(np.random.default_rng(0).choice(rows, count, replace=False))]
