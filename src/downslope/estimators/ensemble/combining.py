@@ -54,7 +54,6 @@ def judge(
     settings: EstimatorSettings,
 ) -> Verdict:
     """`trials` has every recipe on each of its folds, and the model is to have `networks`."""
-
     jobs = [job_for(group[0]) for group in _by_fold(trials)]
 
     def losses_of(members: Sequence[Member]) -> Losses:
