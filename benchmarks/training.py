@@ -69,20 +69,21 @@ def race(case, ours, rivals):
                 print(f"Unlike losses on {case.name}: {name} {its_loss:.4f}, Downslope {loss:.4f}")
                 UNLIKE.append(case)
     fastest = min(best, key=lambda name: best[name][0])
-    turns = [[seconds_of_calls(epoch, 5) for epoch in (ours, best[fastest][1])] for _ in range(2)]
+    turns = [[seconds_of_calls(epoch, 2) for epoch in (ours, best[fastest][1])] for _ in range(5)]
     medians = np.median(np.concatenate(turns, axis=1), axis=1)
     seconds = {name: best.get(name, (np.inf,))[0] for name in rivals}
     return {"Downslope": medians[0], **seconds, fastest: medians[1]}
 
 
-def measure(case, X, y, compiled):
+def measure(case, X, y, wanted):
     threads = sorted({1, CORES})
     rivals = {
         "scikit-learn": (peers.with_scikit_learn(case, X, y, n) for n in threads),
         "PyTorch": (peers.with_pytorch(case, X, y, n) for n in threads),
-        "PyTorch compiled": (peers.with_pytorch(case, X, y, n, True) for n in threads * compiled),
+        "PyTorch compiled": (peers.with_pytorch(case, X, y, n, True) for n in threads),
         "JAX": [peers.with_jax(case, X, y)],
     }
+    rivals = {name: rivals[name] for name in wanted}
     return race(case, peers.with_downslope(case, X, y), rivals)
 
 
@@ -124,25 +125,27 @@ def with_data(cases, image_sets, rng):
             yield replace(case, name=f"{case.name}, {name}"), pixels, y.astype(np.int64)
 
 
-def row(case, X, y, compiled, measured):
-    measured[case] = seconds = list(measure(case, X, y, compiled).values())
+def row(case, X, y, wanted, measured):
+    measured[case] = seconds = list(measure(case, X, y, wanted).values())
     job = [f"batch {case.batch}", case.rule, case.dtype] + ["regression"] * case.regression
     cells = [duration(s) if s < np.inf else "" for s in seconds]
     return case.name, ", ".join(job), *cells, f"{min(seconds[1:]) / seconds[0]:.2f}×"
 
 
-def draw(measured, path):
+def draw(measured, names, path):
     figure = Figure(figsize=(8, 3.6), layout="constrained")
     ax, places = figure.subplots(), np.arange(len(measured))
     speeds = np.array(
         [[case.operations() / s / 1e9 for s in seconds] for case, seconds in measured.items()]
     )
     colours = "#1f66c2", "#d5d9df", "#b0b7c1", "#848e9c", "#4d5663"
-    for index, name in enumerate(["Downslope", *PEERS]):
-        if not speeds[:, index].any():
-            continue
+    for index, name in enumerate(names):
         ax.bar(
-            places + 0.16 * (index - 2), speeds[:, index], 0.15, label=name, color=colours[index]
+            places + 0.8 * ((index + 0.5) / len(names) - 0.5),
+            speeds[:, index],
+            0.75 / len(names),
+            label=name,
+            color=colours[index],
         )
     ax.set_xticks(places, [case.name.replace(", ", ",\n") for case in measured], fontsize=8)
     ax.set(ylabel="useful GFLOP/s", title="Speed of one training epoch (higher is better)")
@@ -158,7 +161,7 @@ if __name__ == "__main__":
     parser.add_argument("--fashion", metavar="FOLDER", help="Fashion-MNIST, for the 784 inputs")
     parser.add_argument("--mnist", metavar="FOLDER", help="MNIST, likewise")
     parser.add_argument("--seed", type=int, default=int(time.time()))
-    parser.add_argument("--eager-only", action="store_true", help="leave out torch.compile")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--chart", metavar="PNG", help="draw the times into this file")
     arguments = parser.parse_args()
     rng, measured = np.random.default_rng(arguments.seed), {}
@@ -168,12 +171,12 @@ if __name__ == "__main__":
     folders = {"Fashion-MNIST": arguments.fashion, "MNIST": arguments.mnist}
     jobs = with_data(cases, {name: path for name, path in folders.items() if path}, rng)
     print_table(
-        ["Shape", "Job", "Downslope", *PEERS, "Speed-up"],
-        (row(*job, not arguments.eager_only, measured) for job in jobs),
+        ["Shape", "Job", "Downslope", *arguments.peers, "Speed-up"],
+        (row(*job, arguments.peers, measured) for job in jobs),
     )
     speed_ups = [min(seconds[1:]) / seconds[0] for seconds in measured.values()]
     if arguments.chart:
-        draw(measured, arguments.chart)
+        draw(measured, ["Downslope", *arguments.peers], arguments.chart)
     mean = statistics.geometric_mean(speed_ups)
     print(f"Seed {arguments.seed}: geometric mean {mean:.2f}×, lowest {min(speed_ups):.2f}×")
     raise SystemExit("The losses were not all alike." if UNLIKE else 0)
