@@ -16,7 +16,7 @@ _Result = TypeVar("_Result")
 
 # No fastmath: it deletes NaN checks. No runtime (`_nrt`): kernels then cannot allocate, and threads
 # do not fight over the reference counts of the arrays that they share.
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 _new_parts: list[Function] = []  # that Numba has not been told of
 _telling = threading.Lock()
@@ -35,15 +35,13 @@ def kernel(function: Function, signature: Any, variant: str, *, for_python: bool
 
     with _telling:
         while _new_parts:
-            register_jitable(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(
-                _new_parts.pop()
-            )
+            declare = register_jitable(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+            declare(_new_parts.pop())
     name = f"{function.__module__}.{function.__qualname__} {variant} {native.VECTOR_BYTES}"
     # Symbols are named after the function, and those of two variants must not clash.
     own = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     own.__qualname__ = f"{function.__name__}_{variant}"
-    wrappers = {"no_cfunc_wrapper": True, "no_cpython_wrapper": not for_python}
-    dispatcher = numba.njit(nogil=True, **wrappers, **_OPTIONS)(own)
+    dispatcher = numba.njit(nogil=True, no_cpython_wrapper=not for_python, **_OPTIONS)(own)
     dispatcher._cache = KernelCache(name)
     dispatcher.compile(signature)
     dispatcher.disable_compile()

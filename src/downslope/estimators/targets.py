@@ -192,13 +192,10 @@ class TargetTransform:
         if self.task == "classes" and self.link == "sigmoid":
             coded = coded[:, None] == np.arange(self.n_outputs)
         # Platt's smoothing and a weak pull to 1 keep a few easy rows from breeding certainty.
-        loss, z = (
-            loss.with_options(label_smoothing=1 / (len(coded) + 2)),
-            outputs.astype(np.float64),
-        )
+        loss = loss.with_options(label_smoothing=1 / (len(coded) + 2))
 
         def cost(log_factor: float) -> float:
-            misfit = loss(z * math.exp(log_factor), target=coded, sample_weight=weights)
+            misfit = loss(outputs * math.exp(log_factor), target=coded, sample_weight=weights)
             return misfit + log_factor**2 / len(coded)
 
         bounds = -_MOST_LOG_TEMPERATURE, _MOST_LOG_TEMPERATURE
