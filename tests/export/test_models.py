@@ -11,6 +11,7 @@ from scipy import sparse
 
 import downslope as ds
 from downslope.cli import main
+from downslope.network.rows import Features
 
 pytestmark = pytest.mark.filterwarnings("ignore::downslope.DataWarning")
 
@@ -89,6 +90,38 @@ def test_each_task(serve, table, estimator, target):
     metadata = served.session.get_modelmeta().custom_metadata_map
     if hasattr(model, "classes_"):
         assert json.loads(metadata["classes"]) == model.classes_.tolist()
+
+
+def test_an_ensemble_of_every_recipe_and_no_rows(serve, table):
+    model = ds.MLPRegressor(**TINY | {"n_networks": 8}).fit(*table)
+    served = serve(model)
+    assert "Cos" in served.operators and "Einsum" not in served.operators
+    assert_agreement(served, model, table[0])
+    assert served(raw(table[0][:0]))["prediction"].shape == (0,)
+
+
+def test_rows_at_both_ends_of_a_narrow_bin(serve):
+    X = np.random.default_rng(0).choice([-900.001, -900, 0, 1, 2, 900, 900.001], (ROWS, 2))
+    model = ds.MLPRegressor(**TINY).fit(X, X[:, 0] % 1 > 0)
+    assert_agreement(serve(model), model, X)
+
+
+def test_gaps_after_the_centres_have_moved(serve):
+    X = np.random.default_rng(0).normal(size=(ROWS, 3))
+    model = ds.MLPRegressor(**TINY, embedding_bins=4).partial_fit(X[:40], X[:40, 0])
+    model.partial_fit(X + 50, X[:, 0])
+    assert model.networks_[0].features.centres.min() > 10
+    assert_agreement(serve(model), model, np.where(X > 1, np.nan, X + 50 * (X > 0)))
+
+
+@pytest.mark.parametrize(("term", "place", "value"), [(5, 0, 1), (2, 2, 0.5), (4, 2, 1), (5, 2, 1)])
+def test_features_of_ones_own(serve, term, place, value):
+    shaping = np.array([[0.0, 1, -1, 2, 0, 0]] * 3).T
+    shaping[term, place] = value
+    features = Features(np.array([0.1, 2]), np.array([1]), shaping)
+    network = ds.Network([3, 4, 2], features=features, random_state=0)
+    X = np.array([[np.nan, 1], [3, np.nan], [-2, 2.7], [0, 9]])
+    np.testing.assert_allclose(serve(network)(X)["prediction"], network(X), atol=1e-5)
 
 
 def test_new_categories_gaps_and_other_spellings(serve, table, regressor):

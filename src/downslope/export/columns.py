@@ -86,7 +86,7 @@ class TableInputs:
             first += feature.width
         if ones:
             stacked = np.stack(ones, axis=1)
-            several.append((stacked, np.full_like(stacked.astype(np.float32), 1)))
+            several.append((stacked, np.full_like(stacked, 1, np.float32)))
         joined: list[Any] = [np.concatenate(parts, axis=1) for parts in zip(*several, strict=True)]
         return Entries(joined[0], joined[1] if names else None, width)
 

@@ -16,7 +16,7 @@ from downslope.export.entries import Entries
 from downslope.export.graph import OnnxGraph
 from downslope.export.operators import take
 from downslope.export.symbols import Symbol
-from downslope.export.tables import table_logits
+from downslope.export.tables import has_usual_features, table_logits
 from downslope.network import Network
 from downslope.network.links import linked
 from downslope.network.table_network import TableNetwork
@@ -29,11 +29,7 @@ def export_model(model: Model, path: str | os.PathLike[str], known_text_only: bo
     """Write `model` as docs/onnx.md describes it."""
     graph, targets, metadata = OnnxGraph(), model.targets, {"task": model.task}
     numbers, sparse = _encoded(graph, model, known_text_only)
-    first, *others = (
-        _logits(member.network, numbers, sparse) * share
-        for member, share in zip(model.members, model.shares, strict=True)
-    )
-    logits = sum(others, first)
+    logits = _mean_logits([m.network for m in model.members], model.shares, numbers, sparse)
     outputs: dict[str, Any] = {}
     if model.task in ("classes", "soft"):
         outputs["prediction"] = take(_labels(model.classes), logits.argmax(axis=1))
@@ -55,7 +51,7 @@ def export_network(network: Network, path: str | os.PathLike[str]) -> None:
     rows = Symbol.input(graph, _MATRIX, float if features else _FLOAT32, shape)
     rows = rows.reshape(-1, rows.example.size)
     split = rows.shape[1] - len(features.centres) if features else 0
-    output: Any = _logits(network, rows[:, split:], rows[:, :split] if split else None)
+    output = _mean_logits([network], [1.0], rows[:, split:], rows[:, :split] if split else None)
     if network.output:
         output = linked(network.output, output)
     graph.add_output("prediction", output.name, output.example)
@@ -81,15 +77,22 @@ def _encoded(
     return table.numbers(), table.entries(known_text_only)
 
 
+def _mean_logits(networks: list[Network], shares: list[float], numbers: Any, sparse: Any) -> Any:
+    numbers = None if numbers is None or not numbers.shape[1] else numbers
+    if isinstance(sparse, Entries) or sparse is None:
+        tables = TableNetwork.shares_of(networks, shares, sparse.width if sparse else 0)
+        if tables and all(map(has_usual_features, tables)):
+            return table_logits(tables, numbers, sparse)
+        sparse = sparse and sparse.dense()
+    each = [_logits(network, numbers, sparse) for network in networks]
+    first, *others = (x if s == 1 else x * s for x, s in zip(each, shares, strict=True))
+    return sum(others, first)
+
+
 def _logits(network: Network, numbers: Any, sparse: Any) -> Any:
     for node in walk(network.structure.nodes):
         if type(node.layer).predict is Layer.predict:
             raise TypeError(f"{type(node.layer).__name__} needs a predict method to be exported")
-    numbers = None if numbers is None or not numbers.shape[1] else numbers
-    if isinstance(sparse, Entries) or sparse is None:
-        if parts := TableNetwork.of(network, sparse.width if sparse else 0):
-            return table_logits(parts, numbers, sparse)
-        sparse = sparse and sparse.dense()
     if numbers is None:
         inputs: Any = None
     elif network.features:

@@ -81,7 +81,9 @@ def _where(condition: Any, *choices: Any) -> Symbol:
     return _emit("Where", [condition, *_as_type(choices, example.dtype)], example)
 
 
-def _concatenate(parts: Sequence[Any], axis: int = 0) -> Symbol:
+def _concatenate(parts: Sequence[Any], axis: int = 0) -> Any:
+    if len(parts) == 1:
+        return parts[0]
     example = np.concatenate(_examples(parts), axis)
     return _emit("Concat", _as_type(parts, example.dtype), example, axis=axis)
 
@@ -90,9 +92,7 @@ def _stack(parts: Sequence[Any], axis: int) -> Any:
     """Flat columns take three operators, however many there are."""
     if axis != 1 or parts[0].ndim != 1:
         return np.concatenate([np.expand_dims(x, axis) for x in parts], axis)
-    example = np.stack(_examples(parts))
-    by_column = _emit("Reshape", [_concatenate(parts), [len(parts), -1]], example)
-    return _emit("Transpose", [by_column], example.T, perm=[1, 0])
+    return flipped(rows_last(_concatenate(parts), len(parts)))
 
 
 def _einsum(equation: str, *operands: Any, optimize: Any = False) -> Symbol:
@@ -100,9 +100,10 @@ def _einsum(equation: str, *operands: Any, optimize: Any = False) -> Symbol:
     return _emit("Einsum", _as_type(operands, example.dtype), example, equation=equation)
 
 
-def _full_like(x: Symbol, value: float) -> Symbol:
+def _full_like(x: Symbol, value: float, dtype: Any = None) -> Symbol:
     shape = x.emit("Shape", [x], x.example.shape)
-    return x.emit("Expand", [np.array(value, x.dtype), shape], x.example)
+    example = np.full_like(x.example, value, dtype)
+    return x.emit("Expand", [np.array(value, example.dtype), shape], example)
 
 
 _COMPOSED: dict[Any, Callable[..., Any]] = {
@@ -134,6 +135,16 @@ def take(table: Array, places: Symbol, label: str = "") -> Symbol:
     """`table[places]`, which NumPy lets no other type take over."""
     example = table[np.zeros(places.example.shape, int)]
     return places.emit("Gather", [table, places], example, label=label)
+
+
+def flipped(matrix: Any) -> Any:
+    """With the rows on its other axis. Runtimes cancel two of these, even some operators apart."""
+    return matrix.emit("Transpose", [matrix], matrix.example.T, perm=[1, 0])
+
+
+def rows_last(x: Any, *sides: int) -> Any:
+    """Reshape a value whose last axis is the rows."""
+    return x.emit("Reshape", [x, [*sides, -1]], x.example.reshape(*sides, -1))
 
 
 def _slid(operator: str, x: Symbol, window: Any, channels: int, *weights: Array) -> Symbol:

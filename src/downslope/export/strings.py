@@ -17,16 +17,20 @@ def pieces(text: Any, delimiter: str, count: int) -> Any:
     """The first `count`, with "0" for those that a text lacks. No delimiter means any spaces."""
     padded = text.emit("StringConcat", [text, f"{delimiter or ' '}0" * count], text.example)
     example = np.zeros((1, count + 1), str)
-    return text.emit("StringSplit", [padded], example, delimiter=delimiter or None)[:, :count]
+    first = text.emit("StringSplit", [padded], example, delimiter=delimiter or None)[:, :count]
+    return first.emit("Reshape", [first, [-1, count]], first.example)  # No rows give no columns.
 
 
-def looked_up(given: Symbol, keys: list[Any], values: Iterable[int], otherwise: int) -> Any:
+def looked_up(given: Symbol, keys: Iterable[Any], values: Iterable[int], otherwise: int) -> Any:
     """The value for each string or whole number."""
+    pairs = [*zip(keys, values, strict=True)]
+    # A runtime takes long to load many keys, but needs one.
+    keys, found = zip(*[pair for pair in pairs if pair[1] != otherwise] or pairs[:1], strict=True)
     return given.emit(
         "LabelEncoder",
         [given],
         np.zeros(given.example.shape, np.int64),
-        values_int64s=list(values),
+        values_int64s=found,
         default_int64=otherwise,
         **{"keys_strings" if given.dtype.kind == "U" else "keys_int64s": keys},
     )

@@ -1,44 +1,135 @@
-"""A table's usual network, without the wide matrix of all its inputs.
+"""A table's usual networks, in the form that ONNX Runtime runs quickest.
 
-A runtime makes a pass over that matrix for each operator. So each kind of input gets only the
-operators that it needs, and a product with its own rows of the first weights.
+A runtime makes a pass over memory for each operator, and only its products are quick. So:
+
+- Values are laid out as networks × units × rows. Flat columns then stack without a transposition,
+  picking a column is one copy, and networks of one shape share their operators.
+- Each kind of input gets only the operators that it needs, and a product with its own weights.
+- Gaps are filled once, in the columns, and not in each of their bins.
 """
 
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from downslope.engine.kernels.reading import SOFTNESS, clipped, softened
+from downslope._checks import Array
+from downslope.engine.kernels.reading import (
+    FILL,
+    HIGH,
+    LOW,
+    OFFSET,
+    SCALE,
+    SOFTNESS,
+    clipped,
+    softened,
+)
 from downslope.export.activations import native
 from downslope.export.entries import Entries
-from downslope.layers import Dense
+from downslope.export.operators import flipped, rows_last
+from downslope.network.rows import Features
 from downslope.network.table_network import TableNetwork
 
 
-def table_logits(network: TableNetwork, numbers: Any, entries: Entries | None) -> Any:
-    products = [] if numbers is None else _dense_products(network, numbers)
-    products += [entries.times(network.sparse_weights)] if entries else []
-    x: Any = sum(products, network.biases[0])
-    for activation, weights, biases in zip(
-        network.activations, network.weights[1:], network.biases[1:], strict=True
-    ):
-        x = native(activation).predict(x, {}, x)
-        x = Dense(len(biases)).predict(x, {"weights": weights, "biases": biases}, x)
-    return x
+def has_usual_features(network: TableNetwork) -> bool:
+    """Whether a gap counts as the column's centre, and each further input is a ramp through 0."""
+    own, extra = np.split(network.features.shaping, [len(network.features.centres)], axis=1)
+    are_ramps = (extra[LOW] <= 0) & (extra[HIGH] >= 0) & (extra[SOFTNESS] == 0)
+    return bool(are_ramps.all() and not _gap_effects(own).any())
 
 
-def _dense_products(network: TableNetwork, numbers: Any) -> list[Any]:
-    features, weights = network.features, network.weights[0]
-    own, end = len(features.centres), features.shaping.shape[1]
-    x = (numbers - features.centres).astype(np.float32)
-    scaled = network.with_waves(_shaped(x, features.shaping[:, :own]))
-    products = [scaled @ np.concatenate([weights[:own], weights[end:]])]
-    if end > own:
-        products.append(_shaped(x[:, features.picks], features.shaping[:, own:]) @ weights[own:end])
-    return products
+def table_logits(networks: Iterable[TableNetwork], numbers: Any, entries: Entries | None) -> Any:
+    """The sum of their outputs, as rows × outputs."""
+    alike: dict[tuple[Any, ...], list[TableNetwork]] = {}
+    for network in networks:
+        features = (array.tobytes() for array in network.features.to_tree().values())
+        shapes = (array.shape for array in [*network.weights, *(network.waves or {}).values()])
+        alike.setdefault((*features, *shapes, network.activations), []).append(network)
+    first, *others = (_outputs(group, numbers, entries) for group in alike.values())
+    return flipped(sum(others, first))
 
 
-def _shaped(x: Any, shaping: Any) -> Any:
-    shaping = shaping.astype(np.float32)
-    u = clipped(x, shaping)
-    return softened(u, shaping[SOFTNESS]) if shaping[SOFTNESS].any() else u
+def _outputs(networks: Sequence[TableNetwork], numbers: Any, entries: Entries | None) -> Any:
+    weights = [*map(_stacked, zip(*(n.weights for n in networks), strict=True))]
+    biases = [*map(_stacked, zip(*([b[None] for b in n.biases] for n in networks), strict=True))]
+    products = [] if numbers is None else [*_dense_products(networks, weights[0], numbers)]
+    if entries:
+        products.append(entries.times(_stacked([n.sparse_weights for n in networks])))
+    x: Any = sum(products, biases[0])
+    for depth, activation in enumerate(networks[0].activations, 1):
+        x = weights[depth] @ native(activation).predict(x, {}, x) + biases[depth]
+    return x.emit("ReduceSum", [x, [0]], x.example[0], keepdims=0)
+
+
+def _stacked(weights: Sequence[Array]) -> Array:
+    """As networks × outputs × inputs."""
+    return np.array([matrix.T for matrix in weights], np.float32)
+
+
+def _dense_products(
+    networks: Sequence[TableNetwork], weights: Array, numbers: Any
+) -> Iterator[Any]:
+    features = networks[0].features
+    own, extra, waves = np.split(weights, [len(features.centres), features.shaping.shape[1]], 2)
+    with np.errstate(over="ignore"):
+        rounded = features.centres.astype(np.float32)
+    centres = rounded if (rounded == features.centres).all() else features.centres  # It is quicker.
+    x = flipped((numbers - centres).astype(np.float32))
+    gaps = np.isnan(x)
+    x = np.where(gaps, 0, x)
+    shaping = [_for_each_line(term) for term in features.shaping[:, : len(centres)]]
+    scaled = _clip((x - shaping[OFFSET]) * shaping[SCALE], shaping[LOW], shaping[HIGH])
+    scaled = softened(scaled, shaping[SOFTNESS]) if shaping[SOFTNESS].any() else scaled
+    yield own @ scaled
+    yield from _ramp_products(features, extra, x, gaps)
+    if networks[0].waves:
+        yield _wave_product(networks, waves, scaled)
+
+
+def _ramp_products(features: Features, weights: Array, x: Any, gaps: Any) -> Iterator[Any]:
+    """Each input is cut at 0 into ramps from 0 to 1, which one `Clip` can bound."""
+    shaping, picks = features.shaping[:, len(features.centres) :], features.picks
+    sides, inputs = np.nonzero(shaping[[LOW, HIGH]])
+    if len(inputs):
+        ends = shaping[[LOW, HIGH]][sides, inputs]
+        offsets, slopes = shaping[OFFSET, inputs], shaping[SCALE, inputs] / ends
+        ramps = (_lines(x, picks[inputs]) - _for_each_line(offsets)) * _for_each_line(slopes)
+        yield (weights[..., inputs] * ends).astype(np.float32) @ _clip(ramps, 0, 1)
+    effects = _gap_effects(shaping)
+    if len(columns := np.unique(picks[effects != 0])):
+        by_column = weights @ (effects[:, None] * (picks[:, None] == columns))
+        yield by_column.astype(np.float32) @ _lines(gaps, columns).astype(np.float32)
+
+
+def _gap_effects(shaping: Array) -> Array:
+    """By how much each input differs between a gap and the column's centre."""
+    effects: Array = shaping[FILL] - clipped(np.zeros(shaping.shape[1]), shaping)
+    return effects
+
+
+def _wave_product(networks: Sequence[TableNetwork], weights: Array, scaled: Any) -> Any:
+    """Of what `PeriodicEmbedding` appends, which is here in the order of the columns."""
+    frequencies, phases, mixing = (
+        np.array([np.moveaxis(n.waves[name], -1, 0) for n in networks if n.waves])
+        for name in ("frequencies", "phases", "mixing")
+    )
+    count, columns, width, _ = mixing.shape
+    by_column = np.arange(width * columns).reshape(width, columns).T.ravel()
+    x = rows_last(scaled, columns, 1)
+    cosines = np.cos(x * (2 * np.pi * frequencies[..., None]) + 2 * np.pi * phases[..., None])
+    return weights[..., by_column] @ rows_last(mixing @ cosines, count, columns * width)
+
+
+def _lines(x: Any, chosen: Array) -> Any:
+    return x.emit("Gather", [x, chosen], x.example[chosen])
+
+
+def _for_each_line(values: Array) -> Array:
+    """One number if they are all the same, for which runtimes have quicker loops."""
+    return np.array(values[0] if (values == values[0]).all() else values[:, None], np.float32)
+
+
+def _clip(x: Any, low: Any, high: Any) -> Any:
+    if np.ndim(low) or np.ndim(high):
+        return np.clip(x, low, high)
+    return x.emit("Clip", [x, np.float32(low), np.float32(high)], x.example)

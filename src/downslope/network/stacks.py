@@ -60,11 +60,8 @@ def _stacks_of(
     networks: Sequence[ForwardNetwork], shares: Sequence[float], sparse_width: int
 ) -> list["_Stack"]:
     alike: dict[tuple[Any, ...], list[TableNetwork]] = {}
-    for network, share in zip(networks, shares, strict=True):
-        if (parts := TableNetwork.of(network, sparse_width)) is None:
-            return []
-        kind = parts.features.centres.tobytes(), parts.activations
-        alike.setdefault(kind, []).append(parts.times(share))
+    for parts in TableNetwork.shares_of(networks, shares, sparse_width):
+        alike.setdefault((parts.features.centres.tobytes(), parts.activations), []).append(parts)
     return [_Stack(group) for group in alike.values()]
 
 

@@ -1,6 +1,6 @@
 """A table's usual network, taken apart for the short ways of predicting with it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +45,16 @@ class TableNetwork(NamedTuple):
         weights[0] = scale[0].predict(dense.T, scale[1], dense).T if scale else dense
         activations = tuple(layer for layer, _ in steps[1::2])
         return cls(features, waves, sparse_weights, weights, biases, activations)
+
+    @classmethod
+    def shares_of(
+        cls, networks: Sequence[ForwardNetwork], shares: Sequence[float], sparse_width: int
+    ) -> list["TableNetwork"]:
+        """Networks whose outputs add up to the weighted mean. Empty if any is of another kind."""
+        found = [cls.of(network, sparse_width) for network in networks]
+        if not all(found):
+            return []
+        return [parts.times(share) for parts, share in zip(found, shares, strict=True) if parts]
 
     def times(self, factor: float) -> "TableNetwork":
         """With its outputs multiplied by `factor`."""
