@@ -9,11 +9,13 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy import sparse
 
 import downslope as ds
 from downslope import layers as L
+from downslope.data.columns.frames import frame_columns, only_row
 from downslope.data.encoding import Encoder
 from downslope.network import stacks
 from downslope.network.rows import Features, Rows
@@ -66,13 +68,32 @@ def outcome(encoder, X):
 
 
 @pytest.mark.parametrize("percentages", [False, True])
-def test_a_dict_is_encoded_as_a_list_of_one_dict_is(frame, percentages):
+def test_a_dict_is_encoded_as_its_columns_are(frame, percentages):
     frame = frame if percentages else frame.drop(columns="share")
     encoder, usual = Encoder.fit(frame), frame.to_dict("records")
     changed = [usual[0] | {name: value} for name in frame for value in ODD]
     for row in [*usual[:20], *changed, *changed, usual[0] | {"more": 1}, {"size": 1}]:
-        assert outcome(encoder, row) == outcome(encoder, [row]), row
+        assert outcome(encoder, row) == outcome(encoder, (row,)), row
     assert encoder._row_encoder.encode(usual[0]) is not None or percentages
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas])
+def test_a_frame_of_one_row_is_encoded_as_its_columns_are(frame, library):
+    frame = frame.drop(columns="share").assign(
+        rooms=pd.array([1, 2, None, 4] * 50, "Int64"),
+        grade=pd.Categorical([0.1, 2.0] * 100),
+        light=frame["size"].astype(np.float32),
+        wait=frame.sold - frame.sold[0],
+        zoned=frame.sold.dt.tz_localize("Asia/Seoul"),
+        month=frame.sold.dt.to_period("M"),
+    )
+    for columns in (frame.columns, frame.columns[:-1]):
+        encoder, rows = Encoder.fit(frame[columns]), [frame[columns][n : n + 1] for n in range(4)]
+        first = rows[0]
+        rows += [first.assign(**{name: first[other]}) for name in columns for other in columns]
+        for row in map(library, [*rows, first.assign(size=1e9), first.assign(town="Lyon")]):
+            assert outcome(encoder, row) == outcome(encoder, frame_columns(row)), row
+    assert encoder._row_encoder.encode(only_row(library(first))) is not None
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ Joined by straight lines, they give each row a rising map from a normal score to
 scores of rows that this network did not learn from then say where any coverage begins and ends.
 """
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -92,7 +93,7 @@ class Intervals:
         inputs = network_inputs(rows, columns, self.typical) if self.networks else rows
         for network in self.networks:
             outputs += network.logits(inputs, threads) / len(self.networks)
-        quantiles, tail = quantiles_of(outputs, self.typical), (1 - coverage) / 2
+        tail = (1 - coverage) / 2
         if tail * (self.n_rows + 1) < 1 - 1e-9:
             notes = Notes()
             notes.add(
@@ -100,14 +101,24 @@ class Intervals:
                 f" the model had {self.n_rows:,}, so these bounds are extrapolated"
             )
             notes.warn()
-        lower = columns + _errors(-self._upper_score(-self.scores[:, ::-1], tail), quantiles)
-        upper = columns + _errors(self._upper_score(self.scores, tail), quantiles)
+        quantiles = quantiles_of(outputs, self.typical)
+        lower, upper = columns + np.einsum("rol,bol->bro", quantiles, self._mixing(tail))
         if self.drift:
             moved = -NormalDist().inv_cdf(tail) * self.drift.deviations(rows.numbers)
             more = np.hypot((upper - lower) / 2, moved) - (upper - lower) / 2
             lower, upper = lower - more, upper + more
         lower, upper = (bound.clip(*self.limits.T) for bound in (lower, upper))
         return lower.reshape(predicted.shape), upper.reshape(predicted.shape)
+
+    @functools.lru_cache(16)  # noqa: B019
+    def _mixing(self, tail: float) -> Array:
+        """Bounds × outputs × levels: how much of each quantile goes into a bound."""
+        lower = -self._upper_score(-self.scores[:, ::-1], tail)
+        scores = np.array([lower, self._upper_score(self.scores, tail)])
+        below, each = np.searchsorted(_KNOTS[1:-1], scores), np.eye(len(_KNOTS))
+        share = ((scores - _KNOTS[below]) / np.diff(_KNOTS)[below])[..., None]
+        mixing: Array = (1 - share) * each[below] + share * each[below + 1]
+        return mixing
 
     def _upper_score(self, scores: Array, tail: float) -> Array:
         """What a new row passes with chance `tail`: of n scores, that of rank (n + 1)(1 − tail)."""
@@ -160,14 +171,6 @@ def _scores(errors: Array, quantiles: Array) -> Array:
     low, high = (np.take_along_axis(quantiles, below[..., None] + k, -1)[..., 0] for k in (0, 1))
     scores: Array = _KNOTS[below] + (errors - low) / (high - low) * np.diff(_KNOTS)[below]
     return scores
-
-
-def _errors(scores: Array, quantiles: Array) -> Array:
-    """The reverse of `_scores`, for one score of each output."""
-    below, outputs = np.searchsorted(_KNOTS[1:-1], scores), np.arange(len(scores))
-    low, high = quantiles[:, outputs, below], quantiles[:, outputs, below + 1]
-    errors: Array = low + (scores - _KNOTS[below]) / np.diff(_KNOTS)[below] * (high - low)
-    return errors
 
 
 def _spaced(scores: Array, weights: Array) -> Array:

@@ -1,6 +1,7 @@
 """One column as its source holds it, in forms that no longer depend on the source's library."""
 
 import datetime as dt
+import itertools
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -259,17 +260,17 @@ def from_objects(items: list[Any], stored: str | None = None) -> Cells:
         whole = (item for item in items if type(item) is int) if int in types else ()
         if max(map(abs, whole), default=0) <= EXACT_INTEGERS:
             return Measured("number", np.array(items, dtype=np.float64))
-    index: dict[Any, int] = {}
     try:
-        codes = [-1 if item is None else index.setdefault(item, len(index)) for item in items]
+        distinct = [item for item in dict.fromkeys(items) if item is not None]
     except TypeError:
         raise not_a_cell(
             next((k.__name__ for k in types if k.__hash__ is None), "nested")
         ) from None
     if stored is None and str not in types and len(types - {type(None)}) == 1:
-        kind = measure(next(iter(index)))[0]
+        kind = measure(distinct[0])[0]
         stored = None if kind in ("text", "empty") else kind
-    return Coded(np.array(codes, dtype=np.intp), list(index), stored)
+    code_of = dict(zip([None, *distinct], itertools.count(-1)))
+    return Coded(np.fromiter(map(code_of.get, items), np.intp, len(items)), distinct, stored)
 
 
 def _lines(cells: list[str]) -> str:

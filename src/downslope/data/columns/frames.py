@@ -1,5 +1,6 @@
 """Data frames, dicts and arrays as columns of cells."""
 
+import itertools
 import json
 import os
 import sys
@@ -70,8 +71,8 @@ def frame_columns(table: Any) -> Columns | None:
     if isinstance(table, np.ndarray):
         return array_columns(table) if table.dtype.names and table.ndim == 1 else None
     if _is(table, "pandas", "DataFrame"):
-        keys, series = table.columns.tolist(), [column for _, column in table.items()]
-        return Columns(keys, len(table), len(keys), lambda at: _from_pandas(series[at]))
+        keys, arrays = table.columns.tolist(), _pandas_arrays(table)
+        return Columns(keys, len(table), len(keys), lambda at: _from_pandas(arrays[at]))
     if _is(table, "polars", "LazyFrame"):
         require_polars_threads()
         table = table.collect()
@@ -91,6 +92,24 @@ def frame_columns(table: Any) -> Columns | None:
     if isinstance(frame, nw.LazyFrame):
         frame = frame.collect()
     return frame_columns(frame.to_arrow()) if isinstance(frame, nw.DataFrame) else None
+
+
+def only_row(table: Any) -> dict[Any, Any] | None:
+    """Return a dict as it is, or the values of a table of one row, where that is quick."""
+    if type(table) is list and len(table) == 1:
+        table = table[0]
+    if type(table) is dict:
+        return table
+    if _is(table, "pandas", "DataFrame") and len(table) == 1:
+        values = [array[0] for array in _pandas_arrays(table)]
+        row = dict(zip(table.columns.tolist(), values, strict=True))
+        return row if len(row) == len(values) else None
+    if _is(table, "polars", "DataFrame") and len(table) == 1:
+        is_plain = not any(
+            isinstance(kind, sys.modules["polars"].BaseExtension) for kind in table.dtypes
+        )
+        return table.row(0, named=True) if is_plain else None
+    return None
 
 
 def array_columns(array: Array) -> Columns:
@@ -158,17 +177,18 @@ def _dict_columns(table: Mapping[Any, Any]) -> Columns:
 def _record_columns(records: Sequence[Any]) -> Columns:
     if not all(isinstance(record, Mapping) for record in records):
         raise TypeError("the rows of X must all be dicts, or none of them")
-    keys = list(dict.fromkeys(key for record in records for key in record))
+    keys = list(dict.fromkeys(itertools.chain.from_iterable(records)))
 
     def cells(at: int) -> Cells:
-        return from_objects([record.get(keys[at]) for record in records])
+        key = keys[at]
+        return from_objects([record.get(key) for record in records])
 
     return Columns(keys, len(records), len(keys), cells)
 
 
 def _from_any(column: Any) -> Cells:
     if _is(column, "pandas", "Series"):
-        return _from_pandas(column)
+        return _from_pandas(_array_of(column))
     if _is(column, "polars", "Series"):
         return from_polars(column)
     if hasattr(column, "to_pylist"):
@@ -177,26 +197,38 @@ def _from_any(column: Any) -> Cells:
     return from_array(column) if plain else from_objects(list(column))
 
 
-def _from_pandas(series: Any) -> Cells:
-    dtype = series.dtype
+def _pandas_arrays(frame: Any) -> list[Any]:
+    """The public way makes a series of each column, which takes ten times as long."""
+    if hasattr(type(frame), "_iter_column_arrays"):
+        return list(frame._iter_column_arrays())
+    return [_array_of(column) for _, column in frame.items()]
+
+
+def _array_of(series: Any) -> Any:
+    return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
+
+
+def _from_pandas(array: Any) -> Cells:
+    """Convert the array behind a series."""
+    dtype = array.dtype
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
-        return from_array(series.to_numpy())
+        return from_array(np.asarray(array))
     if dtype.name == "category":
-        return Coded(series.array.codes, dtype.categories.tolist(), "category")
+        return Coded(array.codes, dtype.categories.tolist(), "category")
     if hasattr(dtype, "pyarrow_dtype"):
-        return _from_arrow(series.array.__arrow_array__())
+        return _from_arrow(array.__arrow_array__())
     if dtype.kind in "biuf":
-        values = series.to_numpy(dtype=np.float64, na_value=np.nan)
+        values = array.to_numpy(dtype=np.float64, na_value=np.nan)
         kind = "boolean" if dtype.kind == "b" else "number"
-        return _numbers(kind, values, dtype.kind in "iu", series.tolist)
+        return _numbers(kind, values, dtype.kind in "iu", array.tolist)
     if dtype.name.startswith("period"):
-        return from_array(series.dt.start_time.to_numpy())
+        return from_array(np.asarray(array.to_timestamp(how="start")))
     if dtype.kind == "M" and getattr(dtype, "tz", None) is not None:
-        return Measured("date", seconds(series.dt.tz_convert(None).to_numpy()), zoned=True)
-    if len(series) <= _FEW_ROWS:
-        return from_objects(np.asarray(series.array, dtype=object).tolist())
+        return Measured("date", seconds(np.asarray(array.tz_convert(None))), zoned=True)
+    if len(array) <= _FEW_ROWS:
+        return from_objects(np.asarray(array, dtype=object).tolist())
     try:
-        codes, distinct = series.array.factorize()
+        codes, distinct = sys.modules["pandas"].factorize(array)
     except (TypeError, NotImplementedError):
         raise not_a_cell("nested") from None
     return Coded(codes, np.asarray(distinct, dtype=object).tolist())

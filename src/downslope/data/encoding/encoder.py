@@ -9,7 +9,7 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.data.columns.cells import Coded
-from downslope.data.columns.frames import Columns, array_columns
+from downslope.data.columns.frames import Columns, array_columns, only_row
 from downslope.data.columns.oddities import note_lone_value
 from downslope.data.columns.typed import Table, TypedColumns
 from downslope.data.encoding.features import CategoryFeature, NumberFeature
@@ -21,7 +21,7 @@ from downslope.data.encoding.matrices import (
     is_sparse,
     joined,
     one_hot,
-    side_by_side,
+    tiles,
 )
 from downslope.data.encoding.one_row import RowEncoder
 from downslope.data.encoding.ranges import Ranges, require_float32, surveyed_rows
@@ -125,8 +125,12 @@ class Encoder:
 
         New categories, and values far outside the training range, give a `DataWarning`.
         """
-        if type(X) is dict and self._row_encoder and (row := self._row_encoder.encode(X)):
-            return row
+        if (
+            self.matching == "name"
+            and (row := only_row(X))
+            and (one := self._row_encoder.encode(row))
+        ):
+            return one
         rows = as_rows(X)
         if not isinstance(rows, _TABLES):
             self._require_width(rows.shape[1])
@@ -197,14 +201,17 @@ class Encoder:
         return replace(self.schema, fields=tuple(self.schema.features), target=None)
 
     @cached_property
-    def _row_encoder(self) -> RowEncoder | None:
-        if self.layout != "table" or self.matching != "name":
-            return None
+    def _row_encoder(self) -> RowEncoder:
         return RowEncoder(self.input_schema, self.numbers, self.categories, self.ranges)
 
     @cached_property
     def _centres(self) -> Array:
-        return np.array([c for n in self.numbers for c in [n.centre] + [0] * (n.width - 1)], float)
+        return np.array([[c] for n in self.numbers for c in [n.centre] + [0.0] * (n.width - 1)])
+
+    @cached_property
+    def _starts(self) -> Array:
+        """Where each of `numbers` has its own value, before any phases."""
+        return np.cumsum([0, *(number.width for number in self.numbers)])[:-1]
 
     @cached_property
     def _by_columns(self) -> "Encoder":
@@ -259,16 +266,31 @@ class Encoder:
         return self.matching == "label" and set(names).issuperset(self.input_schema.kinds)
 
     def _encode(self, typed: TypedColumns, notes: Notes) -> Encoded:
-        rows, numbers = typed.row_numbers, []
-        for position, number in enumerate(self.numbers):
-            values = typed.values[number.name]
-            assert not isinstance(values, Coded)
-            if self.ranges.passed_by(position, values):
-                require_float32(number.name, values, rows)
-                self.ranges.note(position, number.name, values, rows, notes)
-            numbers += [values, *number.phases(values)]
-        matrix = side_by_side(numbers, len(rows), np.float32, self._centres)
-        return Encoded(matrix, self._indicators(typed, notes) if self.categories else None)
+        numbers = self._dense(typed, notes)
+        return Encoded(numbers, self._indicators(typed, notes) if self.categories else None)
+
+    def _dense(self, typed: TypedColumns, notes: Notes) -> Array:
+        rows, values = typed.row_numbers, cast(dict[str, Array], typed.values)
+        columns = []
+        for number in self.numbers:
+            columns.append(values[number.name])
+            if number.cycles:
+                columns += number.phases(columns[-1])
+        matrix, ends = (
+            np.empty((len(rows), len(columns)), np.float32),
+            np.full((2, len(columns)), np.nan),
+        )
+        for down, across, tile in tiles(columns):
+            for end, extreme in zip(ends[:, across], (np.fmin, np.fmax), strict=True):
+                extreme(end, extreme.reduce(tile, axis=1), out=end)
+            tile -= self._centres[across]
+            with np.errstate(over="ignore"):  # It is refused below.
+                matrix[down, across] = tile.T
+        for position in self.ranges.passed_by(ends.take(self._starts, axis=1)):
+            name = self.numbers[position].name
+            require_float32(name, values[name], rows)
+            self.ranges.note(position, name, values[name], rows, notes)
+        return matrix
 
     def _indicators(self, typed: TypedColumns, notes: Notes) -> Indicators:
         rows, slots, first_slot = typed.row_numbers, [], 0
@@ -278,4 +300,4 @@ class Encoder:
         for category, column in columns:  # With one entry for each column, this is far quicker.
             slots.append(category.slots(column, first_slot, rows, notes))
             first_slot += category.width
-        return one_hot(side_by_side(slots, len(rows), np.int32), first_slot)
+        return one_hot(np.array(slots).T.copy(), first_slot)

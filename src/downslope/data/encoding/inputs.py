@@ -20,7 +20,7 @@ def as_rows(X: Any) -> Any:
     """Return `X` as a table that has been read, as `Columns`, or as a matrix of numbers."""
     if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf":
         return X
-    if isinstance(X, Table | TypedColumns):
+    if isinstance(X, Table | TypedColumns | Columns):
         return X
     if not is_sparse(X) and (columns := frame_columns(X)) is not None:
         return columns

@@ -1,12 +1,14 @@
 """Arrays and sparse matrices on their way into the encoder, and the matrices that it returns."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from downslope._checks import Array, sparse_parts
 
-_CACHED_ELEMENTS = 1 << 16
+_CACHED_ELEMENTS = 60_000  # With a power of two, a tile's lines would evict each other.
+_TILE_COLUMNS = 24  # at least, so that whole cache lines are written
 
 
 class Indicators(NamedTuple):
@@ -43,25 +45,20 @@ def as_matrix(X: Any) -> Any:
     return X
 
 
-def side_by_side(
-    columns: list[Array], height: int, dtype: type, less: Array | None = None
-) -> Array:
-    """Interleave columns a block of rows at a time, so that the strided writes stay in cache.
+def tiles(columns: list[Array]) -> Iterator[tuple[slice, slice, Array]]:
+    """Yield float64 copies of the columns, in parts that stay in the cache to be transposed.
 
-    `less` has a number to subtract from each, which is done in float64.
+    Each comes after the rows and the columns that it holds, and has a line for each column.
     """
-    matrix: Array = np.empty((height, len(columns)), dtype)
-    if columns:
-        step = max(256, _CACHED_ELEMENTS // len(columns))
-        for start in range(0, height, step):
-            rows = slice(start, start + step)
-            block: Array = np.array(
-                [column[rows] for column in columns], dtype if less is None else float
-            )
-            if less is not None:
-                block -= less[:, None]
-            matrix[rows] = block.T
-    return matrix
+    height = len(columns[0]) if columns else 0
+    tall = max(1, min(height, _CACHED_ELEMENTS // min(len(columns) or 1, _TILE_COLUMNS)))
+    wide = _CACHED_ELEMENTS // tall
+    for top in range(0, height, tall):
+        rows = slice(top, top + tall)
+        parts = columns if tall == height else [column[rows] for column in columns]
+        for left in range(0, len(columns), wide):
+            chosen = slice(left, left + wide)
+            yield rows, chosen, np.array(parts[chosen], float)
 
 
 def one_hot(slots: Array, width: int) -> Indicators:

@@ -1,4 +1,4 @@
-"""One row from a dict, as a service sends it, without the cost of making columns of it."""
+"""One row, as a service sends it, without the cost of making columns of it."""
 
 import datetime as dt
 import itertools
@@ -43,10 +43,8 @@ class RowEncoder:
         ranges: Ranges,
     ) -> None:
         self._schema, self._fields = schema, {field.name: field for field in schema.fields}
-        self._numbers = [
-            (feature, _plain_types(self._fields[feature.name]), low, high)
-            for feature, (low, high) in zip(numbers, ranges.limits.T.tolist(), strict=True)
-        ]
+        self._numbers = [(number, _plain_types(self._fields[number.name])) for number in numbers]
+        self._ranges = ranges
         *starts, self._width = itertools.accumulate((c.width for c in categories), initial=0)
         self._categories = list(zip(categories, starts, strict=True))
         self._sentinels = self._converter().gaps.sentinels
@@ -61,18 +59,19 @@ class RowEncoder:
             return None
 
     def _dense(self, row: Mapping[str, Any]) -> Array:
-        found, sentinels = [], self._sentinels
-        for feature, plain_types, low, high in self._numbers:
+        values, found, sentinels = [], [], self._sentinels
+        for feature, plain_types in self._numbers:
             value = row[feature.name]
             if type(value) in plain_types and value not in sentinels:
                 value = float(value)
             else:
                 value = self._measured(value, self._fields[feature.name])
-            if value < low or value > high:
-                raise _Unusual
+            values.append(value)
             found.append(value - feature.centre)
-            if feature.cycles:
+            if feature.cycles and not math.isinf(value):
                 found += [phase.item() for phase in feature.phases(np.array([value]))]
+        if not self._ranges.hold(values):
+            raise _Unusual
         return np.array(found, np.float32)[None]
 
     def _measured(self, value: Any, field: Field) -> float:

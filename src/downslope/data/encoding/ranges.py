@@ -44,37 +44,38 @@ class Ranges:
         """A service asks for one row, and for that Python's numbers are quicker than NumPy's."""
         return [row.tolist() for row in self.limits]
 
+    def hold(self, row: Sequence[float]) -> bool:
+        """Whether one row is within the limits."""
+        lows, highs = self._listed_limits
+        return not (any(map(operator.lt, row, lows)) or any(map(operator.gt, row, highs)))
+
     def survey(self, array: Array) -> None:
         """Warn of far values in a numeric array."""
-        if not self.ends:
+        if not self.ends or (len(array) == 1 and self.hold(array[0].tolist())):
             return
-        if len(array) == 1:
-            (row,), (lows, highs) = array.tolist(), self._listed_limits
-            if not (any(map(operator.lt, row, lows)) or any(map(operator.gt, row, highs))):
-                return
         rows, notes = surveyed_rows(array), Notes()
         part = array[: rows.stop : rows.step]
-        if np.count_nonzero(far := (part < self.limits[0]) | (part > self.limits[1])):
-            for at in np.flatnonzero(far.any(axis=0)).tolist():
-                self.note(at, f"x{at}", part[:, at], np.array(rows), notes)
-            notes.warn()
+        for at in self.passed_by(part):
+            self.note(at, f"x{at}", part[:, at], np.array(rows), notes)
+        notes.warn()
 
-    def passed_by(self, position: int, values: Array) -> bool:
-        """Whether any value of one column is beyond its limits."""
-        low, high = (limits[position] for limits in self._listed_limits)
-        if len(values) == 1:
-            return bool(values.item() < low or values.item() > high)
-        return len(values) > 0 and (
-            float(np.fmin.reduce(values)) < low or float(np.fmax.reduce(values)) > high
-        )
+    def passed_by(self, matrix: Array) -> list[int]:
+        """The columns in which any value is beyond its limits."""
+        far = _beyond(matrix, self.limits)
+        return np.flatnonzero(far.any(axis=0)).tolist() if np.count_nonzero(far) else []
 
     def note(self, position: int, name: str, values: Array, rows: Array, notes: Notes) -> None:
         """Note the rows in which one column passes its limits."""
-        low, high = self.limits[:, position]
-        far = np.flatnonzero((values < low) | (values > high))
+        far = np.flatnonzero(_beyond(values, self.limits[:, position]))
         if len(far) and (pair := self.ends[position]) and pair[0] < pair[1]:
             text = f"{name!r} has values far outside those seen in training"
             notes.rows(text, rows[far])
+
+
+def _beyond(values: Array, limits: Array) -> Array:
+    """Whether each value passes the lower or the upper one of `limits`. A gap does not."""
+    far: Array = (values < limits[0]) | (values > limits[1])
+    return far
 
 
 def surveyed_rows(array: Array) -> range:
@@ -90,8 +91,8 @@ def surveyed_rows(array: Array) -> range:
 def require_float32(name: str, values: Array, rows: Array) -> None:
     """Refuse numbers that a network cannot hold."""
     if largest(values) > _LARGEST / 2:
-        beyond = np.flatnonzero(np.abs(values) > np.float64(_LARGEST / 2))
+        first = np.argmax(np.abs(values) > np.float64(_LARGEST / 2))
         raise ValueError(
-            f"column {name!r} contains {values[beyond[0]]:g} in row {rows[beyond[0]]}, too large"
+            f"column {name!r} contains {values[first]:g} in row {rows[first]}, too large"
             " for float32; rescale it"
         )
