@@ -135,6 +135,15 @@ def test_intervals_and_reasons(run, plants, trained):
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_a_note_counts_each_row_once(run, plants):
+    run("train plants.csv --target price --drop kind --model p")
+    plants[:2].assign(soil="chalk").to_csv("new.csv", index=False)
+    plain = run("predict p new.csv").err
+    assert plain.endswith("rows 2, 3\n")
+    assert run("predict p new.csv --interval 0.8 --explain 2").err == plain
+    assert "rows 2, 3\n" in run("evaluate p new.csv --interval 0.8").out
+
+
 def test_reasons_for_images(run, rng):
     images, y = rng.integers(40, size=(120, 12, 12), dtype=np.uint8), np.arange(120) % 2
     images[y == 1, :4, :4] = 255

@@ -14,6 +14,7 @@ from downslope.data.targets import Target
 from downslope.estimators.model import Model
 from downslope.evaluation.explaining.explanation import Explanation
 from downslope.evaluation.scores.thresholds import check_threshold, decisions, positive_class
+from downslope.network.rows import Rows
 
 _CELLS = 1 << 22
 
@@ -34,13 +35,14 @@ class Answers:
 
     def columns(self, X: Any) -> list[pl.Series]:
         model, command = self._model, self._command
-        values = model.predict_proba(X, command.threads)
+        rows = model.rows(X)
+        values = model.predict_proba(rows, command.threads)
         columns = self._classes(values) if self._labels else self._numbers(PREDICTION, values)
         if command.interval is not None:
-            lower, upper = model.predict_interval(X, command.interval, command.threads)
+            lower, upper = model.predict_interval(rows, command.interval, command.threads, values)
             columns += self._numbers("lower", lower) + self._numbers("upper", upper)
         if command.explain:
-            columns += self._reasons(X, command.explain)
+            columns += self._reasons(rows, command.explain)
         return columns
 
     def _suffixes(self) -> list[str]:
@@ -64,24 +66,26 @@ class Answers:
             return self._numbers(PREDICTION, chosen) + probabilities
         return [pl.Series(PREDICTION, labels).gather(chosen), *probabilities]
 
-    def _reasons(self, X: Any, count: int) -> list[pl.Series]:
+    def _reasons(self, rows: Rows, count: int) -> list[pl.Series]:
         model, threads = self._model, self._command.threads
         if self._multilabel or not self._labels:
             return [
                 column.alias(column.name + suffix)
                 for output, suffix in enumerate(self._suffixes())
-                for column in self._strongest(X, model.explain(X, output, None, threads), count)
+                for column in self._strongest(
+                    rows, model.explain(rows, output, None, threads), count
+                )
             ]
         output = None if self._positive is None else model.classes.tolist()[self._positive]
-        why = model.explain(X, output, None, threads)
+        why = model.explain(rows, output, None, threads)
         places = np.searchsorted(model.classes, np.asarray(why.classes))
         explained = pl.Series("explained", [PROBABILITY + label for label in self._labels])
-        return [explained.gather(places), *self._strongest(X, why, count)]
+        return [explained.gather(places), *self._strongest(rows, why, count)]
 
-    def _strongest(self, X: Any, why: Explanation, count: int) -> list[pl.Series]:
+    def _strongest(self, rows: Rows, why: Explanation, count: int) -> list[pl.Series]:
         columns = [pl.Series("baseline", why.baseline)]
         if folder := self._command.pictures:
-            columns.insert(0, self._written_pictures(X, why, folder))
+            columns.insert(0, self._written_pictures(rows, why, folder))
         why = why.by_region() if why.image_shape else why
         places, sizes = why.strongest(count)
         for rank in range(places.shape[1]):
@@ -92,7 +96,7 @@ class Answers:
             rest = np.zeros_like(rest)
         return [*columns, pl.Series("other_contributions", rest)]
 
-    def _written_pictures(self, X: Any, why: Explanation, folder: Path) -> pl.Series:
+    def _written_pictures(self, rows: Rows, why: Explanation, folder: Path) -> pl.Series:
         from downslope.report.pictures import explained_png
 
         paths = []
@@ -100,7 +104,7 @@ class Answers:
             if not self._pictures_written and folder.is_dir() and any(folder.iterdir()):
                 raise ValueError(f"--pictures needs a new or empty folder, which {folder} is not")
             folder.mkdir(exist_ok=True)
-            for image, picture in zip(self._model.rows(X).numbers, why.pictures, strict=True):
+            for image, picture in zip(rows.numbers, why.pictures, strict=True):
                 self._pictures_written += 1
                 paths.append(folder / f"{self._pictures_written}.png")
                 paths[-1].write_bytes(explained_png(image.reshape(why.image_shape), picture))

@@ -95,10 +95,13 @@ def _run_model(command: Evaluate, data: str, transcript: Transcript) -> Scored:
     with notes.gathering():
         for rows in _labelled(model, target, command, data, transcript):
             if len(rows.y):
-                values.append(model.predict_proba(rows.X, command.threads))
+                X = model.rows(rows.X)
+                values.append(model.predict_proba(X, command.threads))
                 y.append(rows.y)
                 if command.interval is not None:
-                    bounds.append(model.predict_interval(rows.X, command.interval, command.threads))
+                    bounds.append(
+                        model.predict_interval(X, command.interval, command.threads, values[-1])
+                    )
     transcript.note(*notes.sentences())
     if not y:
         raise ValueError(f"{data}: the target is empty in every row")

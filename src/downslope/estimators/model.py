@@ -69,7 +69,8 @@ class Model:
         return None
 
     def rows(self, X: object) -> Rows:
-        return self.scaled(self.encoder.transform(X))
+        """`X`, encoded. Every method takes the result in its place, so that this is done once."""
+        return X if isinstance(X, Rows) else self.scaled(self.encoder.transform(X))
 
     def scaled(self, encoded: Encoded) -> Rows:
         numbers, sparse = encoded
@@ -110,8 +111,9 @@ class Model:
         return self.targets.values(self.logits(X, threads))
 
     def predict_interval(
-        self, X: object, coverage: float, threads: int | None = None
+        self, X: object, coverage: float, threads: int | None = None, predicted: Array | None = None
     ) -> tuple[Array, Array]:
+        """Give what was `predicted` for these rows, if it is at hand."""
         if not isinstance(coverage, Real) or not 0 < coverage < 1:
             raise ValueError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage!r}")
         if self.task != "regression":
@@ -124,7 +126,7 @@ class Model:
                 f" and at most {MOST_OUTPUTS} outputs; partial_fit and earlier releases keep none"
             )
         rows = self.rows(X)
-        predicted = self.targets.values(self.mean_logits(rows, threads))
+        predicted = self.predict(rows, threads) if predicted is None else predicted
         return self.intervals.bounds(rows, predicted, float(coverage), threads)
 
     def explain(

@@ -116,11 +116,12 @@ class Training:
         model, history = estimator.model_, estimator.history_
         target, rows = dataset.target, dataset.scored_rows()
         with (notes := Notes()).gathering():
-            values = model.predict_proba(rows.X, threads)
+            X = model.rows(rows.X)
+        values = model.predict_proba(X, threads)
         if command.test:
             transcript.note(*(f"{command.test}: {note}" for note in notes.sentences()))
         intervals = [
-            interval_metrics(rows.y, model.predict_interval(rows.X, coverage, threads), coverage)
+            interval_metrics(rows.y, model.predict_interval(X, coverage, threads, values), coverage)
             for coverage in (_COVERAGES if model.intervals and dataset.test else ())
         ]
         card = Scorecard(values, rows.y, target.labels, dataset.positive)
