@@ -34,6 +34,15 @@ def test_a_loaded_classifier_predicts_and_trains_on_alike(table, labels, path):
         assert (twin.partial_fit(table, labels).predict_proba(table) == expected[1]).all()
 
 
+@pytest.mark.parametrize("classes", [np.array([1, 2, 5], "m8[D]"), ["가".encode(), b"b", b"c"]])
+@pytest.mark.parametrize("sizes", [range(8, 4, -2), pd.Series([8, 6])])
+def test_unusual_labels_and_sizes_survive(path, classes, sizes):
+    model = ds.MLPClassifier(**QUICK | {"hidden_layer_sizes": sizes}).fit(X, np.take(classes, y))
+    model.save(path)
+    np.testing.assert_array_equal(ds.load(path).predict(X), model.predict(X), strict=True)
+    assert ds.load(path).hidden_layer_sizes == (8, 6)
+
+
 def test_options_that_are_not_plain_numbers_survive(path):
     loss = ds.softmax_cross_entropy.with_options(label_smoothing=0.2)
     ds.MLPClassifier(loss=loss, class_weight={1: 2.0}, **QUICK).fit(X, y).save(path)

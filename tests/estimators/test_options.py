@@ -151,6 +151,7 @@ def test_progress_goes_to_standard_error(capsys):
     [
         {"dropout": 1},
         {"max_iter": 0},
+        {"early_stopping": "False"},
         {"activation": "step"},
         {"loss": "hinge"},
         {"n_networks": 10**6},
@@ -160,3 +161,10 @@ def test_progress_goes_to_standard_error(capsys):
 def test_bad_parameters_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         classifier(**options).fit(X, y)
+
+
+def test_bad_validation_rows_are_named():
+    with pytest.raises(ValueError, match="label a, which is not among the model's classes"):
+        classifier().fit(X, y, X_val=X[:1], y_val=np.array(["a"], object))
+    with pytest.raises(ValueError, match="sample_weight_val needs X_val"):
+        classifier().fit(X, y, sample_weight_val=np.ones(len(y)))

@@ -129,6 +129,20 @@ def test_bounds_on_a_random_walk_widen_with_the_horizon(tmp_path):
     assert np.median(growths) > 1.5
 
 
+@pytest.mark.filterwarnings("ignore::downslope.DataWarning")
+@pytest.mark.parametrize(("target", "weight"), [(1e6, 1), (30, 0)])
+def test_validation_rows_that_do_not_count_set_no_bounds(target, weight):
+    (X, y), (X_val, y_val), weights = sample(300, 0), sample(201, 1), np.ones(201)
+    y_val[0], weights[0] = target, weight
+    found, expected = (
+        ds.MLPRegressor(**QUICK)
+        .fit(X, y, X_val=X_val[n:], y_val=y_val[n:], sample_weight_val=weights[n:])
+        .predict_interval(X, 0.99)
+        for n in (0, 1)
+    )
+    np.testing.assert_allclose(found, expected, atol=0.01)
+
+
 def test_refusals(model):
     X, y = sample(100, 0)
     for coverage in (0, 1, 90, "0.9", np.nan):
@@ -136,6 +150,8 @@ def test_refusals(model):
             model.predict_interval(X, coverage)
     trained_on = ds.MLPRegressor(**QUICK).fit(X, y).partial_fit(X, y)
     old = ds.load(Path(__file__).parents[1] / "estimators/format_1/counts.downslope")
-    for without in (trained_on, old, ds.MLPRegressor(**QUICK, early_stopping=False).fit(X, y)):
+    none_held = ds.MLPRegressor(**QUICK, early_stopping=False).fit(X, y)
+    one_held = ds.MLPRegressor(**QUICK).fit(X, y, X_val=X[:1], y_val=y[:1])
+    for without in (trained_on, old, none_held, one_held):
         with pytest.raises(ValueError, match="has no intervals"):
             without.predict_interval(X)

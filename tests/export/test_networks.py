@@ -44,6 +44,7 @@ class Own(L.Dropout):
     "formula",
     [
         lambda x: np.clip(x[:, ::-1], -1, 0.5) ** 2,
+        lambda x: np.clip(x, 0, None) + np.clip(x, None, 1),
         lambda x: np.where((x > 0) & ~(x >= 1), np.tanh(x), x[..., 2:3]),
         lambda x: x[:, [3, 0, 1, 1]] - np.max(x, axis=1)[:, None],
         lambda x: x.reshape(x.shape[0], 2, -1).transpose(0, 2, 1).reshape(-1, 4),

@@ -112,6 +112,8 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         """
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val must be given together")
+        if X_val is None and sample_weight_val is not None:
+            raise ValueError("sample_weight_val needs X_val and y_val")
         if X_val is not None and not (groups is None and time is None):
             raise ValueError("groups and time choose the rows to hold out, so cannot go with X_val")
         builder = self._builder(X, self._labels(y), sample_weight)

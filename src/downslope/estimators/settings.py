@@ -1,10 +1,12 @@
 """An estimator's parameters: checked, and laid over the defaults for the data."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
+
+import numpy as np
 
 from downslope._checks import number, one_of, whole_number
 from downslope.estimators.defaults.recipe import SOLVERS, Plan, Recipe
@@ -22,6 +24,7 @@ MAX_BINS = 1000
 MAX_EFFORT = 100
 NOT_SAVED = "not saved"  # stands for a loss or metric that was the user's own code
 
+_SWITCHES = ("early_stopping", "warm_start", "calibrate", "soft_labels")
 _LOSS_ALIASES = {
     "squared_error": "mean_squared_error",
     "absolute_error": "mean_absolute_error",
@@ -109,6 +112,8 @@ class EstimatorSettings:
 
     def __init__(self, parameters: Parameters, task: str) -> None:
         _require_code(parameters)
+        for name in _SWITCHES:
+            one_of(parameters.get(name, False), name, (True, False))
         self.parameters, self.choices = parameters, chosen(parameters)
         self.loss = loss_for(task, parameters["loss"])
         if not (isinstance(scoring := parameters["scoring"], str | None) or callable(scoring)):
@@ -177,7 +182,10 @@ def parameters_to_tree(parameters: Parameters) -> dict[str, Any]:
             }
         if isinstance(value, Mapping):
             return {"pairs": [list(pair) for pair in value.items()]}
-        return NOT_SAVED if isinstance(value, OwnLoss) or callable(value) else value
+        if isinstance(value, OwnLoss) or callable(value):
+            return NOT_SAVED
+        is_listed = isinstance(value, Iterable) and not isinstance(value, str | np.ndarray)
+        return list(value) if is_listed else value  # Sizes may come as a range.
 
     seed = parameters["random_state"]
     left_out = {

@@ -104,7 +104,10 @@ class TargetTransform:
     def encode(self, y: Array, loss: AnyLoss) -> Array:
         """Class indices, rows of probabilities or standardised values."""
         if self.task == "classes":
-            indices = np.searchsorted(self.classes, y).clip(max=len(self.classes) - 1)
+            try:
+                indices = np.searchsorted(self.classes, y).clip(max=len(self.classes) - 1)
+            except TypeError:  # Text and numbers have no order.
+                indices = np.zeros(len(y), int)
             if (unknown := self.classes[indices] != y).any():
                 raise ValueError(
                     f"y has the label {y[unknown.argmax()]!s}, which is not among the model's"
@@ -208,7 +211,11 @@ class TargetTransform:
         return replace(self, doubt=min(doubt, self.doubt or doubt))
 
     def to_tree(self) -> dict[str, Any]:
-        classes = self.classes.astype(str) if self.classes.dtype.kind in "SMm" else self.classes
+        classes, kind = self.classes, self.classes.dtype.kind
+        if kind == "S":
+            classes = np.char.decode(classes, "latin-1")
+        elif kind in "Mm":
+            classes = classes.astype(str if kind == "M" else np.int64)
         return {
             "task": self.task,
             "link": self.link,
@@ -222,7 +229,10 @@ class TargetTransform:
 
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> "TargetTransform":
-        classes = np.array(tree["classes"], tree["class_dtype"])
+        labels, dtype = tree["classes"], np.dtype(tree["class_dtype"])
+        classes = np.array(
+            np.char.encode(labels, "latin-1") if dtype.kind == "S" else labels, dtype
+        )
         return cls(
             tree["task"],
             tree["link"],

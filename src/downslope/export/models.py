@@ -110,6 +110,7 @@ def _logits(network: Network, numbers: Any, sparse: Any) -> Any:
 def _labels(classes: Array) -> Array:
     """As int64, float64 or booleans if they are such, and otherwise as strings."""
     values = np.array(classes.tolist()) if classes.dtype == object else classes
+    values = np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values
     kinds = {"i": np.int64, "u": np.int64, "f": np.float64, "b": np.bool_}
     converted: Array = values.astype(kinds.get(values.dtype.kind, str))
     is_exact = converted.dtype.kind == "U" or converted.tolist() == values.tolist()

@@ -81,6 +81,11 @@ def _where(condition: Any, *choices: Any) -> Symbol:
     return _emit("Where", [condition, *_as_type(choices, example.dtype)], example)
 
 
+def _clip(x: Any, low: Any, high: Any) -> Any:
+    x = x if low is None else np.maximum(x, low)
+    return x if high is None else np.minimum(x, high)
+
+
 def _concatenate(parts: Sequence[Any], axis: int = 0) -> Any:
     if len(parts) == 1:
         return parts[0]
@@ -118,7 +123,7 @@ _COMPOSED: dict[Any, Callable[..., Any]] = {
     np.log1p: lambda x: np.log(1 + x),
     np.logaddexp: lambda a, b: np.maximum(a, b) + np.log1p(np.exp(-abs(a - b))),
     np.copysign: lambda size, sign: np.where(sign < 0, -abs(size), abs(size)),
-    np.clip: lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    np.clip: _clip,
     np.stack: _stack,
     np.expand_dims: lambda x, axis: x.reshape(-1, *np.expand_dims(x.example, axis).shape[1:]),
     np.reshape: Symbol.reshape,

@@ -26,8 +26,7 @@ class TableNetwork(NamedTuple):
     activations: tuple[Layer, ...]  # between the `Dense` layers
 
     @classmethod
-    def of(cls, network: ForwardNetwork, sparse_width: int) -> "TableNetwork | None":
-        """None for any other kind of network."""
+    def _of(cls, network: ForwardNetwork, share: float, sparse_width: int) -> "TableNetwork | None":
         features, steps = network.features, list(network.read_layers())
         if features is None or network.dtype != np.float32:
             return None
@@ -41,6 +40,7 @@ class TableNetwork(NamedTuple):
             return None
         weights = [arrays["weights"] for _, arrays in steps[::2]]
         biases = [arrays["biases"] for _, arrays in steps[::2]]
+        weights[-1], biases[-1] = share * weights[-1], share * biases[-1]
         sparse_weights, dense = np.split(weights[0], [sparse_width])
         weights[0] = scale[0].predict(dense.T, scale[1], dense).T if scale else dense
         activations = tuple(layer for layer, _ in steps[1::2])
@@ -51,19 +51,8 @@ class TableNetwork(NamedTuple):
         cls, networks: Sequence[ForwardNetwork], shares: Sequence[float], sparse_width: int
     ) -> list["TableNetwork"]:
         """Networks whose outputs add up to the weighted mean. Empty if any is of another kind."""
-        found = [cls.of(network, sparse_width) for network in networks]
-        if not all(found):
-            return []
-        return [parts.times(share) for parts, share in zip(found, shares, strict=True) if parts]
-
-    def times(self, factor: float) -> "TableNetwork":
-        """With its outputs multiplied by `factor`."""
-        sparse = self.sparse_weights if self.activations else factor * self.sparse_weights
-        return self._replace(
-            sparse_weights=sparse,
-            weights=[*self.weights[:-1], factor * self.weights[-1]],
-            biases=[*self.biases[:-1], factor * self.biases[-1]],
-        )
+        found = [cls._of(*pair, sparse_width) for pair in zip(networks, shares, strict=True)]
+        return [parts for parts in found if parts] if all(found) else []
 
     def with_waves(self, x: Array) -> Array:
         """Inputs that start with the features' own columns, and then any embedding of those."""

@@ -14,6 +14,7 @@ from downslope._checks import Array
 from downslope.data.images.pixels import sample_of
 from downslope.descent.rules import Muon, Optimizer
 from downslope.descent.schedules import OneCycle
+from downslope.engine.kernels.reading import HIGH, LOW, SCALE
 from downslope.estimators.defaults.recipe import Plan, Recipe
 from downslope.estimators.defaults.symmetry import is_mirror_symmetric, place_decides
 from downslope.layers import Activation, Augment, BatchNorm, Conv, Dense, Layer, LayerNorm, MaxPool
@@ -181,5 +182,5 @@ def _standardizing(images: Array) -> Features:
     spreads, pixels = sample.std(axis=0), images.shape[1] * images.shape[2]
     scales = 1 / np.where(spreads > 0, spreads, spreads.max() or 1)
     shaping = np.zeros((6, images[0].size))
-    shaping[1], shaping[2], shaping[3] = np.tile(scales, pixels), -_FAR, _FAR
+    shaping[SCALE], shaping[LOW], shaping[HIGH] = np.tile(scales, pixels), -_FAR, _FAR
     return Features(np.tile(sample.mean(axis=0), pixels), np.empty(0, np.int64), shaping)

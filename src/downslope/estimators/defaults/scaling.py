@@ -7,6 +7,7 @@ import numpy as np
 
 from downslope._checks import Array, require_finite
 from downslope.data.encoding import Indicators
+from downslope.engine.kernels.reading import OFFSET, SCALE, SOFTNESS
 from downslope.network.rows import Features
 
 QUARTILE_RANGE = 1.349  # of a normal distribution, in standard deviations
@@ -16,11 +17,10 @@ _FEWEST_PIXELS, _SURELY_PIXELS = 48, 256  # about 7×7, and 16×16
 _SHARE_OF_RANGE = 0.9  # Most pixels run from nearly black to nearly white.
 _NEIGHBOUR_CORRELATION = 0.2  # far above chance, and below that of any image
 _FAR = 1e6  # in spreads; the soft clip has long been flat, and its square is still finite
-_SOFTNESS = 1 / 3  # RealMLP's soft clip, which keeps a value within 3 spreads
+_SOFT_CLIP = 1 / 3  # RealMLP's soft clip, which keeps a value within 3 spreads
 _BIN_HEIGHT = 0.7  # tuned on the table benchmark; it sets how fast a bin's weights take effect
 _SMALLEST_SPREAD = 1e-30  # whose inverse float32 can hold
 _FEWEST_ENTRIES = 4  # in a sparse column, for its largest to tell its size
-_OFFSET, _SCALE, _SOFTNESS_ROW = 0, 1, 4  # rows of `Features.shaping`
 
 
 class ColumnSample(NamedTuple):
@@ -81,7 +81,7 @@ def table_features(sample: ColumnSample, bins: int) -> Features:
         values = np.sort(column[~np.isnan(column)])
         centre, spread = _centre_and_spread(values)
         centres.append(centre)
-        own.append([0, 1 / spread, -_FAR, _FAR, _SOFTNESS, 0])
+        own.append([0, 1 / spread, -_FAR, _FAR, _SOFT_CLIP, 0])
         added = [[0.0, 0, 0, 0, 0, 1]] if sample.has_gaps[index] and len(values) else []
         edges = _edges(values, bins) - centre
         for low, high in itertools.pairwise(edges.tolist()):
@@ -120,19 +120,19 @@ def _edges(values: Array, bins: int) -> Array:
 
 def is_shared(features: Features) -> bool:
     """Whether these are `pixel_features`, with one scale for all columns."""
-    return not features.shaping[_SOFTNESS_ROW].any()
+    return not features.shaping[SOFTNESS].any()
 
 
 def centres_and_spreads(features: Features, columns: Array) -> tuple[Array, Array]:
-    return features.centres[columns], 1 / features.shaping[_SCALE, columns]
+    return features.centres[columns], 1 / features.shaping[SCALE, columns]
 
 
 def rescaled(features: Features, columns: Array, centres: Array, spreads: Array) -> Features:
     """`table_features` with new centres and spreads for some columns. Bins stay put."""
     all_centres, shaping = features.centres.copy(), features.shaping.copy()
     all_centres[columns] = centres
-    shaping[_SCALE, columns] = 1 / np.maximum(spreads, _SMALLEST_SPREAD)
-    shaping[_OFFSET, len(all_centres) :] -= (all_centres - features.centres)[features.picks]
+    shaping[SCALE, columns] = 1 / np.maximum(spreads, _SMALLEST_SPREAD)
+    shaping[OFFSET, len(all_centres) :] -= (all_centres - features.centres)[features.picks]
     return Features(all_centres, features.picks, shaping)
 
 

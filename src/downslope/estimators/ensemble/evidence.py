@@ -14,6 +14,8 @@ from downslope.evaluation.intervals import HeldOutErrors, Intervals
 from downslope.network.rows import Rows
 from downslope.network.training.datasets import Dataset
 
+_FEWEST_ROWS = 2  # One error has no spread.
+
 
 def keep_evidence(model: Model, dataset: Dataset, split: Splitter, threads: int | None) -> None:
     if dataset.weights is not None:
@@ -35,12 +37,14 @@ def _intervals(model: Model, split: Splitter, threads: int | None) -> Intervals 
         indices = held.validation.rows.indices()
         # Many folds go round the rows more than once.
         new = np.flatnonzero(~np.isin(indices, seen))
+        if (weights := held.validation.used_weights) is not None:
+            new = new[weights[new] > 0]  # The user's own validation rows may have none.
         new = new[:: 1 + len(new) * len(holders) // intervals.MOST_ROWS]
         if len(new):
             seen = np.r_[seen, indices]
             chosen.append(indices[new])
             parts.append(_errors(model, members, held, new, threads))
-    if not parts:
+    if sum(map(len, chosen)) < _FEWEST_ROWS:
         return None
     rows, *columns = zip(*parts, strict=True)
     errors = HeldOutErrors(stacked(rows), *map(np.concatenate, columns))

@@ -36,13 +36,11 @@ class TermModel:
         threads: int | None,
     ) -> "TermModel | None":
         """None unless all are a table's usual networks, with hidden layers."""
-        found = []
-        for network, share in zip(networks, shares, strict=True):
-            parts = TableNetwork.of(network, len(owners.slots))
-            if parts is None or not parts.activations:
-                return None
-            found.append(_TermNetwork(network, parts.times(share), owners))
-        return cls(found, link, threads)
+        tables = TableNetwork.shares_of(networks, shares, len(owners.slots))
+        if not tables or not all(parts.activations for parts in tables):
+            return None
+        pairs = zip(networks, tables, strict=True)
+        return cls([_TermNetwork(*pair, owners) for pair in pairs], link, threads)
 
     def along(self, rows: Rows, background: Rows, starts: Array, orders: Array) -> Array:
         """Rows × walks × steps × outputs, as each walk takes its `orders` of columns from a row.
