@@ -146,6 +146,28 @@ def test_flats_and_slanted_edges_are_not_minima(run, f, x0, grad, words):
     assert words in result.message
 
 
+TIMES = np.linspace(0, 10, 12)
+RISE = 3 * expit(2 * (TIMES - 5)) + np.random.default_rng(0).normal(0, 0.02, 12)
+PLATEAUS = {
+    "a tail that cancels to 0": (lambda x: 1 + np.tanh(x[0]) + (x[1] - 2) ** 2, (-8, 2)),
+    "a slow tail on a constant": (lambda x: 100 + 1 / (1 + x[0] ** 2) + (x[1] - 2) ** 2, (1, 30)),
+    "a tail in float32": (lambda x: np.float32(1 - np.arctan(x[0]) + x[1] ** 2), (100, 300)),
+    "a sigmoid that is a step": (
+        lambda x: squares(RISE - 2.8 * expit(x[0] * (TIMES - x[1] - 3.5))),
+        (35, 60),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", PLATEAUS)
+def test_a_plateau_is_solved_or_not_converged_or_named(case):
+    f, starts = PLATEAUS[case]
+    for start in np.linspace(*starts, 20):
+        result = ds.minimize(f, [start, 1.1])
+        is_solved = "sigmoid" in case and result.x[0] < 5
+        assert is_solved or not result.converged or 0 in result.undetermined
+
+
 @pytest.mark.parametrize("size", [6, 30, 60, 90])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_level_valley_floor_is_a_minimum(size, seed):

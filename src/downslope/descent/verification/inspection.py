@@ -100,8 +100,16 @@ def inspect(
     # A constant far larger than the bowl hides it from f, though not from the caller's gradient.
     trusted = close and not objective.numerical and bool(curvature.positive.all())
     resolution = sum((probe.resolution for probe in probes), np.zeros_like(lengths))
-    found = Inspection(_kind(probes, close, trusted), noise, curvature, None, resolution, 0.0)
-    return _with_valleys(objective, point, found) if found.kind == "minimum" else found
+    found = Inspection(_kind(probes, close, trusted), noise, curvature, remaining_fall=0.0)
+    if found.kind in ("edge", "blurred"):
+        return found
+    undetermined = undetermined_variables(objective, point, curvature, noise, probes, trusted)
+    if found.kind == "minimum" and (back := way_back(objective, point, undetermined)):
+        lowest = min(back, key=lambda item: item[1])
+        if lowest[1] < point.value - SIGNIFICANT * noise:
+            return found._replace(kind="slope", lower=lowest)
+        return found._replace(kind="asymptote")
+    return found._replace(resolution=np.where(undetermined, math.inf, resolution))
 
 
 def _holding_distance(objective: Objective) -> float:
@@ -142,17 +150,6 @@ def _kind(probes: list[Probe], close: bool, trusted: bool) -> Kind:
     if not any(probe.rises for probe in probes):
         return "flat"
     return "blurred" if any(probe.blurred for probe in probes) else "minimum"
-
-
-def _with_valleys(objective: Objective, point: Point, found: Inspection) -> Inspection:
-    assert found.curvature is not None and found.resolution is not None
-    undetermined = undetermined_variables(objective, point, found.curvature, found.noise)
-    if back := way_back(objective, point, undetermined):
-        lower = [item for item in back if item[1] < point.value - SIGNIFICANT * found.noise]
-        if lower:
-            return found._replace(kind="slope", lower=min(lower, key=lambda item: item[1]))
-        return found._replace(kind="asymptote")
-    return found._replace(resolution=np.where(undetermined, math.inf, found.resolution))
 
 
 def _way_down(objective: Objective, point: Point, found: Inspection, probe: Probe) -> Inspection:

@@ -39,6 +39,7 @@ class Probe:
         at_edge: The very first step left f's domain.
         rises: f rose close by, on one side at least.
         shelf: f rose on one side, and stayed level on the other.
+        reach: How far f stayed level on the wider side: 0 for not even one stride, or infinite.
         across: If f rose on both sides, the move to the farther rise.
         resolution: For each variable, how far it moved before f rose, if f did on each open side.
         blurred: Noise hides the bottom of the bowl.
@@ -64,6 +65,7 @@ class Probe:
         self.at_edge = near.met == "edge" and near.distance == nearest
         self.rises = near.met == "rise" and near.distance <= _WIDEST_BOWL * far
         self.shelf = near.met == "rise" and other.met == "nothing" and near.distance < far
+        self.reach = other.distance if other.distance > nearest else 0.0
         bowl = near.met == other.met == "rise"
         self.across = direction * other.distance if bowl and near is not other else None
         self.resolution = np.abs(direction) * (other.distance if bowl else 0.0)
