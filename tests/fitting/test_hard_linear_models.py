@@ -1,3 +1,4 @@
+import mpmath
 import numpy as np
 import pytest
 import scipy.optimize
@@ -28,6 +29,25 @@ def test_a_polynomial_in_raw_powers(degree, end, start):
     assert np.abs((fit.x - expected) / fit.standard_errors).max() < 0.01
     if degree < 10:  # NumPy inverts the Gram matrix.
         np.testing.assert_allclose(fit.standard_errors, np.sqrt(covariance.diagonal()), rtol=1e-3)
+
+
+@pytest.mark.parametrize("start", [0.0, 1.0])
+@pytest.mark.parametrize(
+    ("degree", "ends"), [(14, (0, 1000)), (17, (0, 1)), (9, (1, 2)), (5, (1950, 2020))]
+)
+def test_condition_numbers_from_1e10_to_1e12(degree, ends, start):
+    t = np.linspace(*ends, 80)
+    y = np.sin(np.linspace(0, 3, 80)) + np.random.default_rng(0).normal(0, 0.01, 80)
+    fit = ds.least_squares(lambda p: y - np.polyval(p, t), np.full(degree + 1, start))
+    with mpmath.workdps(200):
+        design = mpmath.matrix([[mpmath.mpf(at) ** k for k in range(degree, -1, -1)] for at in t])
+        inverse = (design.T * design) ** -1
+        x = inverse * design.T * mpmath.matrix(y)
+        variance = mpmath.norm(design * x - mpmath.matrix(y)) ** 2 / (80 - len(x))
+        errors = np.sqrt([float(variance * inverse[k, k]) for k in range(len(x))])
+    assert (fit.status, fit.undetermined) == ("converged", [])
+    assert np.abs((fit.x - np.array([*x], float)) / errors).max() < 0.01
+    np.testing.assert_allclose(fit.standard_errors, errors, rtol=1e-3)
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -157,8 +157,9 @@ def test_a_level_valley_that_ends_on_a_bound_is_still_undetermined(x0):
     assert (fit.undetermined, fit.at_bound) == ([0, 3], [])
 
 
-def test_no_optimum_is_claimed_against_what_may_be_a_bug():
-    fit = ds.least_squares(lambda p: p * T if p > 0.5 else int("oops"), 1.0)
+@pytest.mark.parametrize("x0", [1.0, 1.3, 5.0])
+def test_no_optimum_is_claimed_against_what_may_be_a_bug(x0):
+    fit = ds.least_squares(lambda p: p * T if p > 0.5 else int("oops"), x0)
     assert fit.status == "stuck"
     assert "invalid literal" in fit.message
 
@@ -227,6 +228,15 @@ def test_the_budget_is_never_passed(loss, budget):
     np.testing.assert_array_equal(fit.residuals, decay(fit.x))
     with pytest.raises(ValueError, match="no intervals"):
         fit.interval(0)
+
+
+@pytest.mark.parametrize("x0", [[1, 1, 0], [2, 1, 1], [5, 2, 1], [1, 3, 0]])
+def test_a_budget_that_ends_at_the_last_call(x0):
+    def rounded(p):
+        return decay(p.astype("f4"))
+
+    budget = ds.least_squares(rounded, x0).evaluations - 1
+    assert ds.least_squares(rounded, x0, max_evaluations=budget).status == "max_evaluations"
 
 
 def test_residuals_may_reuse_their_array():

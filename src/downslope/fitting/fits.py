@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from downslope._checks import number, one_of, whole_number
+from downslope._checks import Array, number, one_of, whole_number
 from downslope.derivatives.calling.policy import with_args
+from downslope.derivatives.vectors import norm
 from downslope.descent.problem.function import BudgetSpentError, CountedFunction
 from downslope.descent.problem.parameters import Parameters
 from downslope.fitting.criterion import Optimum
@@ -64,7 +65,7 @@ def least_squares(
     with np.errstate(all="ignore"):
         squares = SumOfSquares(Residuals(function, sigma))
         if loss == "linear":
-            optimum, status = find_optimum(squares, parameters.start)
+            optimum, status = _optimum(squares, parameters.start)
         else:
             optimum, status = _robust_optimum(squares, loss, loss_scale)
         return FitResult(squares, optimum, status, _statistics(squares, optimum))
@@ -106,6 +107,15 @@ def maximum_likelihood(
         )
 
 
+def _optimum(squares: SumOfSquares, x: Array, is_guess: bool = True) -> tuple[Optimum, FitStatus]:
+    """The residuals there may take one more call, which the budget must cover too."""
+    with suppress(BudgetSpentError):
+        optimum, status = find_optimum(squares, x, is_guess)
+        squares.residuals_at(optimum.x)
+        return optimum, status
+    return squares.best, "max_evaluations"
+
+
 def _robust_optimum(
     squares: SumOfSquares, name: str, scale: float | None
 ) -> tuple[Optimum, FitStatus]:
@@ -114,7 +124,7 @@ def _robust_optimum(
     if scale is None and residuals.has_errors:
         scale = loss.tuning
     squares.use(LOSSES["soft_l1"], max(robust_deviation(residuals.first), scale or 0.0) or 1.0)
-    optimum, status = find_optimum(squares, squares.parameters.start)
+    optimum, status = _optimum(squares, squares.parameters.start)
     for count in range(_SCALE_ROUNDS):
         if status == "max_evaluations":
             break
@@ -126,7 +136,7 @@ def _robust_optimum(
         squares.use(loss, wanted or 1.0)
         if not (scale or is_jagged) and status == "converged":
             optimum = _with_settled_scale(squares, optimum)
-        optimum, status = find_optimum(squares, optimum.x, is_guess=False)
+        optimum, status = _optimum(squares, optimum.x, is_guess=False)
     return optimum, status
 
 
@@ -147,9 +157,7 @@ def _statistics(squares: SumOfSquares, optimum: Optimum) -> FitStatistics:
     count, known = residuals.size, squares.residuals.has_errors
     rank = len(optimum.information.axes) if optimum.information else len(optimum.x)
     freedom, value = count - rank, 2 * optimum.value * scale * scale
-    _, weights, curvatures = squares.loss.terms(residuals / scale)
-    # The variance of the residuals' pulls on the fit, in units of the loss's scale.
-    pull = float(np.sum((weights * residuals / scale) ** 2)) / freedom if freedom > 0 else math.nan
+    divisor = freedom if freedom > 0 else math.nan
     common: dict[str, Any] = {
         "value": value,
         "observations": count,
@@ -158,9 +166,10 @@ def _statistics(squares: SumOfSquares, optimum: Optimum) -> FitStatistics:
     }
     if squares.loss.name != "linear":
         # Huber's covariance of an M-estimate, with his correction for small samples.
+        _, weights, curvatures = squares.loss.terms(residuals / scale)
         mean = curvatures.mean() if curvatures.mean() > 0 else math.nan
         correction = 1 + rank / count * curvatures.var() / mean**2
-        deviation = correction * math.sqrt(pull) / mean
+        deviation = correction * norm(weights * residuals / scale) / math.sqrt(divisor) / mean
         unit = deviation**2 * mean / 2
         return FitStatistics(
             log_likelihood=math.nan,
@@ -179,8 +188,8 @@ def _statistics(squares: SumOfSquares, optimum: Optimum) -> FitStatistics:
     log_likelihood = -count * (log_variance + 1) / 2 - constant
     return FitStatistics(
         log_likelihood=log_likelihood,
-        deviation=math.sqrt(pull) * scale,
-        deviance_unit=pull / 2,
+        deviation=math.sqrt(2 * optimum.value / divisor) * scale,
+        deviance_unit=optimum.value / divisor,
         is_variance_estimated=True,
         **common,
     )

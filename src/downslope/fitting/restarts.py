@@ -161,16 +161,16 @@ def _by_descent(criterion: Criterion, x: Array) -> Optimum:
     objective = Objective(
         CountedFunction(criterion.value, parameters, _DESCENT_CALLS * len(x)), None
     )
+    is_converged = False
     with suppress(UndefinedError):
         _, ending = descend(objective)
-        x, box = ending.x, objective.box
-        if (on_edge := box.touches(x) & ~criterion.box.touches(x)).any():
-            beyond = x - on_edge * box.inward(x, NEAREST_PROBE * objective.lengths(x))
-            criterion.function(beyond)
-            if isinstance(criterion.function.refusal, ValueError):
-                criterion.obstacle = criterion.function.refusal
-            elif ending.status == "converged":
-                criterion.box = box
+        x, is_converged = ending.x, ending.status == "converged"
+    for way in (1, -1):
+        criterion.function(criterion.box.clip(x + way * NEAREST_PROBE * objective.lengths(x)))
+        if isinstance(criterion.function.refusal, ValueError):
+            criterion.obstacle = criterion.function.refusal
+    if is_converged and not criterion.obstacle:
+        criterion.box = objective.box
     return criterion.optimize(x, np.ones(len(x), bool))
 
 

@@ -83,7 +83,7 @@ class FitResult:
         covariance, correlation, errors = _moments(self._axes, undetermined, at_bound)
         self._free_covariance, self.standard_errors = covariance, parameters.shaped(errors, 0.0)
         self.covariance, self.correlation = np.zeros((2, len(self.names), len(self.names)))
-        free = np.ix_(parameters.free, parameters.free)
+        free = parameters.free[:, None], parameters.free
         self.covariance[free], self.correlation[free] = covariance, correlation
 
         estimated = len(axes) + int(at_bound.sum()) if information else count
@@ -178,10 +178,11 @@ class FitResult:
 def _moments(axes: Array, undetermined: Array, at_bound: Array) -> tuple[Array, Array, Array]:
     """The covariance, the correlation and the standard errors."""
     errors = np.hypot.reduce(axes, axis=0, initial=0.0)
-    covariance, correlation = axes.T @ axes, (axes / errors).T @ (axes / errors)
-    unknown = undetermined | at_bound
-    for matrix in (covariance, correlation):
-        matrix[unknown], matrix[:, unknown] = math.nan, math.nan
-    errors[at_bound], errors[undetermined] = math.nan, math.inf
-    covariance[undetermined, undetermined] = math.inf
+    shares = axes / errors
+    covariance, correlation = axes.T.dot(axes), shares.T.dot(shares)
+    if (unknown := undetermined | at_bound).any():
+        for matrix in (covariance, correlation):
+            matrix[unknown], matrix[:, unknown] = math.nan, math.nan
+        errors[at_bound], errors[undetermined] = math.nan, math.inf
+        covariance[undetermined, undetermined] = math.inf
     return covariance, correlation, errors

@@ -1,7 +1,7 @@
 """How far f strays from a smooth function: by rounding, or by the tolerance of a solver in it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -109,12 +109,11 @@ def second_difference(objective: Objective, point: Point) -> Callable[[int, floa
     return along
 
 
-def noise_of(values: list[Any]) -> float:
-    """The noise of equally spaced numbers or vectors, from their one highest difference."""
-    order = len(values) - 1
-    total = sum(
-        (-1) ** k * math.comb(order, k) * (values[k] - values[0]) for k in range(1, order + 1)
-    )
+def noise_of(first: Any, others: Iterable[Any], order: int) -> float:
+    """The noise of equally spaced numbers or vectors, from their one difference of this order."""
+    total = 0.0
+    for k, value in enumerate(others, 1):
+        total += (value - first) * float((-1) ** k * math.comb(order, k))
     noise = norm(np.atleast_1d(total)) / math.sqrt(math.comb(2 * order, order))
     return noise if math.isfinite(noise) else 0.0
 

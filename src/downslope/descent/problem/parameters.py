@@ -8,7 +8,6 @@ import numpy as np
 from downslope._checks import Array
 from downslope.derivatives.calling.bounds import read_bounds
 from downslope.derivatives.calling.layout import PointLayout
-from downslope.derivatives.vectors import replaced
 from downslope.descent.problem.box import Box
 
 
@@ -40,11 +39,6 @@ class Parameters:
         """A copy in the form of `x0`, for the caller's function."""
         return x.copy() if self.is_vector else self.layout.restore(self.expand(x))
 
-    def moved(self, x: Array, index: int, entry: float) -> Any:
-        """The same with one entry replaced."""
-        x = replaced(x, index, entry)
-        return x if self.is_vector else self.argument(x)
-
     def shaped(self, x: Array, fill: float | None = None) -> Any:
         """A copy in the form of `x0` for a result, with plain floats for single numbers."""
         point = self.layout.restore(self.expand(x, fill))
@@ -57,6 +51,8 @@ class Parameters:
         return [self.name(entry) for entry in self.free[chosen].tolist()]
 
     def name(self, entry: int) -> Any:
+        if self.is_vector:
+            return entry
         block, index = self.layout.locate(entry)
         parts = (block.key, *index) if self.layout.is_dict else index or (0,)
         return parts[0] if len(parts) == 1 else parts

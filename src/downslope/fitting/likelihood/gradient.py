@@ -115,4 +115,5 @@ class LikelihoodGradient:
         return gradient
 
     def _noise_along(self, x: Array, move: Array) -> float:
-        return noise_of([*map(self.value, self.box.along(x, move, _NOISE_POINTS))])
+        values = map(self.value, self.box.along(x, move, _NOISE_POINTS))
+        return noise_of(next(values), values, _NOISE_POINTS - 1)

@@ -1,6 +1,7 @@
 """Least squares: a trust region to get close, then Gauss–Newton steps on exact bounds."""
 
 import math
+import sys
 
 import numpy as np
 
@@ -17,7 +18,14 @@ from downslope.fitting.criterion import (
     Pairs,
     Surface,
 )
-from downslope.fitting.squares.jacobian import FIRST_STEP, POOR_ERROR, Differencer, Jacobian
+from downslope.fitting.squares.jacobian import (
+    FIRST_STEP,
+    ILL_CONDITIONED,
+    POOR_ERROR,
+    WANTED_ERROR,
+    Differencer,
+    Jacobian,
+)
 from downslope.fitting.squares.linear_model import MARGIN, LinearModel
 from downslope.fitting.squares.residuals import Residuals
 from downslope.fitting.squares.robust import LOSSES, RobustLoss, robust_deviation
@@ -26,8 +34,9 @@ from downslope.fitting.squares.trust_region import FASTEST_RATE, Approach, leven
 # A variable's scale is its size, but no more than this multiple of the distance over which its
 # column holds: a time of 1e9 seconds may matter to within one.
 _LENGTHS_PER_SCALE = 30
-_LEAST_SHRINKAGE = 1e-3  # of a forward step, as its variable passes through zero
 _ROUNDS, _POLISHING_STEPS = 8, 40
+# Steps that are tried before the scales are measured again; or, if they were guessed, at all.
+_MOST_TRIALS, _QUICK_TRIALS = 400, 20
 # The share of the residuals that may be left to remove: 1e-7 standard errors, for 100 points.
 _GOAL = 1e-8
 # Distances from the optimum, in standard errors: what will do if no step gets closer, and if only
@@ -37,6 +46,7 @@ _ACCEPTABLE, _FOR_VALUE = 1e-3, 1e-4
 # beside it. Directions that bend away within these shares of a standard error then count as level.
 _BLURS = (1e-4, 3e-3)
 _COARSE = 1e-6  # noise above this share of the first residuals is more than their rounding
+_STALE = 1e-4  # the share of the cost at which the noise is measured again, having shrunk with it
 _SLOW = 0.95  # a polishing step that leaves more than this share of the distance has stalled
 _LEAST_CURVATURE = 0.01  # as a share of a residual's weight, where a robust loss has none
 # A valley has no end if a round gains less than this much χ² while it takes a variable beyond the
@@ -53,6 +63,8 @@ class SumOfSquares(Criterion):
         super().__init__(residuals.function)
         self.residuals = residuals
         self.loss, self.loss_scale = LOSSES["linear"], norm(residuals.first) or 1.0
+        self._wanted_error = WANTED_ERROR
+        self._coarse = _COARSE * (norm(residuals.first) or math.inf)
         self._jacobian: Jacobian | None = None
         self._best_residuals = residuals.first
         self._seen(self.parameters.start, self.cost(residuals.first))
@@ -87,10 +99,17 @@ class SumOfSquares(Criterion):
 
     def optimize(self, x: Array, free: Array, *, cautious: bool = False) -> Optimum:
         found = Optimum(x, self.value(x))
+        if not self._jacobian and (guess := self._differencer(x, free).guessed(self.sizes(x))):
+            near = self._approach(found, free, guess, by_columns=cautious, trials=_QUICK_TRIALS)
+            found = near.found
+            if near.is_close:
+                found = self._polish(near, free, guess.steps_at(found.x))
+            if found.information:
+                return found
         for count in range(_ROUNDS if math.isfinite(found.value) else 0):
             earlier, jacobian = found, self._linearize(found.x, free, calibrate=True)
             near = self._approach(found, free, jacobian, by_columns=cautious)
-            found = self._polish(near, free, _grown(jacobian.steps, near.found.x, earlier.x))
+            found = self._polish(near, free, jacobian.steps_at(near.found.x))
             if found.information:
                 break
             if found.value > earlier.value - self.resolution(found):
@@ -143,7 +162,7 @@ class SumOfSquares(Criterion):
         return self.residuals(x) / self.spread(optimum)[0]
 
     def curvature(self, optimum: Optimum, move: Array) -> float:
-        change = self.residuals(optimum.x + move) - self.residuals(optimum.x - move)
+        change = self.residuals(optimum.x + move) - self.residuals.once(optimum.x - move)
         length = norm(change) / 2 / self.spread(optimum)[0]
         return length * length
 
@@ -173,10 +192,10 @@ class SumOfSquares(Criterion):
         return MARGIN * (noise * (MARGIN * spread + noise) + DOUBLE * cost)
 
     def _differencer(self, x: Array, free: Array) -> Differencer:
-        coarse = _COARSE * (norm(self.residuals.first) or math.inf)
-        return Differencer(
-            self.residuals, self.box, x, free, lambda noise: self.widest_steps(x, noise > coarse)
-        )
+        def widest(noise: float) -> Array:
+            return self.widest_steps(x, noise > self._coarse)
+
+        return Differencer(self.residuals, self.box, x, free, widest, self._wanted_error)
 
     def _linearize(
         self, x: Array, free: Array, steps: Array | None = None, *, calibrate: bool = False
@@ -186,7 +205,7 @@ class SumOfSquares(Criterion):
         if steps is None:
             steps = FIRST_STEP * np.where(x == 0, self.sizes(x), np.abs(x))
             steps = steps if calibrate or last is None else last.steps
-        least = max(self.residuals.precision * norm(centre), self.noise_floor, np.finfo(float).tiny)
+        least = max(self.residuals.precision * norm(centre), self.noise_floor, sys.float_info.min)
         if calibrate or last is None:
             self._jacobian = differencer.calibrated(steps, MARGIN * least)
         else:
@@ -216,6 +235,7 @@ class SumOfSquares(Criterion):
         *,
         by_columns: bool,
         share: float = _GOAL,
+        trials: int = _MOST_TRIALS,
     ) -> Approach:
         """Descend by forward differences, until this `share` of the residuals is left to remove."""
         is_used, size = np.isfinite(jacobian.units), norm(self.residuals(start.x))
@@ -226,36 +246,39 @@ class SumOfSquares(Criterion):
         scales = np.minimum(
             np.minimum(scales, _LENGTHS_PER_SCALE * jacobian.lengths), self.box.widths
         )
-        # Where a central difference has error e, a forward one does best at ⁴√e times its step.
-        # A column that does not bend loses nothing by the whole step.
-        shares = np.minimum(np.maximum(jacobian.errors, FIRST_STEP**2), 1) ** 0.25
-        steps = jacobian.steps * np.where(is_used & np.isinf(jacobian.lengths), 1.0, shares)
+        forward = jacobian.for_forward_differences()
 
         def linearize(x: Array) -> LinearModel:
             if x is jacobian.x:
                 return self._model(x, jacobian.columns, jacobian.units)
-            return self._model(x, *self._differencer(x, free).forward(_grown(steps, x, jacobian.x)))
+            return self._model(x, *self._differencer(x, free).forward(forward.steps_at(x)))
 
         def goal(cost: float) -> float:
             return share * math.sqrt(2 * cost) + jacobian.noise / self.loss_scale
 
         return levenberg_marquardt(
-            self, linearize, start, free, scales, by_columns=by_columns, goal=goal
+            self, linearize, start, free, scales, by_columns=by_columns, goal=goal, trials=trials
         )
 
     def _polish(
         self, near: Approach, free: Array, steps: Array | None, blur: float = 0.0
     ) -> Optimum:
         """Values of the cost give half the digits; its gradient, from central differences, more."""
-        (here, last_gain), earlier_gain = near, math.inf
-        for count in range(_POLISHING_STEPS):
-            jacobian = self._linearize(here.x, free, steps, calibrate=not count)
+        here, last_gain, earlier_gain = near.found, near.last_gain, math.inf
+        stale_below = math.inf
+        for _ in range(_POLISHING_STEPS):
+            if is_stale := here.value < stale_below:
+                stale_below = _STALE * here.value
+            jacobian = self._linearize(here.x, free, steps, calibrate=is_stale)
             if np.isinf(jacobian.errors).any():
                 break
             deviation, steps = self.spread(here)[0], jacobian.steps
             if blur:
                 jacobian = jacobian.blurred(blur * deviation, MARGIN)
             model = self._model(here.x, jacobian.columns, jacobian.units)
+            if self._wanted_error and not model.is_conditioned_within(ILL_CONDITIONED):
+                self._wanted_error = 0.0
+                continue
             move, gain = model.gauss_newton_step(free, jacobian.errors)
             reached = self.advance(here.x, move, here.value + self._cost_noise(here.value))
             # A bound that cut the step short, and was not reached, hides how much is left to gain.
@@ -288,10 +311,3 @@ class SumOfSquares(Criterion):
         return found._replace(
             information=Information(axes * units, level * units, undetermined, at_bound)
         )
-
-
-def _grown(steps: Array, x: Array, earlier: Array) -> Array:
-    """Steps for `x`, from those that suited an earlier point."""
-    growth = np.maximum(np.abs(x / earlier), _LEAST_SHRINKAGE)
-    growth[earlier == 0] = 1.0
-    return np.asarray(steps * growth)

@@ -13,7 +13,7 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.derivatives.precision import DOUBLE
-from downslope.derivatives.vectors import irregular, norm, parabola
+from downslope.derivatives.vectors import irregular, largest, norm, parabola
 from downslope.descent.problem.box import Box
 from downslope.descent.problem.noise import noise_of
 from downslope.fitting.squares.residuals import Residuals
@@ -22,14 +22,19 @@ from downslope.fitting.steps import FEWEST_ULPS, RETREAT, blind_growth, tune_ste
 FIRST_STEP = 1e-5  # as a share of x: near the cube root of the rounding unit
 POOR_ERROR = 1e-3  # of a column; only a noisy function leaves more
 _VISIBLE = 10  # a change stands clear of the noise at this multiple of it
-# A column's relative error needs to be no smaller than this: that gives standard errors four digits
-# up to a condition number of 1e6.
-_WANTED_ERROR = 1e-10
+# A column's relative error needs to be no smaller than this, which leaves standard errors four
+# digits up to this condition number. Beyond it, the columns need all the digits there are.
+WANTED_ERROR, ILL_CONDITIONED = 1e-9, 1e5
 _LINEAR_GROWTH = 100  # the most by which a step grows while the curvature stays hidden
 _NOISE_POINTS = 4  # beside the centre, for one fourth difference
 _LEAST_CHANGE = 1e-300  # whose inverse is still finite
 _UNDERRATED = 30  # steps are chosen again if the noise is this many times what was assumed
 _CALIBRATIONS = 4
+# Guessed steps will do if a change of each variable by its own size would change the residuals by
+# between these multiples of their length. A time stamp has far more effect, a saturated rate less.
+_USUAL_EFFECTS = (1e-2, 1e3)
+_FORWARD_SHARE = math.sqrt(FIRST_STEP)  # of a central step, in a function without noise
+_LEAST_SHRINKAGE = 1e-3  # of a step, as its variable passes through zero
 
 
 class _Column(NamedTuple):
@@ -60,6 +65,18 @@ class Jacobian(NamedTuple):
     steps: Array
     noise: float
 
+    def steps_at(self, x: Array) -> Array:
+        """Steps for another point, in proportion to its variables."""
+        growth = np.maximum(np.abs(x / self.x), _LEAST_SHRINKAGE)
+        growth[self.x == 0] = 1.0
+        return np.asarray(self.steps * growth)
+
+    def for_forward_differences(self) -> "Jacobian":
+        """Where a central difference has error e, a forward one does best at ⁴√e times its step."""
+        shares = np.maximum(np.minimum(self.errors, 1) ** 0.25, _FORWARD_SHARE)
+        shares[np.isinf(self.lengths) & np.isfinite(self.units)] = 1.0  # these do not bend
+        return self._replace(steps=self.steps * shares)
+
     def blurred(self, change: float, margin: float) -> "Jacobian":
         """Distrust whatever part of a column bends away before it has made this much `change`."""
         errors = np.where(np.isinf(self.units), 0.0, change * self.units / self.lengths)
@@ -74,7 +91,8 @@ class Jacobian(NamedTuple):
 class Differencer:
     """Takes differences of `residuals` around `x`.
 
-    `widest` gives the limits of the steps for a level of noise.
+    `widest` gives the limits of the steps for a level of noise. Steps are tuned until each column
+    has the `wanted` relative error, or the least that it can have.
     """
 
     def __init__(
@@ -84,9 +102,10 @@ class Differencer:
         x: Array,
         free: Array,
         widest: Callable[[float], Array],
+        wanted: float,
     ) -> None:
         self._residuals, self._box, self._x, self._centre = residuals, box, x, residuals(x)
-        self._widest, self._wanted = widest, max(_WANTED_ERROR, _VISIBLE * residuals.precision)
+        self._widest, self._wanted = widest, max(wanted, _VISIBLE * residuals.precision)
         self._free, self._entries = free.nonzero()[0].tolist(), x.tolist()
 
     def central(self, steps: Array, noise: float) -> Jacobian:
@@ -116,13 +135,25 @@ class Differencer:
             swelling = found.units * (norm(self._centre) or math.inf)
             move = np.where(self._x == 0, np.minimum(move, swelling), move)
             noise = max(self._noise(move), assumed)
-            if noise <= assumed * _UNDERRATED:
+            rounding = noise * found.units / found.steps  # infinite for a column that is lost
+            if noise <= assumed * _UNDERRATED or largest(rounding[self._free]) < self._wanted:
                 break
-        return found._replace(noise=noise, errors=found.errors * min(noise / assumed, _UNDERRATED))
+        np.maximum(found.errors, rounding, out=found.errors, where=rounding < math.inf)
+        return found._replace(noise=noise)
+
+    def guessed(self, sizes: Array) -> Jacobian | None:
+        """Most fits can start on forward differences, with no measurement of noise or curvature."""
+        if self._residuals.precision > DOUBLE:
+            return None
+        steps, size, (least, most) = FIRST_STEP * sizes, norm(self._centre), _USUAL_EFFECTS
+        columns, units = self.forward(_FORWARD_SHARE * steps)
+        if not all(least * size < effect < most * size for effect in (sizes / units).tolist()):
+            return None
+        return Jacobian(self._x, columns, units, np.zeros(len(sizes)), sizes, steps, DOUBLE * size)
 
     def forward(self, steps: Array) -> tuple[Array, Array]:
         """The columns and their units, from one call for each variable, to half the digits."""
-        columns, units = np.zeros((len(steps), len(self._centre))), np.full(len(steps), math.inf)
+        columns, units = np.zeros((len(steps), len(self._centre))), [math.inf] * len(steps)
         moves = self._box.inward(self._x, steps).tolist()
         for index in self._free:
             x, column = self._entries[index], columns[index]
@@ -136,7 +167,7 @@ class Differencer:
                 column[:] = 0
                 if change < math.inf:
                     break
-        return columns, units
+        return columns, np.array(units)
 
     def _rise(self, index: int, entry: float, out: Array | None = None) -> Array:
         rise: Array = np.subtract(self._residuals.along(self._x, index, entry), self._centre, out)
@@ -160,7 +191,7 @@ class Differencer:
             return _Column(0.0, math.inf, math.inf, step), RETREAT
         length = change / curvature if curvature else math.inf  # in steps
         if change:  # The residuals carry at least the rounding of this variable's own term.
-            noise = max(noise, DOUBLE * min(abs(x) / step, length) * change)
+            noise = max(noise, DOUBLE * min(abs(x) / step + 1, length) * change)
         is_curved = curvature > _VISIBLE * noise
         if change <= _VISIBLE * noise:
             factor = RETREAT if is_curved else blind_growth(step, x)
@@ -173,7 +204,7 @@ class Differencer:
         # Each derivative is taken to exceed the last by the same factor, as in an exponential.
         truncation = (curvature / change) * (curvature / change) / 3
         error = rounding + truncation
-        factor = 1.0 if error < _WANTED_ERROR else (rounding / truncation) ** (1 / 3)
+        factor = 1.0 if error < self._wanted else (rounding / truncation) ** (1 / 3)
         return _Column(slopes, step / change, error, step * length), factor
 
     def _noise(self, steps: Array) -> float:
@@ -181,4 +212,4 @@ class Differencer:
         x, move = self._x, np.zeros(len(steps))
         move[self._free] = steps[self._free] * irregular(len(self._free))
         points = self._box.along(x, self._box.inward(x, move), _NOISE_POINTS)
-        return noise_of([self._centre, *map(self._residuals, points)])
+        return noise_of(self._centre, map(self._residuals.once, points), _NOISE_POINTS)

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dposv, dpotrs
+from scipy.linalg.lapack import dposv, dpotrf, dpotrs
 
 from downslope._checks import Array
 from downslope.derivatives.precision import DOUBLE
@@ -48,6 +48,7 @@ class LinearModel:
         """`pulls` is `columns @ residuals`."""
         self._x, self._box, self._columns, self.units, self._pulls = x, box, columns, units, pulls
         self._gram = columns.dot(columns.T)
+        self._is_used = self._gram.diagonal().astype(bool)
         self._directions: dict[bytes, Directions] = {}
 
     def fall(self, move: Array) -> float:
@@ -59,17 +60,20 @@ class LinearModel:
         return -float(shift.dot(self._pulls) + curvature / 2)
 
     def damped_step(
-        self, free: Array, scales: Array, radius: float, box: Box
+        self, free: Array, scales: Array, radius: float, share: float
     ) -> tuple[Array, bool]:
-        """The best move within `box` and `radius` scales, and whether that radius shortened it."""
+        """The best move within `radius` scales, and whether that radius shortened it.
+
+        It goes at most this `share` of the way to a bound.
+        """
         weights, is_damped = self.units / scales, False
 
         def solve(moving: Array, pulls: Array) -> Array:
             nonlocal is_damped
-            shift, is_damped = self._within_radius(moving, pulls * moving, weights, radius)
+            shift, is_damped = self._within_radius(moving, pulls, weights, radius)
             return shift
 
-        return self._within(box, free & (self._gram.diagonal() > 0), solve), is_damped
+        return self._within(share, free & self._is_used, solve), is_damped
 
     def gauss_newton_step(self, free: Array, errors: Array) -> tuple[Array, float]:
         """The best move along the directions that are determined, and the residuals it removes."""
@@ -78,7 +82,7 @@ class LinearModel:
             axes = self.directions(moving, errors).axes
             return np.asarray(-axes.dot(pulls).dot(axes))
 
-        move = self._within(self._box, free, solve)
+        move = self._within(1.0, free, solve)
         return move, norm(self._root.dot(move / self.units))
 
     def directions(self, free: Array, errors: Array) -> Directions:
@@ -88,21 +92,27 @@ class LinearModel:
             self._directions[key] = _decomposed(self._root, errors, free)
         return self._directions[key]
 
+    def is_conditioned_within(self, limit: float) -> bool:
+        """Whether the columns that have an effect have no singular value below 1 / `limit`."""
+        lowered = self._gram.copy()
+        lowered.flat[:: len(lowered) + 1] = 1 - limit**-2
+        return not dpotrf(lowered)[1]
+
     @cached_property
     def _root(self) -> Array:
         """A matrix with no more rows than variables, and with the same Gram matrix."""
-        is_zero = self._gram.diagonal() == 0
-        squares, vectors = np.linalg.eigh(self._gram + np.diag(is_zero))
-        if squares[0] * _WELL_CONDITIONED**2 > squares[-1]:
-            return np.asarray(np.sqrt(squares)[:, None] * vectors.T * ~is_zero)
+        if self.is_conditioned_within(_WELL_CONDITIONED):
+            return np.asarray(dpotrf(self._gram + np.diag(~self._is_used))[0] * self._is_used)
         return np.asarray(np.linalg.qr(self._columns.T, "r"))
 
-    def _within(self, box: Box, free: Array, solve: Callable[[Array, Array], Array]) -> Array:
+    def _within(self, share: float, free: Array, solve: Callable[[Array, Array], Array]) -> Array:
         """An active-set search: a variable stays on a bound that it meets, until it pulls away."""
-        if not box.is_bounded:
-            return solve(free, self._pulls) * self.units
+        unbounded: Array = solve(free, self._pulls) * self.units
+        if not self._box.is_bounded or self._box.holds(self._x + unbounded / share):
+            return unbounded
         # The limits of the move reach a little too far, so that clipping lands on the bounds.
-        room = Box(*((side - self._x) * (1 + 2 * DOUBLE) for side in (box.lower, box.upper)))
+        share *= 1 + 2 * DOUBLE
+        room = Box(share * (self._box.lower - self._x), share * (self._box.upper - self._x))
         move, releases = np.zeros(len(free)), _RELEASES * len(free)
         moving = free & ~room.blocks(move, -self._pulls)
         while True:
@@ -130,16 +140,17 @@ class LinearModel:
         self, moving: Array, pulls: Array, weights: Array, radius: float
     ) -> tuple[Array, bool]:
         """Levenberg and Marquardt's step. Its damping is Newton's root of 1/length − 1/radius."""
-        matrix = self._gram * moving * moving[:, None]
-        diagonal, damping = matrix.reshape(-1)[:: len(pulls) + 1], 0.0
+        matrix, downhill, damping = self._gram.copy(), -pulls, 0.0
+        if np.count_nonzero(moving) < len(moving):
+            matrix, downhill = matrix * moving * moving[:, None], downhill * moving
         for _ in range(_DAMPINGS):
             added = (math.sqrt(damping) * weights) ** 2 if damping else 0.0
-            diagonal[:] = 1 + _RIDGE * len(pulls) + added
-            factor, shift, failed = dposv(matrix, -pulls)
-            if failed or -pulls.dot(shift) < _FAINT * shift.dot(shift):
+            matrix.flat[:: len(pulls) + 1] = 1 + _RIDGE * len(pulls) + added
+            factor, shift, failed = dposv(matrix, downhill)
+            if failed or downhill.dot(shift) < _FAINT * shift.dot(shift):
                 below = np.diag(np.sqrt(_ROOT_RIDGE + added + ~moving))
                 factor = np.linalg.qr(np.vstack([self._root * moving, below]), "r")
-                shift = dpotrs(factor, -pulls)[0] * moving
+                shift = dpotrs(factor, downhill)[0] * moving
             length = norm(scaled := shift * weights)
             if not length > _NEAR_RADIUS * radius:
                 return shift, damping > 0

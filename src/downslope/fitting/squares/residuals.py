@@ -13,7 +13,7 @@ from downslope.descent.problem.function import CountedFunction
 
 _NAME = "the result of residuals"
 _FLOAT64 = np.dtype(np.float64)
-_RECENT = 8  # results that are kept, since a search returns to a point after some trials
+_RECENT = 4  # results that are kept, since a search returns to a point after some trials
 
 
 class Residuals:
@@ -57,19 +57,22 @@ class Residuals:
         key = x.tobytes()
         values = self._recent.pop(key, None)
         if values is None:
-            values = self._vector(self.function(x))
-            values = values if self.has_errors else values.copy()
+            values = self.once(x) if self.has_errors else self.once(x).copy()
         self._recent[key] = values
         if len(self._recent) > _RECENT:
             del self._recent[next(iter(self._recent))]
         return values
 
+    def once(self, x: Array) -> Array:
+        """The vector at a point that is not visited again. The next call may overwrite it."""
+        return self._vector(self.function(x))
+
     def along(self, x: Array, index: int, entry: float) -> Array:
-        """The vector with one entry of `x` replaced. The next call may overwrite it."""
+        """The same with one entry of `x` replaced."""
         return self._vector(self.function.along(x, index, entry))
 
     def _vector(self, values: Any) -> Array:
-        if not (type(values) is np.ndarray and values.dtype == _FLOAT64):
+        if not (type(values) is np.ndarray and values.dtype is _FLOAT64):
             values = real_or_nan(values, _NAME)
         if values.shape != self.shape:
             if values.ndim or math.isfinite(values):
@@ -81,9 +84,11 @@ class Residuals:
         return self._standardized(values.ravel())
 
     def _standardized(self, values: Array) -> Array:
+        if not self.has_errors:
+            return values
         if self._sigma.ndim == 2:
             return np.asarray(solve_triangular(self._sigma, values, lower=True, check_finite=False))
-        return values / self._sigma if self.has_errors else values
+        return values / self._sigma
 
 
 def _read_sigma(sigma: Any, shape: tuple[int, ...]) -> Array:

@@ -8,11 +8,9 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.derivatives.vectors import norm
-from downslope.descent.problem.box import Box
 from downslope.fitting.criterion import Criterion, Optimum
 from downslope.fitting.squares.linear_model import LinearModel
 
-_MOST_TRIALS = 400  # then the caller measures the scales again
 # The usual rule: the radius shrinks if a step gains under the first share of its promise, and
 # grows if it gains over the second.
 _POOR, _GOOD, _SHRINKAGE, _GROWTH = 0.25, 0.75, 0.25, 2.0
@@ -26,10 +24,16 @@ _SHORT_OF_BOUND = 0.1
 
 
 class Approach(NamedTuple):
-    """Where a search ended, and the length of the residuals that its last full step removed."""
+    """Where a search ended.
+
+    Attributes:
+        last_gain: The length of the residuals that its last step removed, if that was a full one.
+        is_close: Whether it met its goal, rather than stalling or running out of trials.
+    """
 
     found: Optimum
     last_gain: float = 0.0
+    is_close: bool = False
 
 
 def levenberg_marquardt(
@@ -41,6 +45,7 @@ def levenberg_marquardt(
     *,
     by_columns: bool,
     goal: Callable[[float], float],
+    trials: int,
 ) -> Approach:
     """Descend until one more step should leave only `goal(cost)` of the residuals to remove.
 
@@ -51,16 +56,15 @@ def levenberg_marquardt(
     if by_columns:
         radius, scales = norm((scales / model.units)[free]), model.units
     least_radius, last_gain, short = _STALLED * radius, 0.0, _SHORT_OF_BOUND
-    for _ in range(_MOST_TRIALS):
-        inner = _drawn_in(box, here.x, short)
-        move, is_damped = model.damped_step(free, scales, radius, inner)
+    for _ in range(trials):
+        move, is_damped = model.damped_step(free, scales, radius, 1 - short)
         promise, enough = model.fall(move), _SEEN_IN_COST * goal(here.value)
-        is_cut = box.is_bounded and not inner.holds(here.x + move * (1 + _STALLED))
+        is_cut = box.is_bounded and not box.holds(here.x + move * ((1 + _STALLED) / (1 - short)))
         if is_cut and promise <= 0:  # the damping changes with each bound, which can lead uphill
             radius *= _SHRINKAGE
             continue
         if not 2 * promise > enough * enough:
-            break
+            return Approach(here, last_gain, not is_damped)
         x, length = box.clip(here.x + move), norm(move / scales)
         fall = here.value - (value := criterion.value(x))
         if fall < _POOR * promise:
@@ -74,18 +78,10 @@ def levenberg_marquardt(
             left = gain * rate * max(rate, FASTEST_RATE)  # after this step and one more
             is_stalled = not gain and _POOR * promise < fall < _STALLED * value
             if is_stalled or 0 < left <= goal(value):
-                break
+                return Approach(here, last_gain, not is_stalled)
             short = short * short if is_cut else _SHORT_OF_BOUND
             model = linearize(x)
             scales = np.minimum(scales, model.units) if by_columns else scales
         if radius < least_radius:
             break
     return Approach(here, last_gain)
-
-
-def _drawn_in(box: Box, x: Array, share: float) -> Box:
-    """The box with each side moved this share of the way to `x`."""
-    if not (box.is_bounded and share):
-        return box
-    lower, upper = (side * (1 - share) + share * x for side in (box.lower, box.upper))
-    return Box(np.minimum(lower, x), np.maximum(upper, x))
