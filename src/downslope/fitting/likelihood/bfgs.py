@@ -87,8 +87,13 @@ def _limited(slopes: LikelihoodGradient, x: Array, step: Array, wary: bool) -> A
 
 def _newton_step(hessian: Array, point: Point, box: Box, free: Array) -> Array:
     """The Newton step among the variables that no bound holds."""
+    is_on_bound = box.is_bounded and np.count_nonzero(box.touches(point.x))
+    if not is_on_bound and np.count_nonzero(free) == len(free):
+        _, step, failed = dposv(hessian, -point.gradient)
+        if not failed and math.isfinite(step.dot(step)):
+            return np.asarray(step)
     moving = free & (hessian.diagonal() > 0)
-    if is_on_bound := box.is_bounded and np.count_nonzero(box.touches(point.x)):
+    if is_on_bound:
         moving &= ~box.blocks(point.x, -point.gradient)
     while True:
         units = np.where(moving, hessian.diagonal() ** -0.5, 0.0)

@@ -20,14 +20,15 @@ from downslope.fitting.criterion import (
 )
 from downslope.fitting.likelihood.bfgs import bfgs
 from downslope.fitting.likelihood.gradient import LEAST_NOISE, LikelihoodGradient
-from downslope.fitting.likelihood.hessian import Quadratic
+from downslope.fitting.likelihood.hessian import Neighbourhood, Quadratic
 from downslope.fitting.likelihood.surface import pairs_needed, quadratic_surface, rough_optimum
 from downslope.fitting.smoothing import smoothed
 
 _FAINT = 3  # an error of this many times its variable may belong to an asymptote
 _NOISY = 1e-4  # leaves the errors two digits or so
-# BFGS stops when it expects to gain less than this: before the Hessian, and for a profile.
-_ROUGH_GAIN, _PROFILE_GAIN = 1e-10, 1e-7
+# BFGS stops when it expects to gain less than this share of the Hessian's second differences, which
+# leaves a step well within `_STILL`; or for a profile, less than this.
+_ROUGH_SHARE, _PROFILE_GAIN = 1e-4, 1e-7
 _ROUNDS, _DOUBLINGS = 25, 30
 _NEAR = 0.01  # an expected gain from which Newton's steps need no BFGS between them
 _STILL = 0.03  # a Newton step of this share of the differences' steps leaves the Hessian as it is
@@ -51,15 +52,14 @@ class Likelihood(Criterion):
         start = self.parameters.start
         self._slopes = LikelihoodGradient(self, self.noise, start, np.ones(len(start), bool))
         self._hessian: Array | None = None
-        self._last, self._is_regular = self.best, False
+        self._last, self._is_regular = (start, self._first), False
 
     def value(self, x: Array) -> float:
-        if x is not self._last.x:
-            value = (
-                self.best.value if x is self.best.x else as_float(self._summed(self.function(x)))
-            )
-            self._last = Optimum(x, self._seen(x, value))
-        return self._last.value
+        if x is self.best.x:
+            return self.best.value
+        if x is not self._last[0]:
+            self._last = x, self._seen(x, as_float(self._summed(self.function(x))))
+        return self._last[1]
 
     def noise(self, value: float) -> float:
         rounding = self._precision * abs(value)
@@ -120,7 +120,8 @@ class Likelihood(Criterion):
         trends = _MOST_TRENDS if free.all() and not self.noise_floor else 0
         for _ in range(_ROUNDS):
             if gain > _NEAR and not cautious:
-                point, hessian, is_settled = bfgs(slopes, point, hessian, _ROUGH_GAIN)
+                least_gain = _ROUGH_SHARE * Neighbourhood.target(self.noise(point.value))
+                point, hessian, is_settled = bfgs(slopes, point, hessian, least_gain)
             point = slopes.calibrated(point)
             if trends and not is_settled and (rough := rough_optimum(self, point, hessian)):
                 if trend := smoothed(self, rough):
@@ -144,10 +145,8 @@ class Likelihood(Criterion):
                 was_still = largest(weights) <= _STILL
                 if (is_still or is_hidden) and model.is_smooth and not model.negative.any():
                     if free.all():
-                        self._hessian, self._is_regular = (
-                            hessian,
-                            bool(inside.all() and model.positive.all()),
-                        )
+                        self._hessian = hessian
+                        self._is_regular = bool(inside.all() and model.positive.all())
                     found = reached or Optimum(point.x, point.value)
                     return found._replace(information=model.information(free & ~inside))
             if reached is None:

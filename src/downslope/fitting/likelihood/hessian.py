@@ -159,12 +159,6 @@ class Neighbourhood:
             move = move * self._multiple(move, reach)
         return move
 
-    def _cross(self, first: Array, second: Array) -> float:
-        """The mixed second difference. Half of each move keeps the corner within the bounds."""
-        first, second = first / 2, second / 2
-        alone = self._slope(first).second + self._slope(second).second
-        return 2 * (self._slope(first + second).second - alone)
-
     def _is_at_edge(self, move: Array, slope: Slope) -> bool:
         """Did the end of the domain make this step too short to show anything?"""
         if abs(slope.second) > _MARGIN * slope.error:
@@ -180,8 +174,11 @@ class Neighbourhood:
         firsts, seconds, errors = np.array([slope[:3] for _, slope in lines]).reshape(-1, 3).T
         curved = np.abs(seconds) > _MARGIN * errors
         matrix = np.diag(seconds)
+        halves = [*moves / 2]  # which keep the corners within the bounds
+        alone = [self._slope(half).second for half in halves]
         for i, j in combinations(np.flatnonzero(curved).tolist(), 2):
-            matrix[i, j] = matrix[j, i] = self._cross(moves[i], moves[j])
+            both = self._slope(halves[i] + halves[j]).second
+            matrix[i, j] = matrix[j, i] = 2 * (both - alone[i] - alone[j])
         if not (np.isfinite(matrix).all() and np.isfinite(errors).all()):
             return None
         eigenvalues, mixing = np.ones(len(lines)), np.eye(len(lines))
