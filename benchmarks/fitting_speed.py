@@ -71,6 +71,14 @@ def fit_seconds(solve, problem):
     return best_seconds(partial(solve, *problem), 3)
 
 
+def function_seconds(solve, problem):
+    """The time of the calls alone, which no saving in the library could remove."""
+    f, *rest = problem
+    points = []
+    solve(lambda x: points.append(x) or f(x), *rest)
+    return best_seconds(lambda: [f(x) is None for x in points], 3)
+
+
 def interval_seconds(solve, problem):
     """Each interval follows a new fit, so that none can use what the last one found."""
     times = []
@@ -86,11 +94,14 @@ def speed(seed):
     squares, others = dict(curves(random)), dict(likelihoods(random, seed))
 
     def table(title, problems, solvers, names, seconds):
+        columns = {name: partial(seconds, solvers[name]) for name in names}
+        if seconds is fit_seconds:
+            columns["Downslope's calls alone"] = partial(function_seconds, solvers["Downslope"])
         rows = (
-            [label, *(duration(seconds(solvers[name], problem)) for name in names)]
+            [label, *(duration(column(problem)) for column in columns.values())]
             for label, problem in problems.items()
         )
-        print_table([f"{title} (parameters)", *names], rows)
+        print_table([f"{title} (parameters)", *columns], rows)
 
     table("Least squares", squares, SQUARES, list(SQUARES), fit_seconds)
     table("Likelihood", others, LIKELIHOODS, list(LIKELIHOODS)[:3], fit_seconds)

@@ -127,6 +127,14 @@ def by_pillow(size, _, file):
         return np.asarray(image.convert("RGB").resize(size, Image.BILINEAR, reducing_gap=2))
 
 
+def only_decoded(size, file):
+    """The least that any reader built on Pillow has to do, on one thread."""
+    with file.open("rb") as stream:
+        image = Image.open(stream)
+        image.draft("RGB", size)
+        return np.asarray(image)[0, 0].copy()
+
+
 def by_opencv(size, reduction, file):
     """It is told how far it may reduce a JPEG as it decodes."""
     flag = getattr(cv2, f"IMREAD_REDUCED_COLOR_{reduction}", cv2.IMREAD_COLOR)
@@ -155,6 +163,7 @@ def picture_rows(wanted):
                 for read in (by_pillow, by_opencv)
                 for threads in (1, os.cpu_count())
             ]
+            peers.append(partial(read_all, partial(only_decoded, (width, height)), files, 1))
             yield compared(name, partial(read_pictures, files), peers)
 
 
@@ -198,7 +207,7 @@ def main() -> None:
         peers = ["`TfidfVectorizer`", "`HashingVectorizer`", *["skrub"] * options.skrub]
         print_table(["Learned and encoded", "Downslope", *peers], text_rows(wanted, options.skrub))
     if any(map(wanted, PICTURES)):
-        peers = ["Pillow", "in threads", "OpenCV", "in threads"]
+        peers = ["Pillow", "in threads", "OpenCV", "in threads", "Pillow, only decoding"]
         print_table(["Read at 64 × 64 pixels' area", "Downslope", *peers], picture_rows(wanted))
     if wanted(TEXT_COMMAND) or wanted(PICTURE_COMMAND):
         print_table(["Command; its peer", "Downslope", "Peer"], command_rows(wanted))

@@ -65,6 +65,14 @@ def test_exif_turns_a_picture_upright(name):
     assert distance(read_pictures([file])[0, ..., 0], GREY) <= 3
 
 
+@pytest.mark.parametrize("mode", ["L", "RGBA", "RGB"])
+def test_a_sideways_tiff_that_the_caller_opened(mode):
+    file = saved(Image.fromarray(np.rot90(GREY)).convert(mode), "a.tif", tiffinfo={0x0112: 6})
+    with Image.open(file) as image:
+        np.testing.assert_array_equal(read_pictures([image, file])[..., 0], [GREY, GREY])
+        assert Path(image.filename).name == file
+
+
 def test_deep_pictures_keep_their_precision_beside_shallow_ones():
     deep = GREY.astype(np.uint16) * 16 + 1  # twelve bits, as from a microscope
     floats = saved(GREY / np.float32(255), "c.tif")

@@ -5,11 +5,11 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from io import BufferedReader, FileIO
 from typing import TypeAlias
 
 import numpy as np
-from PIL import ExifTags, Image, ImageChops, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageChops, ImageFile, ImageOps, UnidentifiedImageError
 
 from downslope._checks import Array
 from downslope._compiled.threads import map_in_threads, thread_count
@@ -23,6 +23,7 @@ _MEASURED_PICTURES = 48
 _THREADED_PIXELS = 96 * 96  # Smaller pictures are mostly Python's work, and threads slow that down.
 _SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 _NAMED_FAULTS = 20
+_BLOCK = 64  # pictures that are checked for colour at once
 _DEEP_WHITE = 65535
 _TO_DEEP = _DEEP_WHITE // 255
 
@@ -47,9 +48,12 @@ def read_pictures(
         threaded = len(pictures) > 1 and sizes.prod(axis=1).mean() >= _THREADED_PIXELS
         threads = thread_count() if threaded else 1
         pixels = _read_all(pictures, (height, width, *(channels or [3])), threads)
-    if not channels and all((image[..., :1] == image).all() for image in pixels):
-        return pixels[..., :1].copy()
-    return pixels
+    return pixels[..., :1].copy() if not channels and _are_grey(pixels) else pixels
+
+
+def _are_grey(pixels: Array) -> bool:
+    blocks = (pixels[start : start + _BLOCK] for start in range(0, len(pixels), _BLOCK))
+    return all(np.array_equal(block[..., 0], block[..., c]) for block in blocks for c in (1, 2))
 
 
 def _sampled_sizes(pictures: Sequence[Picture]) -> Array:
@@ -123,10 +127,21 @@ def _upright(picture: Picture, side: int) -> Image.Image:
     """The decoded picture, turned as its EXIF says. A large JPEG is decoded only near `side`."""
     with _opened(picture) as image:
         if image is picture:
+            _load_unmapped(image)
             return ImageOps.exif_transpose(image)  # A copy, since the caller's is to stay as it is.
         image.draft(None, (side, side))
         ImageOps.exif_transpose(image, in_place=True)
         return image
+
+
+def _load_unmapped(image: Image.Image) -> None:
+    """Given a path, Pillow maps an uncompressed TIFF to memory, and scrambles a turned one."""
+    if isinstance(image, ImageFile.ImageFile) and image.tile:
+        path, image.filename = image.filename, ""
+        try:
+            image.load()
+        finally:
+            image.filename = path
 
 
 @contextmanager
@@ -136,8 +151,7 @@ def _opened(picture: Picture) -> Iterator[Image.Image]:
         if isinstance(picture, Image.Image):
             yield picture
         else:
-            # Given a path, Pillow maps an uncompressed TIFF to memory, and scrambles a turned one.
-            with Path(picture).open("rb") as file:
+            with BufferedReader(FileIO(picture)) as file:  # No path: see `_load_unmapped`.
                 yield Image.open(file, formats=_FORMATS)
         return
     except Image.DecompressionBombError:
