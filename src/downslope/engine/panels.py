@@ -6,7 +6,7 @@ import numpy as np
 
 from downslope._compiled.policy import part
 from downslope.engine.buffers import Buffer, lanes_in
-from downslope.engine.kernels.tiles import widest_tile
+from downslope.engine.kernels.zeros import widest_panel
 
 
 class Panels(NamedTuple):
@@ -43,7 +43,7 @@ def cut(rows: int, columns: int, dtype: np.dtype[Any]) -> Panels:
     """The fewest panels, as even as can be, since a narrow tile is slow. They have no data yet."""
     lanes = lanes_in(dtype)
     vectors = max(1, -(-columns // lanes))
-    number = -(-vectors // widest_tile())
+    number = -(-vectors // widest_panel())
     widest = -(-vectors // number)
     wide = vectors - number * (widest - 1)
     return Panels(None, rows, columns, number, widest * lanes, wide, lanes, 0)

@@ -13,21 +13,17 @@ from downslope.engine.graph import Graph, When
 from downslope.engine.kernels.elementwise import add_column_sums, set_to_zero
 from downslope.engine.kernels.multiplier import (
     Multiplier,
-    ZeroFinder,
     multiplier,
     multiply,
     multiply_into_panels,
-    skipping_zeros,
-    zero_finder,
 )
 from downslope.engine.kernels.tiles import ADD, OVERWRITE
 from downslope.engine.kernels.updates import Destination, destination_of, update_from_sums
-from downslope.engine.kernels.zeros import GROUP
 from downslope.engine.operations import Operation, Span, share_of
 from downslope.engine.panels import Panels, panel_of
 from downslope.engine.parameters import Parameter
 
-_BLOCK_ROWS = 48  # of a gradient, which is applied while it is in the first-level cache
+_BLOCK_ROWS = 96  # of a gradient, which is applied while it is in the first-level cache
 _DEPTH = 512  # batch rows in one product, so that their panel stays in the cache
 _TILE_ROWS = 6  # at most, in all but the narrowest tiles
 
@@ -38,19 +34,22 @@ def _count_parts(rows: int, by_halves: int) -> int:
 
 
 @part
+def _part(rows: int, index: int, parts: int) -> tuple[int, int]:
+    return rows * index // parts, rows * (index + 1) // parts
+
+
+@part
 def _spread_prefetches(by: Multiplier, weights: Panels, rows: int) -> None:
     """Over the tiles of products that have so many `rows` in all, with each panel."""
     if by.upcoming[HEIGHT]:
-        tiles = (1 + rows // _TILE_ROWS) * weights.number
+        tiles = (1 + rows // _TILE_ROWS) * (1 + weights.columns // (4 * weights.lanes))
         by.upcoming[PACE] = 1 + by.upcoming[HEIGHT] // tiles
 
 
 @Operation
-def _chunk_gradient(x: Array, dy: Array, sums: Panels, by: Multiplier, finder: ZeroFinder) -> None:
-    inputs = x[: len(dy)].T
-    by = skipping_zeros(by, finder, inputs)
+def _chunk_gradient(x: Array, dy: Array, sums: Panels, by: Multiplier) -> None:
     _spread_prefetches(by, sums, sums.rows)
-    multiply_into_panels(by, inputs, dy, sums, OVERWRITE)
+    multiply_into_panels(by, x[: len(dy)].T, dy, sums, OVERWRITE)
 
 
 @Operation
@@ -63,32 +62,20 @@ def _gradient_and_update(
     by_halves: int,
     scratch: Array,
     by: Multiplier,
-    finder: ZeroFinder,
 ) -> None:
-    """Each block of this thread's weights gets its gradient over the whole batch, and its step.
-
-    The finder's room is shared out among the parts, whose lists then serve every panel.
-    """
+    """Each block of this thread's weights gets its gradient over the whole batch, and its step."""
     top, bottom = share_of(span, weights.rows)
     parts = _count_parts(span.rows, by_halves)
     coefficients = destination.coefficients[span.step]
     _spread_prefetches(by, weights, parts * (bottom - top))
-    groups = room = len(finder.room) // parts  # `groups` is how many have lists in every part.
-    for i in range(parts if room else 0):
-        inputs = x[span.rows * i // parts : span.rows * (i + 1) // parts, top:bottom].T
-        own = ZeroFinder(finder.kernel, finder.room[i * room :][:groups])
-        groups = len(skipping_zeros(by, own, inputs).lists)
     for index in range(weights.number):
         (column, width, row, left), unit = panel_of(weights, index), top
         while unit < bottom:
             height = _BLOCK_ROWS if bottom - unit > len(scratch) else bottom - unit
-            block, group = scratch[:height], (unit - top) // GROUP
+            block = scratch[:height]
             for i in range(parts):
-                first, last = span.rows * i // parts, span.rows * (i + 1) // parts
-                lists = finder.room[i * room :][:groups][group : group + height // GROUP]
-                listed, inputs = Multiplier(by.kernel, lists, by.upcoming), x[first:last, unit:].T
-                mode = ADD if i else OVERWRITE
-                multiply(listed, inputs, dy[first:, column:], block, width, mode, block)
+                (first, last), mode = _part(span.rows, i, parts), ADD if i else OVERWRITE
+                multiply(by, x[first:last, unit:].T, dy[first:, column:], block, width, mode, block)
             at, shape = (row + unit, left), (height, width)
             call(destination.apply, destination.stack, at, shape, block, (1, 0), coefficients)
             unit += height
@@ -99,14 +86,11 @@ def weight_gradient(
 ) -> None:
     """Learn `weights` from the gradient xᵀ · dy, where both have one line for each row."""
     panels, by = weights.panels, multiplier(graph, upcoming=upcoming)
-    parts = _count_parts(graph.batch_size, graph.may_mirror)
-    terms = -(-graph.batch_size // 2) if graph.may_mirror else min(graph.batch_size, _DEPTH)
 
     def add_update() -> None:
         if graph.may_mirror:
             sums = graph.per_chunk(*weights.values.shape)
-            finder = zero_finder(graph, panels.rows, terms, panels.columns)
-            arguments = x, dy.data, panels.over(sums), by, finder
+            arguments = x, dy.data, panels.over(sums), by
             graph.add(_chunk_gradient, *arguments, when=When.MIRRORED, to=graph.phases[-2].calls)
             update_from_sums(graph, weights, sums, When.MIRRORED)
         # The last block takes a few rows more, rather than leave them to a slow, flat tile.
@@ -120,7 +104,6 @@ def weight_gradient(
             by_halves=int(graph.may_mirror),
             scratch=graph.array(shape, Space.PRIVATE, reusable=True),
             by=by,
-            finder=zero_finder(graph, parts * panels.rows, terms, panels.columns),
             when=When.NOT_MIRRORED if graph.may_mirror else When.ALWAYS,
         )
 
@@ -142,7 +125,8 @@ def _sums_and_update(
     parts, coefficients = _count_parts(span.rows, by_halves), destination.coefficients[span.step]
     set_to_zero(sums)
     for i in range(parts):
-        add_column_sums(dy[span.rows * i // parts : span.rows * (i + 1) // parts], sums)
+        first, last = _part(span.rows, i, parts)
+        add_column_sums(dy[first:last], sums)
     call(destination.apply, destination.stack, (0, 0), sums.shape, sums, (1, 0), coefficients)
 
 

@@ -1,28 +1,52 @@
-"""How operations call the matrix product."""
+"""The kernels of the matrix product, and how operations call them."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from downslope._checks import Array
-from downslope._compiled.calls import call
-from downslope._compiled.policy import part
+from downslope._compiled.calls import Callee, call, callee
+from downslope._compiled.deferred import types
+from downslope._compiled.policy import array_type, kernel, part
 from downslope._compiled.prefetch import BOTTOM
 from downslope.engine.buffers import Buffer, Space
 from downslope.engine.graph import Graph
-from downslope.engine.kernels.tiles import tile_kernel
-from downslope.engine.kernels.zeros import COLUMN_NUMBER, GROUP, lister
+from downslope.engine.kernels.operands import Gathered, Scattered
+from downslope.engine.kernels.tiles import multiply_tiles
+from downslope.engine.kernels.zeros import multiply_nonzeros, skipping_pays
 from downslope.engine.panels import Panels, panel_of
 
-# A smaller product would not repay a search for zeros.
-_FEWEST_TERMS, _FEWEST_COLUMNS, _FEWEST_PRODUCTS = 16, 32, 1 << 18
+
+def _whole(
+    left: Any, right: Array, result: Any, width: int, mode: int, other: Any, upcoming: Array
+) -> None:
+    multiply_tiles(left, right, result, width, mode, other, upcoming)
+
+
+def _skipping_zeros(
+    left: Array, right: Array, result: Array, width: int, mode: int, other: Array, upcoming: Array
+) -> None:
+    if skipping_pays(left, len(result), width):
+        multiply_nonzeros(left, right, result, width, mode, other, upcoming)
+    else:
+        multiply_tiles(left, right, result, width, mode, other, upcoming)
+
+
+@functools.cache
+def _product_kernel(dtype: np.dtype[Any], form: type | None) -> Callee:
+    matrix, flat, table = array_type(dtype, 2), array_type(dtype), array_type(np.int32)
+    left = types.NamedTuple([flat, table, table], Gathered) if form is Gathered else matrix
+    result = types.NamedTuple([flat, table], Scattered) if form is Scattered else matrix
+    signature = types.void(
+        left, matrix, result, types.int64, types.int64, result, array_type(np.int64)
+    )
+    name = f"{dtype}_{form.__name__ if form else 'plain'}"
+    return callee(kernel(_whole if form else _skipping_zeros, signature, name, for_python=False))
 
 
 class Multiplier(NamedTuple):
-    """The tiles' kernel, and what makes plain products faster without changing them."""
-
     kernel: Any
-    lists: Any  # of the columns that are not zero, for the left factor's first groups of rows
     upcoming: Any  # a stack of addresses, whose waits for memory the arithmetic hides
 
 
@@ -31,7 +55,7 @@ def multiplier(
 ) -> Multiplier:
     """For plain matrices, a `Gathered` left one or a `Scattered` result."""
     upcoming = upcoming or graph.array((BOTTOM,), Space.CONSTANTS, np.int64)
-    return Multiplier(tile_kernel(graph.dtype, form), graph.nothing(2, COLUMN_NUMBER), upcoming)
+    return Multiplier(_product_kernel(graph.dtype, form), upcoming)
 
 
 @part
@@ -44,7 +68,7 @@ def multiply(
     scattered products always add. A table may list more rows than are used. Rows are written up to
     the next whole vector.
     """
-    call(by.kernel, left, panel, result, width, mode, other, by.lists, by.upcoming)
+    call(by.kernel, left, panel, result, width, mode, other, by.upcoming)
 
 
 @part
@@ -63,24 +87,3 @@ def multiply_into_panels(by: Multiplier, left: Any, right: Array, sums: Panels, 
         column, width, top, start = panel_of(sums, index)
         result = sums.data[top : top + sums.rows, start:]
         multiply(by, left, right[:, column:], result, width, mode, result)
-
-
-class ZeroFinder(NamedTuple):
-    kernel: Any  # see `zeros.py`
-    room: Any  # for the lists; empty if they would not pay
-
-
-def zero_finder(graph: Graph, rows: int, terms: int, columns: int) -> ZeroFinder:
-    """For left factors of up to `rows` × `terms`, in products with so many `columns`."""
-    pays = _FEWEST_TERMS <= terms < np.iinfo(COLUMN_NUMBER).max and columns >= _FEWEST_COLUMNS
-    pays = pays and rows * terms * columns >= _FEWEST_PRODUCTS
-    shape = rows // GROUP * pays, 1 + terms
-    room = graph.array(shape, Space.PRIVATE, COLUMN_NUMBER, reusable=True)
-    return ZeroFinder(lister(graph.dtype), room)
-
-
-@part
-def skipping_zeros(by: Multiplier, finder: ZeroFinder, left: Array) -> Multiplier:
-    """A multiplier for this `left` factor alone."""
-    groups = call(finder.kernel, left, finder.room) if len(finder.room) else 0
-    return Multiplier(by.kernel, finder.room[:groups], by.upcoming)

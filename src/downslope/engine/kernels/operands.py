@@ -41,16 +41,14 @@ class Operand:
         entry = self.builder.load(self._tables[axis].pointer([index], cgutils.intp_t(1)))
         return self.builder.sext(entry, cgutils.intp_t)
 
-    def index(self, row: Any, column: int) -> list[Any]:
+    def index(self, row: Any, column: Any) -> list[Any]:
         """For the `Memory` of a matrix whose rows are contiguous."""
         if self.is_strided:
-            return [row, cgutils.intp_t(column)]
-        return [self.builder.add(self._offset(0, row), cgutils.intp_t(column))]
+            return [row, column]
+        return [self.builder.add(self._offset(0, row), column)]
 
     def row_start(self, row: Any) -> Any:
-        return self.data.pointer(
-            [row, cgutils.intp_t(0)] if self.is_strided else self.index(row, 0), None
-        )
+        return self.data.pointer(self.index(row, cgutils.intp_t(0)), None)
 
     def along_row(self, column: Any) -> Callable[[Any], Any]:
         """What takes the start of a row to its element in this column."""

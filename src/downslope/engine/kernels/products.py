@@ -3,17 +3,9 @@
 from dataclasses import replace
 
 from downslope._checks import Array
-from downslope.engine.buffers import BLOCK_POSITIONS, Buffer, Space, Tensor
+from downslope.engine.buffers import Buffer, Space, Tensor
 from downslope.engine.graph import Graph
-from downslope.engine.kernels.multiplier import (
-    Multiplier,
-    ZeroFinder,
-    multiplier,
-    multiply,
-    multiply_by_panels,
-    skipping_zeros,
-    zero_finder,
-)
+from downslope.engine.kernels.multiplier import Multiplier, multiplier, multiply, multiply_by_panels
 from downslope.engine.kernels.tiles import ADD, MULTIPLY, OVERWRITE
 from downslope.engine.kernels.transposition import transpose_rows
 from downslope.engine.operations import Operation
@@ -22,31 +14,20 @@ from downslope.engine.parameters import Parameter
 
 
 @Operation
-def _affine(
-    x: Array, weights: Panels, biases: Array, y: Array, by: Multiplier, finder: ZeroFinder
-) -> None:
-    multiply_by_panels(skipping_zeros(by, finder, x), x, weights, y, ADD, biases)
+def _affine(x: Array, weights: Panels, biases: Array, y: Array, by: Multiplier) -> None:
+    multiply_by_panels(by, x, weights, y, ADD, biases)
 
 
 def affine(graph: Graph, x: Buffer, weights: Parameter, biases: Parameter, y: Tensor) -> None:
     """y = x · weights + biases."""
-    panels, rows = weights.panels, min(graph.batch_size, BLOCK_POSITIONS)
-    finder = zero_finder(graph, rows, panels.rows, panels.columns)
-    graph.add(_affine, x, panels, biases.values.repeated(), y.data, multiplier(graph), finder)
+    graph.add(_affine, x, weights.panels, biases.values.repeated(), y.data, multiplier(graph))
 
 
 @Operation
 def _times_transposed(
-    dy: Array,
-    weights: Panels,
-    dx: Array,
-    mode: int,
-    transposed: Panels,
-    by: Multiplier,
-    finder: ZeroFinder,
+    dy: Array, weights: Panels, dx: Array, mode: int, transposed: Panels, by: Multiplier
 ) -> None:
     """`transposed` has room for one panel at a time, which then stays in the cache."""
-    by = skipping_zeros(by, finder, dy)
     for index in range(transposed.number):
         unit, width, _, _ = panel_of(transposed, index)
         transpose_rows(weights, unit, width, transposed.data, 0)
@@ -66,8 +47,5 @@ def input_gradient(graph: Graph, x: Tensor, weights: Parameter, dy: Tensor) -> T
         mode=MULTIPLY if x.slope else OVERWRITE,
         transposed=transposed.over(graph.array(shape, Space.PRIVATE, reusable=True)),
         by=multiplier(graph),
-        finder=zero_finder(
-            graph, min(graph.batch_size, BLOCK_POSITIONS), panels.columns, panels.rows
-        ),
     )
     return replace(dx, has_slope=x.slope is not None)

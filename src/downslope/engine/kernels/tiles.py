@@ -1,7 +1,7 @@
 """The matrix product, built from tiles of the result that stay in vector registers.
 
 At the sizes of small networks BLAS spends much of its time repacking its operands. Here the right
-one already lies in panels, strips as wide as a tile, and nothing is copied. The left one may be
+one already lies in panels, which are a few tiles wide, and nothing is copied. The left one may be
 gathered through tables of offsets, which makes the same tiles a convolution.
 """
 
@@ -9,16 +9,12 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
-from downslope._compiled.calls import Callee, callee
 from downslope._compiled.deferred import cgutils, ir, native, types
 from downslope._compiled.lanes import Lanes
-from downslope._compiled.policy import array_type, instruction, kernel
+from downslope._compiled.policy import Function, instruction
 from downslope._compiled.prefetch import emit_next_prefetches
 from downslope._compiled.vectors import Memory
-from downslope.engine.kernels.operands import Gathered, Operand, Scattered
-from downslope.engine.kernels.zeros import COLUMN_NUMBER, GROUP
+from downslope.engine.kernels.operands import Operand
 
 OVERWRITE, ADD, MULTIPLY = range(3)  # what a product does with its `other` operand
 
@@ -68,8 +64,8 @@ def _opaque(x: Lanes) -> Lanes:
     return x.new(x.builder.asm(kind, "", "=v,0", [x.value], side_effect=False))
 
 
-class _Product:
-    """Emits a loop over tiles for each width."""
+class Product:
+    """Emits a product's loops. Its arguments begin with those that `multiplier.py` describes."""
 
     def __init__(self, context: Any, builder: Any, kinds: Any, values: Any) -> None:
         self.builder = builder
@@ -77,12 +73,24 @@ class _Product:
             Operand(context, builder, kinds[i], values[i]) for i in (0, 1, 2, 5)
         )
         self.width, self.mode = values[3:5]
-        self.lists, self.upcoming = (Memory(context, builder, kinds[i], values[i]) for i in (6, 7))
+        self.upcoming = Memory(context, builder, kinds[6], values[6])
         self.is_plain = self.left.is_strided and self.result.is_strided
         self.lanes = native.Vector(kinds[1].dtype).count
-        self.row = cgutils.alloca_once_value(builder, _int(0))
 
-    def _switch(self, value: Any, cases: Mapping[int, int], emit: Callable[[int], None]) -> None:
+    def emit(self) -> None:
+        raise NotImplementedError
+
+    @classmethod
+    def as_instruction(cls) -> Function:
+        def define(typing: Any, *operands: Any) -> Any:
+            def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+                cls(context, builder, operands, cgutils.unpack_tuple(builder, values[0])).emit()
+
+            return types.void(types.StarArgTuple.from_types(operands)), emit
+
+        return instruction(define)
+
+    def switch(self, value: Any, cases: Mapping[int, int], emit: Callable[[int], None]) -> None:
         """Emit `emit(cases[value])`, with one copy of the code for equal choices."""
         builder, end = self.builder, self.builder.append_basic_block()
         switch = builder.switch(value, end)
@@ -95,14 +103,100 @@ class _Product:
             builder.branch(end)
         builder.position_at_end(end)
 
+    def repeat_while(self, is_due: Callable[[], Any], emit: Callable[[], None]) -> None:
+        builder = self.builder
+        test, body, end = (builder.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        builder.cbranch(is_due(), body, end)
+        builder.position_at_end(body)
+        emit()
+        builder.branch(test)
+        builder.position_at_end(end)
+
+
+class Tile:
+    """The sums for some rows, in vectors of these `widths` from a `column` on."""
+
+    def __init__(self, product: Product, rows: list[Any], column: Any, widths: list[int]) -> None:
+        self.product, self.rows, self.widths = product, rows, widths
+        self.builder = builder = product.builder
+        self.columns = [builder.add(column, _int(j * product.lanes)) for j in range(len(widths))]
+        self.starts = [product.left.row_start(row) for row in rows]
+        kinds = [ir.VectorType(product.right.data.element, width) for width in widths]
+        self.sums = [
+            [cgutils.alloca_once_value(builder, kind(None)) for kind in kinds] for _ in rows
+        ]
+        if product.is_plain:
+            emit_next_prefetches(product.upcoming)
+
+    def add_term(self, term: Any) -> None:
+        builder, right, widths = self.builder, self.product.right, self.widths
+        panel_row = [
+            right.data.load(right.index(term, column), width)
+            for column, width in zip(self.columns, widths, strict=True)
+        ]
+        in_this_column = self.product.left.along_row(term)
+        for start, slots in zip(self.starts, self.sums, strict=True):
+            x = Lanes.repeat(builder, builder.load(in_this_column(start)), self.product.lanes)
+            x = _opaque(x) if widths[0] > widths[-1] else x
+            for w, slot in zip(panel_row, slots, strict=True):
+                total = x.new(builder.load(slot)) + x.shuffle([*range(w.count)]) * w
+                builder.store(total.value, slot)
+
+    def write(self) -> None:
+        product = self.product
+        if product.is_plain:
+            product.switch(product.mode, {m: m for m in (OVERWRITE, ADD, MULTIPLY)}, self._write)
+        else:
+            self._write(ADD)
+
+    def _write(self, mode: int) -> None:
+        result, other, lanes = self.product.result, self.product.other, self.product.lanes
+        for row, slots in zip(self.rows, self.sums, strict=True):
+            for column, slot in zip(self.columns, slots, strict=True):
+                total = Lanes(self.builder, self.builder.load(slot))
+                if total.count < lanes:
+                    total = total.shuffle([*range(lanes)], total.like(0))
+                if mode != OVERWRITE:
+                    given = other.data.load(other.index(row, column), lanes)
+                    total = given + total if mode == ADD else given * total
+                result.data.store(result.index(row, column), total)
+
+
+class _Tiled(Product):
+    """Takes the panel in strips as wide as a tile, and each strip from top to bottom."""
+
     def emit(self) -> None:
         builder, piece = self.builder, self.lanes // _pieces()
-        pieces = builder.udiv(builder.add(self.width, _int(piece - 1)), _int(piece))
-        self._switch(pieces, {n: n for n in range(1, widest_tile() * _pieces() + 1)}, self._loop)
+        self.column, self.row = (cgutils.alloca_once_value(builder, _int(0)) for _ in range(2))
+        # A tile of one vector is slow, so the last two strips share it out.
+        choices, most = {}, widest_tile() * _pieces()
+        for pieces in range(1, most + _pieces() + 2):
+            choices[pieces] = (
+                most - _pieces() if 0 < pieces - most <= _pieces() else min(pieces, most)
+            )
 
-    def _loop(self, pieces: int) -> None:
-        builder, lanes = self.builder, self.lanes
+        def remaining() -> Any:
+            return builder.sub(self.width, builder.load(self.column))
+
+        def next_strip() -> None:
+            pieces = builder.udiv(builder.add(remaining(), _int(piece - 1)), _int(piece))
+            self._choose(pieces, choices, self._strip)
+
+        self.repeat_while(lambda: builder.icmp_signed(">", remaining(), _int(0)), next_strip)
+
+    def _choose(self, count: Any, choices: Mapping[int, int], emit: Callable[[int], None]) -> None:
+        """The last choice stands for all larger counts."""
+        last = _int(max(choices))
+        key = self.builder.select(self.builder.icmp_signed("<", count, last), count, last)
+        self.switch(key, choices, emit)
+
+    def _strip(self, pieces: int) -> None:
+        builder, lanes, column = self.builder, self.lanes, self.builder.load(self.column)
         widths = [lanes] * (pieces // _pieces()) + [lanes // _pieces()] * (pieces % _pieces())
+        builder.store(builder.add(column, _int(sum(widths))), self.column)
+        builder.store(_int(0), self.row)
         heights = {_tallest()[len(widths)], 4, 2, 1}
         if not self.left.is_strided and 10 * len(widths) < native.VECTOR_REGISTERS:
             heights.add(9)  # the taps of a 3 × 3 filter
@@ -112,91 +206,24 @@ class _Product:
         }
         choices[_PLANNED_ROWS] = _tallest()[len(widths)]
         rows = (self.result if self.result.is_strided else self.left).length(0)
-        if self.is_plain:
-            listed = builder.extract_value(self.lists.array.shape, 0)
-            with cgutils.for_range(builder, listed) as groups:
-                self._tile(widths, GROUP, groups.index)
-        test, body, end = (builder.append_basic_block() for _ in range(3))
-        builder.branch(test)
-        builder.position_at_end(test)
-        remaining = builder.sub(rows, builder.load(self.row))
-        builder.cbranch(builder.icmp_signed(">", remaining, _int(0)), body, end)
-        builder.position_at_end(body)
-        is_near_the_end = builder.icmp_signed("<", remaining, _int(_PLANNED_ROWS))
-        key = builder.select(is_near_the_end, remaining, _int(_PLANNED_ROWS))
-        self._switch(key, choices, functools.partial(self._tile, widths))
-        builder.branch(test)
-        builder.position_at_end(end)
 
-    def _listed(self, group: Any, position: Any) -> Any:
-        entry = self.builder.load(self.lists.pointer([group, position], _int(1)))
-        return self.builder.zext(entry, cgutils.intp_t)
+        def remaining() -> Any:
+            return builder.sub(rows, builder.load(self.row))
 
-    def _tile(self, widths: list[int], height: int, group: Any = None) -> None:
-        """With a `group`, the sums run over only the columns in its list."""
-        builder, lanes, first = self.builder, self.lanes, self.builder.load(self.row)
+        self.repeat_while(
+            lambda: builder.icmp_signed(">", remaining(), _int(0)),
+            lambda: self._choose(
+                remaining(), choices, functools.partial(self._tile, column, widths)
+            ),
+        )
+
+    def _tile(self, column: Any, widths: list[int], height: int) -> None:
+        builder, first = self.builder, self.builder.load(self.row)
         builder.store(builder.add(first, _int(height)), self.row)
-        rows = [builder.add(first, _int(i)) for i in range(height)]
-        starts = [self.left.row_start(row) for row in rows]
-        kinds = [ir.VectorType(self.right.data.element, width) for width in widths]
-        sums = [[cgutils.alloca_once_value(builder, kind(None)) for kind in kinds] for _ in rows]
-        if self.is_plain:
-            emit_next_prefetches(self.upcoming)
-        terms = self.left.length(1) if group is None else self._listed(group, _int(0))
-        with cgutils.for_range(builder, terms) as loop:
-            depth = loop.index
-            if group is not None:
-                depth = self._listed(group, builder.add(depth, _int(1)))
-            panel_row = [
-                self.right.data.load(self.right.index(depth, j * lanes), width)
-                for j, width in enumerate(widths)
-            ]
-            in_this_column = self.left.along_row(depth)
-            for start, slots in zip(starts, sums, strict=True):
-                x = Lanes.repeat(builder, builder.load(in_this_column(start)), lanes)
-                x = _opaque(x) if widths[0] > widths[-1] else x
-                for w, slot in zip(panel_row, slots, strict=True):
-                    total = x.new(builder.load(slot)) + x.shuffle([*range(w.count)]) * w
-                    builder.store(total.value, slot)
-        write = functools.partial(self._write, rows, sums)
-        if self.is_plain:
-            self._switch(self.mode, {mode: mode for mode in (OVERWRITE, ADD, MULTIPLY)}, write)
-        else:
-            write(ADD)
-
-    def _write(self, rows: list[Any], sums: list[list[Any]], mode: int) -> None:
-        for row, slots in zip(rows, sums, strict=True):
-            for j, slot in enumerate(slots):
-                total = Lanes(self.builder, self.builder.load(slot))
-                if total.count < self.lanes:
-                    total = total.shuffle([*range(self.lanes)], total.like(0))
-                if mode != OVERWRITE:
-                    other = self.other.data.load(self.other.index(row, j * self.lanes), self.lanes)
-                    total = other + total if mode == ADD else other * total
-                self.result.data.store(self.result.index(row, j * self.lanes), total)
+        tile = Tile(self, [builder.add(first, _int(i)) for i in range(height)], column, widths)
+        with cgutils.for_range(builder, self.left.length(1)) as loop:
+            tile.add_term(loop.index)
+        tile.write()
 
 
-@instruction
-def _product(typing: Any, *operands: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        _Product(context, builder, operands, cgutils.unpack_tuple(builder, values[0])).emit()
-
-    return types.void(types.StarArgTuple.from_types(operands)), emit
-
-
-def _multiply(
-    left: Any, right: Any, result: Any, width: int, mode: int, other: Any, lists: Any, upcoming: Any
-) -> None:
-    _product(left, right, result, width, mode, other, lists, upcoming)
-
-
-@functools.cache
-def tile_kernel(dtype: np.dtype[Any], form: type | None) -> Callee:
-    """For plain matrices, a `Gathered` left one or a `Scattered` result; see `multiplier.py`."""
-    matrix, flat, table = array_type(dtype, 2), array_type(dtype), array_type(np.int32)
-    left = types.NamedTuple([flat, table, table], Gathered) if form is Gathered else matrix
-    result = types.NamedTuple([flat, table], Scattered) if form is Scattered else matrix
-    hints = array_type(COLUMN_NUMBER, 2), array_type(np.int64)
-    signature = types.void(left, matrix, result, types.int64, types.int64, result, *hints)
-    name = f"{dtype}_{form.__name__ if form else 'plain'}"
-    return callee(kernel(_multiply, signature, name, for_python=False))
+multiply_tiles = _Tiled.as_instruction()

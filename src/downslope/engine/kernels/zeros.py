@@ -1,122 +1,174 @@
-"""Find the terms of a product that are zero, so that its tiles can leave them out.
+"""The matrix product a row at a time, without the terms that are zero.
 
-Most pixels of a digit are zero, and so are most outputs of a trained ReLU. For each group of rows
-of a left factor, a list holds the columns in which any of them is not. A sum has the same bits
-without its zero terms, so whether lists are used is only a matter of speed.
+Most pixels of a digit are zero, and so are half the outputs of a ReLU. A word holds a bit for each
+of a row's terms, and a tile of one row, as wide as the whole panel, visits the bits that are set.
+A sum has the same bits without its zero terms, so the choice is only a matter of speed.
 """
 
-import functools
-import operator
 from typing import Any
 
-import numpy as np
-
 from downslope._checks import Array
-from downslope._compiled.calls import Callee, callee
-from downslope._compiled.deferred import cgutils, ir, types
-from downslope._compiled.lanes import Lanes
-from downslope._compiled.policy import array_type, instruction, kernel, part
-from downslope._compiled.vectors import Memory
+from downslope._compiled.deferred import cgutils, ir, native, types
+from downslope._compiled.lanes import Lanes, where
+from downslope._compiled.policy import instruction, part
+from downslope._compiled.prefetch import CACHE_LINE
+from downslope._compiled.vectors import Memory, lanes_of, on_stack
+from downslope.engine.kernels.tiles import Product, Tile
 
-GROUP = 4  # rows that share a list; more are seldom all zero, and fewer wait for their loads
-COLUMN_NUMBER = np.dtype(np.uint16)
-_STRIDE = 8  # columns that are tested at once
-_SAMPLES = 24
-_MOST_LISTED = 0.82  # With a larger share of the columns, listing costs what it saves.
-_GOLDEN = 0.6180339887  # Its multiples spread evenly, whatever the period of the data.
+_TERMS = 64  # in a word. So many rows of a panel stay in the first-level cache,
+_ROWS = 32  # and serve so many rows of the left factor.
+_SUMS = _ROWS * 128  # room for the widest panel
+_SAMPLES = 8
+_GOLDEN = 40503  # Over 2¹⁶, its multiples spread evenly, whatever the period of the data.
 
-_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
-_COUNTS = _BITS.sum(axis=1, dtype=np.uint8)
-_PLACES = np.argsort(1 - _BITS, kind="stable").astype(COLUMN_NUMBER)  # of each byte's ones, first
-
-
-def _as_bits(merged: Lanes) -> Any:
-    """Zeros of either sign, merged bit by bit, are still a zero."""
-    return merged.builder.bitcast((merged.reinterpreted() != 0).value, ir.IntType(_STRIDE))
+# Costs are counted in multiplications of a vector.
+_COST_OF_A_WORD = 60  # finding its bits, and the mispredicted end of its loop
+_LEAST_COST_OF_A_TERM = 6  # since it waits for the one before
+_LEAST_TO_SAMPLE = 4096
 
 
-def _lines(arguments: tuple[Any, ...], count: int, length: int) -> list[Lanes]:
-    context, builder, signature, (matrix, row, column) = arguments
-    memory = Memory(context, builder, signature.args[0], matrix)
-    rows = (builder.add(row, row.type(i)) for i in range(count))
-    return [memory.load([row, column], length).reinterpreted() for row in rows]
+def widest_panel() -> int:
+    """In vectors: the sums of a row fit in the registers, and a word's terms in the cache."""
+    return min(12, 512 // native.VECTOR_BYTES)
 
 
-@instruction
-def _used_columns(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
-    """A bit for each of eight columns: whether it is not all zero in a group of rows."""
-
-    def emit(*arguments: Any) -> Any:
-        return _as_bits(functools.reduce(operator.or_, _lines(arguments, GROUP, _STRIDE)))
-
-    return types.uint8(matrix, types.intp, types.intp), emit
+def _nonzeros(matrix: Memory, row: Any, column: Any) -> Lanes:
+    """For a cache line's worth of elements. Every buffer has so much room after its end."""
+    kind = ir.VectorType(matrix.element, CACHE_LINE // matrix.itemsize)
+    pointer = matrix.builder.bitcast(matrix.pointer([row, column], row.type(1)), kind.as_pointer())
+    return Lanes(matrix.builder, matrix.builder.load(pointer, align=matrix.itemsize)) != 0
 
 
 @instruction
-def _used_rows(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
-    """The same for eight rows, in a group of columns."""
+def _bits_along(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        found = _nonzeros(Memory(context, builder, matrix, values[0]), *values[1:])
+        return builder.zext(builder.bitcast(found.value, ir.IntType(found.count)), cgutils.intp_t)
 
-    def halved(a: Lanes, b: Lanes) -> Lanes:
-        return a.shuffle([0, 2, 4, 6], b) | a.shuffle([1, 3, 5, 7], b)
-
-    def emit(*arguments: Any) -> Any:
-        lines = _lines(arguments, _STRIDE, GROUP)
-        while len(lines) > 2:
-            lines = [*map(halved, lines[::2], lines[1::2])]
-        return _as_bits(lines[0].shuffle([*range(_STRIDE)], lines[1]))
-
-    return types.uint8(matrix, types.intp, types.intp), emit
+    return types.intp(matrix, types.intp, types.intp), emit
 
 
 @instruction
-def _store_sum(typing: Any, lists: Any, at: Any, table: Any, row: Any, added: Any) -> Any:
-    """Store a row of the table, plus `added`."""
+def _bits_down(typing: Any, matrix: Any, column: Any, words: Any) -> Any:
+    """Store the words of a cache line's worth of columns."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        source = Memory(context, builder, table, values[2])
-        numbers = source.load([values[3], cgutils.intp_t(0)], _STRIDE)
-        numbers += Lanes.repeat(builder, values[4], _STRIDE)
-        at = cgutils.unpack_tuple(builder, values[1])
-        Memory(context, builder, lists, values[0]).store(at, numbers)
+        source, size = Memory(context, builder, matrix, values[0]), matrix.dtype.bitwidth
+        narrow, wide = (
+            ir.VectorType(ir.IntType(bits), CACHE_LINE // source.itemsize) for bits in (size, 64)
+        )
+        rows, words_found = builder.extract_value(source.array.shape, 0), Lanes(builder, wide(None))
+        for first in range(0, _TERMS, size):  # Lanes as narrow as the numbers need no shuffles.
+            found = cgutils.alloca_once_value(builder, narrow(None))
+            bit = cgutils.alloca_once_value(builder, narrow([1] * narrow.count))
+            start, stop = rows.type(first), rows.type(first + size)
+            stop = builder.select(builder.icmp_signed("<", rows, stop), rows, stop)
+            with cgutils.for_range(builder, stop, start) as loop:
+                before, own = (Lanes(builder, builder.load(slot)) for slot in (found, bit))
+                before |= where(_nonzeros(source, loop.index, values[1]), own, 0)
+                builder.store(before.value, found)
+                builder.store((own + own).value, bit)
+            words_found |= Lanes(builder, builder.zext(builder.load(found), wide)) << first
+        Memory(context, builder, words, values[2]).store([values[1]], words_found)
 
-    return types.void(lists, types.UniTuple(types.intp, 2), table, types.intp, lists.dtype), emit
+    return types.void(matrix, types.intp, words), emit
+
+
+@instruction
+def _count_ones(typing: Any, bits: Any) -> Any:
+    return bits(bits), lambda _, builder, __, values: builder.ctpop(values[0])
 
 
 @part
-def _used(left: Array, group: int, column: int) -> Any:
-    if left.strides[1] == left.itemsize:
-        return _used_columns(left, group * GROUP, column)
-    return _used_rows(left.T, column, group * GROUP)
+def _find_words(left: Array, words: Array) -> None:
+    (rows, terms), step = left.shape, CACHE_LINE // left.itemsize
+    if left.strides[1] != left.itemsize:
+        for row in range(0, rows, step):
+            _bits_down(left.T, row, words)
+        return
+    for row in range(rows):
+        word = 0
+        for term in range(0, terms, step):
+            word |= _bits_along(left, row, term) << term
+        words[row] = word & ((2 << terms - 1) - 1)
 
 
-def _list_columns(left: Array, lists: Array) -> int:
-    """Give each group a row of `lists`: a count, then the columns. Returns the rows filled.
+class _ByRows(Product):
+    """Adds a word's terms to each row. The sums wait in `kept` from one word to the next."""
 
-    That is none, if a sample finds few zeros. `left` may be transposed.
-    """
-    groups, whole = min(len(left) // GROUP, len(lists)), left.shape[1] // _STRIDE
-    if not (groups and whole):
-        return 0
-    listed = 0
-    for sample in range(_SAMPLES):
-        place = int(sample * _GOLDEN % 1 * whole) * _STRIDE
-        listed += _COUNTS[_used(left, sample * groups // _SAMPLES, place)]
-    if listed > _MOST_LISTED * _SAMPLES * _STRIDE:
-        return 0
-    for group in range(groups):
-        count = 0
-        for column in range(0, whole * _STRIDE, _STRIDE):
-            bits = _used(left, group, column)
-            _store_sum(lists, (group, 1 + count), _PLACES, bits, column)
-            count += _COUNTS[bits]
-        for column in range(whole * _STRIDE, left.shape[1]):
-            count += 1
-            lists[group, count] = column
-        lists[group, 0] = count
-    return groups
+    def __init__(self, context: Any, builder: Any, kinds: Any, values: Any) -> None:
+        super().__init__(context, builder, kinds, values)
+        self.words, self.kept = (Memory(context, builder, kinds[i], values[i]) for i in (7, 8))
+        self.resumes, self.pauses = values[9:]
+
+    def emit(self) -> None:
+        builder, lanes = self.builder, self.width.type(self.lanes)
+        vectors = builder.udiv(builder.add(self.width, lanes.type(self.lanes - 1)), lanes)
+        self.switch(vectors, {n: n for n in range(1, widest_panel() + 1)}, self._rows)
+
+    def _rows(self, vectors: int) -> None:
+        builder, number, lanes = self.builder, cgutils.intp_t, self.lanes
+        with cgutils.for_range(builder, self.result.length(0)) as loop:
+            tile = Tile(self, [loop.index], number(0), [lanes] * vectors)
+            start = builder.mul(loop.index, number(vectors * lanes))
+            places = [[builder.add(start, column)] for column in tile.columns]
+            with builder.if_then(self.resumes):
+                for place, slot in zip(places, tile.sums[0], strict=True):
+                    builder.store(self.kept.load(place, lanes).value, slot)
+            self._add_terms(tile, builder.load(self.words.pointer([loop.index], number(1))))
+            with builder.if_else(self.pauses) as (pause, finish):
+                with pause:
+                    for place, slot in zip(places, tile.sums[0], strict=True):
+                        self.kept.store(place, Lanes(builder, builder.load(slot)))
+                with finish:
+                    tile.write()
+
+    def _add_terms(self, tile: Tile, word: Any) -> None:
+        builder, slot = self.builder, cgutils.alloca_once_value(self.builder, word)
+
+        def add_lowest() -> None:
+            bits = builder.load(slot)
+            tile.add_term(builder.cttz(bits, cgutils.true_bit))
+            builder.store(builder.and_(bits, builder.sub(bits, bits.type(1))), slot)
+
+        self.repeat_while(lambda: cgutils.is_true(builder, builder.load(slot)), add_lowest)
 
 
-@functools.cache
-def lister(dtype: np.dtype[Any]) -> Callee:
-    signature = types.int64(array_type(dtype, 2), array_type(COLUMN_NUMBER, 2))
-    return callee(kernel(_list_columns, signature, str(dtype), for_python=False))
+_add_words = _ByRows.as_instruction()
+
+
+@part
+def multiply_nonzeros(
+    left: Array, right: Array, result: Array, width: int, mode: int, other: Array, upcoming: Array
+) -> None:
+    words, kept, terms = on_stack(upcoming, _ROWS), on_stack(right, _SUMS), left.shape[1]
+    for top in range(0, len(result), _ROWS):
+        own, given = result[top : top + _ROWS], other[top:]
+        for first in range(0, terms, _TERMS):
+            block, panel = left[top : top + len(own), first : first + _TERMS], right[first:]
+            _find_words(block, words)
+            resumes, pauses = first > 0, first + _TERMS < terms
+            _add_words(
+                block, panel, own, width, mode, given, upcoming, words, kept, resumes, pauses
+            )
+
+
+@part
+def skipping_pays(left: Array, rows: int, width: int) -> bool:
+    """Whether `multiply_nonzeros` beats whole tiles on so many `rows`, to judge by a sample."""
+    terms, vectors = left.shape[1], -(-width // lanes_of(left))
+    if rows == 1:  # Narrow tiles would wait for their few sums.
+        return terms >= 8 and vectors > 3
+    step = CACHE_LINE // left.itemsize
+    matrix = left[:rows] if left.strides[1] == left.itemsize else left[:rows].T
+    if rows * terms * vectors < _LEAST_TO_SAMPLE or matrix.shape[1] < step:
+        return False
+    found = 0
+    for i in range(_SAMPLES):
+        column = (i * _GOLDEN & 0xFFFF) * (matrix.shape[1] - step) >> 16
+        found += _count_ones(_bits_along(matrix, i * len(matrix) // _SAMPLES, column))
+    nonzeros = terms * found // (_SAMPLES * step)
+    cost = (
+        nonzeros * max(vectors + 1, _LEAST_COST_OF_A_TERM) + -(-terms // _TERMS) * _COST_OF_A_WORD
+    )
+    return cost < terms * vectors
