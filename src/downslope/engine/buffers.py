@@ -25,8 +25,11 @@ class Space(enum.IntEnum):
 
     SHARED = 0
     PRIVATE = 1  # one for each thread's share of the work
-    WEIGHTS = 2  # the parameters and the rule's state
-    CONSTANTS = 3
+    # The batch's rows. Two threads with mirrored weights get one each, or else each one's
+    # prefetcher would run on into the other's rows, and take them from its cache.
+    BATCH = 2
+    WEIGHTS = 3  # the parameters and the rule's state
+    CONSTANTS = 4
 
 
 @dataclass(eq=False)

@@ -82,6 +82,8 @@ class Program:
                 if uses[0].run == uses[-1].run and not memory.is_exposed:
                     memory.space, memory.holds_all_rows = Space.PRIVATE, False
                     rows = min(rows, runs[uses[0].run].block_rows)
+                elif not memory.is_exposed:
+                    memory.space = Space.BATCH
             # A vector that starts in the last line may reach past its end.
             size = rounded_up(rows * memory.size * memory.dtype.itemsize, CACHE_LINE) + CACHE_LINE
             memory.start = self.sizes[memory.space]

@@ -26,18 +26,16 @@ class Session:
 
     def __init__(self, program: Program, shares: int = 1) -> None:
         self.program, self.shares = program, shares
-        shared, private, packed = (
-            program.sizes[space] for space in (Space.SHARED, Space.PRIVATE, Space.WEIGHTS)
-        )
+        shared, private, batch, packed, _ = program.sizes
         self._may_mirror = program.may_mirror and shares == 2
-        own = packed * (1 + self._may_mirror)
+        own = (packed + batch) * (1 + self._may_mirror)
         self._memory = aligned_zeros(shared + shares * private + own, _BYTES)
-        rest = self._memory[shared + shares * private :].view(program.dtype)
+        rest = self._memory[shared + shares * private + batch * (1 + self._may_mirror):].view(program.dtype)
         self.weights = rest[: packed // rest.itemsize]
         self._mirror = rest[len(self.weights) :]
         self._tables = np.zeros((shares, len(Space) + len(program.slots)), np.int64)
         start, others = address_of(self._memory), map(address_of, (self.weights, program.constants))
-        self._tables[:, : len(Space)] = start, start + shared, *others
+        self._tables[:, : len(Space)] = start, start + shared, start + shared + shares * private, *others
         for share in range(1, shares):
             self._tables[share, Space.PRIVATE] += share * private
         self._own_table, self._given = memoryview(self._tables[0]), dict[str, Array]()
@@ -128,6 +126,7 @@ class Session:
             if self._may_mirror:
                 self._mirror[:] = self.weights
                 self._tables[1, Space.WEIGHTS] = address_of(self._mirror)
+                self._tables[1, Space.BATCH] = self._tables[0, Space.BATCH] + program.sizes[Space.BATCH]
         loop = Session._loop = Session._loop or driver.loop_for(job)
         length, steps = len(job.phase_starts) - 1, -(-rows // program.batch_size)
         if shares == 1 and pause is None:
