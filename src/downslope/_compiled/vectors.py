@@ -72,11 +72,11 @@ class Memory:
         call_llvm(self.builder, name, ir.VoidType(), [vector.value, *operands])
 
 
-def _index_type(array: Any) -> Any:
+def index_type(array: Any) -> Any:
     return types.intp if array.ndim == 1 else types.UniTuple(types.intp, 2)
 
 
-def _place(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Memory, list[Any]]:
+def place_of(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Memory, list[Any]]:
     kind = signature.args[0]
     index = [values[1]] if kind.ndim == 1 else cgutils.unpack_tuple(builder, values[1])
     return Memory(context, builder, kind, values[0]), index
@@ -105,19 +105,19 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     kind = native.Vector(array.dtype)
 
     def emit(*arguments: Any) -> Any:
-        memory, start = _place(*arguments)
+        memory, start = place_of(*arguments)
         return memory.load(start, kind.count).value
 
-    return kind(array, _index_type(array)), emit
+    return kind(array, index_type(array)), emit
 
 
 @instruction
 def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        memory, start = _place(context, builder, signature, values)
+        memory, start = place_of(context, builder, signature, values)
         memory.store(start, Lanes(builder, values[2]))
 
-    return types.void(array, _index_type(array), native.Vector(array.dtype)), emit
+    return types.void(array, index_type(array), native.Vector(array.dtype)), emit
 
 
 @instruction
@@ -126,7 +126,7 @@ def load_first(typing: Any, array: Any, index: Any, count: Any, fill: Any) -> An
     kind = native.Vector(array.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        memory, start = _place(context, builder, signature, values)
+        memory, start = place_of(context, builder, signature, values)
         result = cgutils.alloca_once(builder, context.get_value_type(kind))
         # Masks are slow on some processors, so only the end of a row uses one.
         is_whole = builder.icmp_signed(">=", values[2], cgutils.intp_t(kind.count))
@@ -138,7 +138,7 @@ def load_first(typing: Any, array: Any, index: Any, count: Any, fill: Any) -> An
                 builder.store(memory.load_first(start, values[2], others).value, result)
         return builder.load(result)
 
-    return kind(array, _index_type(array), types.intp, array.dtype), emit
+    return kind(array, index_type(array), types.intp, array.dtype), emit
 
 
 @instruction
@@ -146,7 +146,7 @@ def store_first(typing: Any, array: Any, index: Any, vector: Any, count: Any) ->
     """Store up to `count` (at least 1) lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        memory, start = _place(context, builder, signature, values)
+        memory, start = place_of(context, builder, signature, values)
         is_whole = builder.icmp_signed(">=", values[3], cgutils.intp_t(vector.count))
         with builder.if_else(is_whole) as (whole, partial):
             with whole:
@@ -154,7 +154,7 @@ def store_first(typing: Any, array: Any, index: Any, vector: Any, count: Any) ->
             with partial:
                 memory.store_first(start, Lanes(builder, values[2]), values[3])
 
-    return types.void(array, _index_type(array), native.Vector(array.dtype), types.intp), emit
+    return types.void(array, index_type(array), native.Vector(array.dtype), types.intp), emit
 
 
 def _reduction(combine: Callable[[Lanes, Lanes], Lanes]) -> Function:
@@ -216,41 +216,3 @@ def on_stack(typing: Any, array: Any, size: Any) -> Any:
         return scratch._getvalue()
 
     return kind(array, size), emit
-
-
-def _swapped(a: Lanes, b: Lanes, bit: int) -> tuple[Lanes, Lanes]:
-    """Exchange the lanes of `a` that have this bit in their number with `b`'s that do not."""
-    low = [a.count + j - bit if j & bit else j for j in range(a.count)]
-    return a.shuffle(low, b), a.shuffle([position + bit for position in low], b)
-
-
-def transposed(rows: list[Lanes]) -> list[Lanes]:
-    """The columns of a square of vectors."""
-    rows = rows.copy()
-    for bit in (1 << n for n in range(len(rows).bit_length() - 1)):
-        for i in (i for i in range(len(rows)) if not i & bit):
-            rows[i], rows[i + bit] = _swapped(rows[i], rows[i + bit], bit)
-    return rows
-
-
-def _reduction_of_each(combine: Callable[[Lanes, Lanes], Lanes]) -> Function:
-    """Makes `reduce(array, start)`, whose lane i combines the i-th vector from there."""
-
-    def define(typing: Any, array: Any, start: Any) -> Any:
-        kind = native.Vector(array.dtype)
-
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            memory, (first,) = _place(context, builder, signature, values)
-            starts = (builder.add(first, first.type(i * kind.count)) for i in range(kind.count))
-            rows = [memory.load([at], kind.count) for at in starts]
-            while half := len(rows) // 2:
-                rows = [combine(*_swapped(rows[i], rows[i + half], half)) for i in range(half)]
-            return rows[0].value
-
-        return kind(array, types.intp), emit
-
-    return instruction(define)
-
-
-sum_of_each = _reduction_of_each(operator.add)
-max_of_each = _reduction_of_each(maximum)

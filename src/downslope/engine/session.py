@@ -1,5 +1,7 @@
 """The memory of one run of a program, and the calls that drive the threads over it."""
 
+import itertools
+import operator
 import time
 from collections.abc import Callable, Mapping
 from typing import ClassVar
@@ -26,18 +28,21 @@ class Session:
 
     def __init__(self, program: Program, shares: int = 1) -> None:
         self.program, self.shares = program, shares
-        shared, private, batch, packed, _ = program.sizes
         self._may_mirror = program.may_mirror and shares == 2
-        own = (packed + batch) * (1 + self._may_mirror)
-        self._memory = aligned_zeros(shared + shares * private + own, _BYTES)
-        rest = self._memory[shared + shares * private + batch * (1 + self._may_mirror):].view(program.dtype)
-        self.weights = rest[: packed // rest.itemsize]
-        self._mirror = rest[len(self.weights) :]
+        sizes, mirrors = program.sizes, 1 + self._may_mirror
+        copies = 1, shares, mirrors, mirrors  # of each space but the program's own constants
+        *starts, end = itertools.accumulate(map(operator.mul, sizes, copies), initial=0)
+        self._memory = aligned_zeros(end, _BYTES)
+        all_weights = self._memory[starts[Space.WEIGHTS] :].view(program.dtype).reshape(mirrors, -1)
+        self.weights, self._mirror = all_weights[0], all_weights[-1]
         self._tables = np.zeros((shares, len(Space) + len(program.slots)), np.int64)
-        start, others = address_of(self._memory), map(address_of, (self.weights, program.constants))
-        self._tables[:, : len(Space)] = start, start + shared, start + shared + shares * private, *others
-        for share in range(1, shares):
-            self._tables[share, Space.PRIVATE] += share * private
+        base = address_of(self._memory)
+        for share, table in enumerate(self._tables):
+            own = (
+                base + at + share % n * size
+                for at, n, size in zip(starts, copies, sizes, strict=False)
+            )
+            table[: len(Space)] = *own, address_of(program.constants)
         self._own_table, self._given = memoryview(self._tables[0]), dict[str, Array]()
         self._job: Job | None = None
 
@@ -125,8 +130,6 @@ class Session:
             self._tables[1:, len(Space) :] = self._tables[0, len(Space) :]
             if self._may_mirror:
                 self._mirror[:] = self.weights
-                self._tables[1, Space.WEIGHTS] = address_of(self._mirror)
-                self._tables[1, Space.BATCH] = self._tables[0, Space.BATCH] + program.sizes[Space.BATCH]
         loop = Session._loop = Session._loop or driver.loop_for(job)
         length, steps = len(job.phase_starts) - 1, -(-rows // program.batch_size)
         if shares == 1 and pause is None:

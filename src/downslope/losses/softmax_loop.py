@@ -13,6 +13,7 @@ import numpy as np
 from downslope._checks import Array
 from downslope._compiled.policy import Function, part
 from downslope._compiled.prefetch import prefetch, start_of
+from downslope._compiled.squares import load_square, max_of_each, sum_of_each
 from downslope._compiled.vectors import (
     add_wide,
     filled,
@@ -20,12 +21,10 @@ from downslope._compiled.vectors import (
     lanes_of,
     load,
     load_first,
-    max_of_each,
     on_stack,
     store,
     store_first,
     sum_lanes,
-    sum_of_each,
 )
 from downslope.losses import softmax_terms as terms
 from downslope.losses.loops import add_compensated, compensated, one_hot, weighted
@@ -54,7 +53,7 @@ def _find_tops(logits: Array, tops: Array, vectors: Array) -> None:
             first = terms.larger(first, second)
         store(vectors, row * lanes, first)
     for row in range(0, rows, lanes):
-        store(tops, row, max_of_each(vectors, row * lanes))
+        store(tops, row, max_of_each(load_square(vectors, row * lanes)))
 
 
 @part
@@ -68,7 +67,7 @@ def _find_places(logits: Array, tops: Array, places: Array, vectors: Array) -> N
             place = terms.place_of_top(place, z, tops[row], lane, column)
         store(vectors, row * lanes, place)
     for row in range(0, rows, lanes):
-        store(places, row, max_of_each(vectors, row * lanes))
+        store(places, row, max_of_each(load_square(vectors, row * lanes)))
 
 
 @part
@@ -210,11 +209,14 @@ def softmax_loop(given: str, plain: bool, divergence: bool) -> Function:
                 tops_here, z, at = load(tops, i), load(chosen, i), i * lanes
                 others = ones, zeros, zeros
                 if sums_target:
-                    masses = sum_of_each(other_masses, at), sum_of_each(own_masses, at)
-                    others = masses[0], masses[1], sum_of_each(distances, at)
+                    masses = (
+                        sum_of_each(load_square(other_masses, at)),
+                        sum_of_each(load_square(own_masses, at)),
+                    )
+                    others = masses[0], masses[1], sum_of_each(load_square(distances, at))
                 elif plain:
                     others = zeros, ones, terms.distance_of(z, tops_here)
-                found = terms.row_terms(tops_here, z, sum_of_each(rests, at), others)
+                found = terms.row_terms(tops_here, z, sum_of_each(load_square(rests, at)), others)
                 store(row_losses, i, found[0])
                 store(shares, i, found[1])
                 store(slopes, i, terms.product(found[2], load(scales, i)))

@@ -5,7 +5,6 @@ take one part each; otherwise each thread takes all parts for some of the weight
 """
 
 from downslope._checks import Array
-from downslope._compiled.calls import call
 from downslope._compiled.policy import part
 from downslope._compiled.prefetch import HEIGHT, PACE
 from downslope.engine.buffers import Buffer, Space, Tensor
@@ -18,7 +17,13 @@ from downslope.engine.kernels.multiplier import (
     multiply_into_panels,
 )
 from downslope.engine.kernels.tiles import ADD, OVERWRITE
-from downslope.engine.kernels.updates import Destination, destination_of, update_from_sums
+from downslope.engine.kernels.updates import (
+    Destination,
+    apply_block,
+    apply_sum,
+    destination_of,
+    update_from_sums,
+)
 from downslope.engine.operations import Operation, Span, share_of
 from downslope.engine.panels import Panels, panel_of
 from downslope.engine.parameters import Parameter
@@ -66,7 +71,6 @@ def _gradient_and_update(
     """Each block of this thread's weights gets its gradient over the whole batch, and its step."""
     top, bottom = share_of(span, weights.rows)
     parts = _count_parts(span.rows, by_halves)
-    coefficients = destination.coefficients[span.step]
     _spread_prefetches(by, weights, parts * (bottom - top))
     for index in range(weights.number):
         (column, width, row, left), unit = panel_of(weights, index), top
@@ -76,9 +80,20 @@ def _gradient_and_update(
             for i in range(parts):
                 (first, last), mode = _part(span.rows, i, parts), ADD if i else OVERWRITE
                 multiply(by, x[first:last, unit:].T, dy[first:, column:], block, width, mode, block)
-            at, shape = (row + unit, left), (height, width)
-            call(destination.apply, destination.stack, at, shape, block, (1, 0), coefficients)
+            apply_block(span, destination, (row + unit, left), block[:, :width])
             unit += height
+
+
+@Operation
+def _update_from_one_row(
+    span: Span, x: Array, dy: Array, weights: Panels, destination: Destination
+) -> None:
+    """The gradient is `dy` again and again, times each input, so it is never written down."""
+    top, bottom = share_of(span, weights.rows)
+    for index in range(weights.number):
+        column, width, row, left = panel_of(weights, index)
+        gradient = dy[top:bottom, column : column + width]
+        apply_sum(span, destination, (row + top, left), gradient, (1, 0), x[0, top:])
 
 
 def weight_gradient(
@@ -88,6 +103,10 @@ def weight_gradient(
     panels, by = weights.panels, multiplier(graph, upcoming=upcoming)
 
     def add_update() -> None:
+        if graph.batch_size == 1:
+            row = x.for_batch(1), dy.data.for_batch(1).repeated()
+            graph.add(_update_from_one_row, *row, panels, destination_of(graph, weights))
+            return
         if graph.may_mirror:
             sums = graph.per_chunk(*weights.values.shape)
             arguments = x, dy.data, panels.over(sums), by
@@ -122,12 +141,12 @@ def _sums_and_update(
 ) -> None:
     if span.share:
         return
-    parts, coefficients = _count_parts(span.rows, by_halves), destination.coefficients[span.step]
+    parts = _count_parts(span.rows, by_halves)
     set_to_zero(sums)
     for i in range(parts):
         first, last = _part(span.rows, i, parts)
         add_column_sums(dy[first:last], sums)
-    call(destination.apply, destination.stack, (0, 0), sums.shape, sums, (1, 0), coefficients)
+    apply_block(span, destination, (0, 0), sums)
 
 
 def bias_gradient(graph: Graph, biases: Parameter, dy: Tensor) -> None:

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from downslope._checks import Array
-from downslope._compiled.calls import call
 from downslope._compiled.lanes import Lanes
 from downslope._compiled.policy import part
 from downslope._compiled.tracing import lanewise
@@ -24,7 +23,7 @@ from downslope.engine.kernels.elementwise import add_scaled, set_to_zero
 from downslope.engine.kernels.matrices import COEFFICIENTS, unless_faint
 from downslope.engine.kernels.reading import ORDER
 from downslope.engine.kernels.stacks import first_items, load_stack
-from downslope.engine.kernels.updates import Destination, destination_of
+from downslope.engine.kernels.updates import Destination, apply_block, destination_of
 from downslope.engine.operations import Operation, Span, operation_for, share_of, source_key
 from downslope.engine.parameters import Parameter
 
@@ -107,8 +106,8 @@ def _add_gradient(span: Span, rows: SparseRows, dy: Array, gradient: Array) -> N
 def _step_inputs(
     span: Span, destination: Destination, gradient: Array, top: int, bottom: int
 ) -> None:
-    block, coefficients = gradient[top:bottom], destination.coefficients[span.step]
-    call(destination.apply, destination.stack, (top, 0), block.shape, block, (1, 0), coefficients)
+    block = gradient[top:bottom]
+    apply_block(span, destination, (top, 0), block)
     set_to_zero(block)
 
 

@@ -12,13 +12,13 @@ from downslope._checks import Array
 from downslope._compiled.calls import Callee, call, callee
 from downslope._compiled.deferred import types
 from downslope._compiled.lanes import Lanes
-from downslope._compiled.policy import array_type, kernel
+from downslope._compiled.policy import array_type, kernel, part
 from downslope._compiled.tracing import lanewise
 from downslope._compiled.vectors import lanes_of, load
 from downslope.descent.rules.optimizer import StepFormula
 from downslope.engine.buffers import Buffer, Space
 from downslope.engine.graph import Graph, When
-from downslope.engine.kernels.elementwise import clear, plus
+from downslope.engine.kernels.elementwise import clear, plus, times
 from downslope.engine.kernels.matrices import COEFFICIENTS, add_matrix_step, unless_faint
 from downslope.engine.kernels.stacks import first_items, joined_rows, load_stack, store_stack
 from downslope.engine.operations import Operation, Span, share_of, source_key
@@ -35,16 +35,37 @@ _KEEP = StepFormula("keep", _keep)
 
 
 class Destination(NamedTuple):
-    """Where gradients go: `call(apply, stack, corner, shape, gradient, parts, coefficients)`."""
+    """Where gradients go; see `apply_sum`."""
 
     apply: Any
     stack: Any
     coefficients: Any  # one row for each step
 
 
+@part
+def apply_sum(
+    span: Span,
+    to: Destination,
+    corner: tuple[int, int],
+    gradient: Array,
+    parts: tuple[int, int],
+    scales: Array,
+) -> None:
+    """Step the block of a stack that has this `corner`, and the shape of `gradient`.
+
+    That is the first of some `parts` to add up: their count, and the rows from one to the next.
+    If there are `scales`, they multiply its rows.
+    """
+    call(to.apply, to.stack, corner, gradient, parts, scales, to.coefficients[span.step])
+
+
+@part
+def apply_block(span: Span, to: Destination, corner: tuple[int, int], gradient: Array) -> None:
+    apply_sum(span, to, corner, gradient, (1, 0), gradient[0, :0])
+
+
 @functools.cache
 def applier(formula: StepFormula, dtype: np.dtype[Any]) -> Callee:
-    """Steps a block of a stack. Its gradient is the sum of some parts, a distance in rows apart."""
     name = f"{formula.name}_{source_key(formula.step)}"
     levels, factor_count = 1 + len(formula.state_names), len(formula.coefficient_names)
 
@@ -56,28 +77,30 @@ def applier(formula: StepFormula, dtype: np.dtype[Any]) -> Callee:
     def apply(
         stack: Array,
         start: tuple[int, int],
-        shape: tuple[int, int],
         gradient: Array,
         parts: tuple[int, int],
+        scales: Array,
         coefficients: Array,
     ) -> None:
         factors, (count, distance) = first_items(coefficients, factor_count), parts
-        lanes, width = lanes_of(stack), stack.shape[1]
+        lanes, width, shape = lanes_of(stack), stack.shape[1], gradient.shape
         if shape[1] > width - lanes and gradient.strides[0] == stack.strides[0]:
             # With no gaps between the rows, one long row saves the work of starting each.
             stack = joined_rows(stack, levels, len(stack) // levels)
             gradient = joined_rows(gradient, count, distance or shape[0])
             start, shape, distance = (0, start[0] * width), (1, shape[0] * width), 1
         for row in range(shape[0]):
+            scale = scales[row] if len(scales) else stack.dtype.type(1)
             for column in range(0, shape[1], lanes):
-                total = load(gradient, (row, column))
+                total = times(load(gradient, (row, column)), scale)
                 for index in range(1, count):
                     total = plus(total, load(gradient, (row + index * distance, column)))
                 at = start[0] + row, start[1] + column
                 store_stack(stack, at, step(load_stack(stack, at, levels), total, factors))
 
     matrix, pair = array_type(dtype, 2), types.UniTuple(types.int64, 2)
-    signature = types.void(matrix, pair, pair, matrix, pair, types.Array(types.float64, 1, "A"))
+    scales, coefficients = (types.Array(kind, 1, "A") for kind in (matrix.dtype, types.float64))
+    signature = types.void(matrix, pair, matrix, pair, scales, coefficients)
     return callee(kernel(apply, signature, f"{name}_{dtype}", for_python=False))
 
 
@@ -99,14 +122,9 @@ def _update_from_sums(
     top, bottom = (0, sums.rows) if whole else share_of(span, sums.rows)
     for index in range(sums.number):
         _, width, row, left = panel_of(sums, index)
-        call(
-            destination.apply,
-            destination.stack,
-            (row + top, left),
-            (bottom - top, width),
-            sums.data[row + top :, left:],
-            (span.chunks, distance),
-            destination.coefficients[span.step],
+        block = sums.data[row + top : row + bottom, left : left + width]
+        apply_sum(
+            span, destination, (row + top, left), block, (span.chunks, distance), block[0, :0]
         )
 
 
