@@ -30,7 +30,7 @@ from downslope.engine.parameters import Parameter
 
 _BLOCK_ROWS = 96  # of a gradient, which is applied while it is in the first-level cache
 _DEPTH = 512  # batch rows in one product, so that their panel stays in the cache
-_TILE_ROWS = 6  # at most, in all but the narrowest tiles
+_TILE_SUMS = 24  # vectors, at most
 
 
 @part
@@ -45,9 +45,9 @@ def _part(rows: int, index: int, parts: int) -> tuple[int, int]:
 
 @part
 def _spread_prefetches(by: Multiplier, weights: Panels, rows: int) -> None:
-    """Over the tiles of products that have so many `rows` in all, with each panel."""
+    """Over the tiles of products that have so many `rows` in all."""
     if by.upcoming[HEIGHT]:
-        tiles = (1 + rows // _TILE_ROWS) * (1 + weights.columns // (4 * weights.lanes))
+        tiles = 1 + rows * -(-weights.columns // weights.lanes) // _TILE_SUMS
         by.upcoming[PACE] = 1 + by.upcoming[HEIGHT] // tiles
 
 

@@ -14,7 +14,7 @@ from downslope.engine.buffers import Buffer, Space
 from downslope.engine.graph import Graph
 from downslope.engine.kernels.operands import Gathered, Scattered
 from downslope.engine.kernels.tiles import multiply_tiles
-from downslope.engine.kernels.zeros import multiply_nonzeros, skipping_pays
+from downslope.engine.kernels.zeros import multiply_nonzeros, rows_for_skipping
 from downslope.engine.panels import Panels, panel_of
 
 
@@ -27,10 +27,10 @@ def _whole(
 def _skipping_zeros(
     left: Array, right: Array, result: Array, width: int, mode: int, other: Array, upcoming: Array
 ) -> None:
-    if skipping_pays(left, len(result), width):
-        multiply_nonzeros(left, right, result, width, mode, other, upcoming)
-    else:
-        multiply_tiles(left, right, result, width, mode, other, upcoming)
+    rows = rows_for_skipping(left, len(result), width)
+    multiply_nonzeros(left, right, result[:rows], width, mode, other, upcoming)
+    if rows < len(result):
+        multiply_tiles(left[rows:], right, result[rows:], width, mode, other[rows:], upcoming)
 
 
 @functools.cache

@@ -5,6 +5,8 @@ of a row's terms, and a tile of one row, as wide as the whole panel, visits the 
 A sum has the same bits without its zero terms, so the choice is only a matter of speed.
 """
 
+import functools
+import itertools
 from typing import Any
 
 from downslope._checks import Array
@@ -23,13 +25,19 @@ _GOLDEN = 40503  # Over 2¹⁶, its multiples spread evenly, whatever the period
 
 # Costs are counted in multiplications of a vector.
 _COST_OF_A_WORD = 60  # finding its bits, and the mispredicted end of its loop
-_LEAST_COST_OF_A_TERM = 6  # since it waits for the one before
+_LEAST_COST_OF_A_TERM = 7  # since it waits for the one before
 _LEAST_TO_SAMPLE = 4096
 
 
 def widest_panel() -> int:
     """In vectors: the sums of a row fit in the registers, and a word's terms in the cache."""
-    return min(12, 512 // native.VECTOR_BYTES)
+    return min(14, 512 // native.VECTOR_BYTES)
+
+
+@part
+def _height(vectors: int) -> int:
+    """Rows of a narrow panel go together, to have enough sums. They skip what all can skip."""
+    return 1 if vectors > 5 else 2 if vectors > 2 else 4
 
 
 def _nonzeros(matrix: Memory, row: Any, column: Any) -> Lanes:
@@ -108,18 +116,29 @@ class _ByRows(Product):
 
     def _rows(self, vectors: int) -> None:
         builder, number, lanes = self.builder, cgutils.intp_t, self.lanes
-        with cgutils.for_range(builder, self.result.length(0)) as loop:
-            tile = Tile(self, [loop.index], number(0), [lanes] * vectors)
-            start = builder.mul(loop.index, number(vectors * lanes))
-            places = [[builder.add(start, column)] for column in tile.columns]
+        height = _height(vectors)
+        with cgutils.for_range_slice(builder, number(0), self.result.length(0), number(height)) as (
+            top,
+            _,
+        ):
+            rows = [builder.add(top, number(i)) for i in range(height)]
+            tile, start = (
+                Tile(self, rows, number(0), [lanes] * vectors),
+                builder.mul(top, number(vectors * lanes)),
+            )
+            slots = {
+                builder.add(start, number(i * lanes)): slot
+                for i, slot in enumerate(itertools.chain(*tile.sums))
+            }
             with builder.if_then(self.resumes):
-                for place, slot in zip(places, tile.sums[0], strict=True):
-                    builder.store(self.kept.load(place, lanes).value, slot)
-            self._add_terms(tile, builder.load(self.words.pointer([loop.index], number(1))))
+                for place, slot in slots.items():
+                    builder.store(self.kept.load([place], lanes).value, slot)
+            words = (builder.load(self.words.pointer([row], number(1))) for row in rows)
+            self._add_terms(tile, functools.reduce(builder.or_, words))
             with builder.if_else(self.pauses) as (pause, finish):
                 with pause:
-                    for place, slot in zip(places, tile.sums[0], strict=True):
-                        self.kept.store(place, Lanes(builder, builder.load(slot)))
+                    for place, slot in slots.items():
+                        self.kept.store([place], Lanes(builder, builder.load(slot)))
                 with finish:
                     tile.write()
 
@@ -154,21 +173,22 @@ def multiply_nonzeros(
 
 
 @part
-def skipping_pays(left: Array, rows: int, width: int) -> bool:
-    """Whether `multiply_nonzeros` beats whole tiles on so many `rows`, to judge by a sample."""
-    terms, vectors = left.shape[1], -(-width // lanes_of(left))
-    if rows == 1:  # Narrow tiles would wait for their few sums.
-        return terms >= 8 and vectors > 3
-    step = CACHE_LINE // left.itemsize
+def rows_for_skipping(left: Array, rows: int, width: int) -> int:
+    """How many of the first `rows` to give to `multiply_nonzeros`, to judge by a sample."""
+    terms, vectors, step = left.shape[1], -(-width // lanes_of(left)), CACHE_LINE // left.itemsize
+    height = _height(vectors)
+    if rows == height == 1:  # Narrower tiles would wait for their few sums.
+        return int(terms >= step)
     matrix = left[:rows] if left.strides[1] == left.itemsize else left[:rows].T
     if rows * terms * vectors < _LEAST_TO_SAMPLE or matrix.shape[1] < step:
-        return False
+        return 0
     found = 0
     for i in range(_SAMPLES):
         column = (i * _GOLDEN & 0xFFFF) * (matrix.shape[1] - step) >> 16
         found += _count_ones(_bits_along(matrix, i * len(matrix) // _SAMPLES, column))
-    nonzeros = terms * found // (_SAMPLES * step)
-    cost = (
-        nonzeros * max(vectors + 1, _LEAST_COST_OF_A_TERM) + -(-terms // _TERMS) * _COST_OF_A_WORD
-    )
-    return cost < terms * vectors
+    skipped = 1.0
+    for _ in range(height):
+        skipped *= 1 - found / (_SAMPLES * step)
+    per_term = max(height * vectors, height + vectors, _LEAST_COST_OF_A_TERM)
+    cost = terms * (1 - skipped) * per_term + -(-terms // _TERMS) * _COST_OF_A_WORD
+    return rows & -height if cost < terms * height * vectors else 0
