@@ -28,7 +28,7 @@ from downslope.engine.operations import Operation, Span, share_of
 from downslope.engine.panels import Panels, panel_of
 from downslope.engine.parameters import Parameter
 
-_BLOCK_ROWS = 96  # of a gradient, which is applied while it is in the first-level cache
+_BLOCK_ROWS = 48  # of a gradient, which is applied while it is in the first-level cache
 _DEPTH = 512  # batch rows in one product, so that their panel stays in the cache
 _TILE_SUMS = 24  # vectors, at most
 

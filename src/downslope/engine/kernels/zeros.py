@@ -27,6 +27,7 @@ _GOLDEN = 40503  # Over 2¹⁶, its multiples spread evenly, whatever the period
 _COST_OF_A_WORD = 60  # finding its bits, and the mispredicted end of its loop
 _LEAST_COST_OF_A_TERM = 7  # since it waits for the one before
 _LEAST_TO_SAMPLE = 4096
+_MARGIN = 0.9  # Loads are dearer on some processors.
 
 
 def widest_panel() -> int:
@@ -191,4 +192,4 @@ def rows_for_skipping(left: Array, rows: int, width: int) -> int:
         skipped *= 1 - found / (_SAMPLES * step)
     per_term = max(height * vectors, height + vectors, _LEAST_COST_OF_A_TERM)
     cost = terms * (1 - skipped) * per_term + -(-terms // _TERMS) * _COST_OF_A_WORD
-    return rows & -height if cost < terms * height * vectors else 0
+    return rows & -height if cost < _MARGIN * terms * height * vectors else 0
