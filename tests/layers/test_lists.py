@@ -2,6 +2,7 @@
 
 import math
 import pickle
+from functools import cache
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from scipy import sparse
 
 import downslope as ds
 from downslope import layers as L
+from downslope.engine.kernels import multiplier
 from downslope.engine.programs import training_program
 from downslope.network.rows import Rows
 
@@ -120,6 +122,23 @@ def test_each_rule_steps_as_published(seed, optimizer):
     assert_same(network.parameters, expected.parameters, 1e-7)
 
 
+@pytest.mark.parametrize("optimizer", OPTIMIZERS, ids=lambda optimizer: optimizer.rule)
+@pytest.mark.parametrize("threads", [1, 2])
+def test_steps_on_one_row_each_follow_the_rule(threads, optimizer, teams):
+    rng = np.random.default_rng(0)
+    network = ds.Network([150, 121, 67, 3], dtype=float, random_state=0)
+    X, y, expected = rng.normal(size=(40, 150)), rng.normal(size=(40, 3)), network.copy()
+    step = reference.stepper(optimizer, network.structure.called("weights")[:-1])
+    for row in range(len(X)):
+        # The same row four times, so that this gradient comes from the usual product.
+        gradient = expected.value_and_grad(X[[row] * 4], y[[row] * 4], **SQUARED)[1]
+        expected.parameters = step(expected.parameters, gradient)
+    options = {"epochs": 1, "batch_size": 1, "shuffle": False, "threads": threads, **SQUARED}
+    ds.train(network, X, y, optimizer=optimizer, **options)
+    assert_same(network.parameters, expected.parameters, 1e-7)
+    assert threads == 1 or 2 in teams
+
+
 @pytest.mark.parametrize("seed", range(400, 424))
 def test_any_number_of_threads_gives_the_same_bits(seed, teams, monkeypatch):
     monkeypatch.setattr("downslope.engine.programs._WORK_FOR_A_THREAD", 100)
@@ -156,6 +175,17 @@ def test_products_that_skip_zeros_are_numpys(seed, dtype, tolerance):
     assert_like_numpy(*with_zeros(seed, dtype), tolerance)
 
 
+@PRECISIONS
+@pytest.mark.parametrize("rows", [1, 2, 3, 135])
+def test_every_width_of_a_panel_is_numpys(rows, dtype, tolerance):
+    rng = np.random.default_rng(rows)
+    for width in range(3, 140, 7):
+        X = rng.normal(size=(rows, 131)) * (rng.random((rows, 131)) < 0.04)
+        network = ds.Network([131, width, width + 64, 3], dtype=dtype, random_state=width)
+        network.biases[0][:], network.biases[1][:] = -0.2, rng.normal(-0.2, 0.2, width + 64)
+        assert_like_numpy(network, X, rng.normal(size=(rows, 3)), tolerance)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_skipping_zeros_changes_no_bit(seed, teams, monkeypatch):
     start, X, y = with_zeros(seed, np.float32)
@@ -166,7 +196,10 @@ def test_skipping_zeros_changes_no_bit(seed, teams, monkeypatch):
         return network.values
 
     skipping = [trained(threads) for threads in (1, 2, 3, 16)]
-    monkeypatch.setattr("downslope.engine.kernels.multiplier._FEWEST_PRODUCTS", math.inf)
+    monkeypatch.setattr(multiplier, "_skipping_zeros", multiplier._whole)
+    monkeypatch.setattr(
+        multiplier, "_product_kernel", cache(multiplier._product_kernel.__wrapped__)
+    )
     training_program.cache_clear()
     assert (np.array(skipping) == trained(1)).all()
     training_program.cache_clear()

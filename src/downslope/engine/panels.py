@@ -1,4 +1,4 @@
-"""Matrices cut into strips of columns, each as wide as a tile of the product."""
+"""Matrices cut into strips of columns, each as wide as the product takes at once."""
 
 from typing import Any, NamedTuple
 
@@ -40,7 +40,7 @@ def panel_of(matrix: Panels, index: int) -> Panel:
 
 
 def cut(rows: int, columns: int, dtype: np.dtype[Any]) -> Panels:
-    """The fewest panels, as even as can be, since a narrow tile is slow. They have no data yet."""
+    """The fewest panels, as even as can be, since a narrow one is slow. They have no data yet."""
     lanes = lanes_in(dtype)
     vectors = max(1, -(-columns // lanes))
     number = -(-vectors // widest_panel())

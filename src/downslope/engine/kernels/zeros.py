@@ -1,4 +1,4 @@
-"""The matrix product a row at a time, without the terms that are zero.
+"""The matrix product without the terms that are zero.
 
 Most pixels of a digit are zero, and so are half the outputs of a ReLU. A word holds a bit for each
 of a row's terms, and a tile of one row, as wide as the whole panel, visits the bits that are set.
