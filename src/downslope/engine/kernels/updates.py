@@ -14,7 +14,7 @@ from downslope._compiled.deferred import types
 from downslope._compiled.lanes import Lanes
 from downslope._compiled.policy import array_type, kernel, part
 from downslope._compiled.tracing import lanewise
-from downslope._compiled.vectors import lanes_of, load
+from downslope._compiled.vectors import lanes_of, load, on_stack
 from downslope.descent.rules.optimizer import StepFormula
 from downslope.engine.buffers import Buffer, Space
 from downslope.engine.graph import Graph, When
@@ -51,17 +51,17 @@ def apply_sum(
     parts: tuple[int, int],
     scales: Array,
 ) -> None:
-    """Step the block of a stack that has this `corner`, and the shape of `gradient`.
+    """Step the block of a stack that has this `corner`.
 
-    That is the first of some `parts` to add up: their count, and the rows from one to the next.
-    If there are `scales`, they multiply its rows.
+    `gradient` holds some `parts` to add up: their count, and the rows from one to the next. If
+    there are `scales`, they multiply the rows of the first.
     """
     call(to.apply, to.stack, corner, gradient, parts, scales, to.coefficients[span.step])
 
 
 @part
 def apply_block(span: Span, to: Destination, corner: tuple[int, int], gradient: Array) -> None:
-    apply_sum(span, to, corner, gradient, (1, 0), gradient[0, :0])
+    apply_sum(span, to, corner, gradient, (1, 0), on_stack(gradient, 0))
 
 
 @functools.cache
@@ -83,7 +83,8 @@ def applier(formula: StepFormula, dtype: np.dtype[Any]) -> Callee:
         coefficients: Array,
     ) -> None:
         factors, (count, distance) = first_items(coefficients, factor_count), parts
-        lanes, width, shape = lanes_of(stack), stack.shape[1], gradient.shape
+        lanes, width = lanes_of(stack), stack.shape[1]
+        shape = len(gradient) - (count - 1) * distance, gradient.shape[1]
         if shape[1] > width - lanes and gradient.strides[0] == stack.strides[0]:
             # With no gaps between the rows, one long row saves the work of starting each.
             stack = joined_rows(stack, levels, len(stack) // levels)
@@ -120,12 +121,11 @@ def _update_from_sums(
     span: Span, sums: Panels, distance: int, destination: Destination, whole: int
 ) -> None:
     top, bottom = (0, sums.rows) if whole else share_of(span, sums.rows)
+    parts, to_the_last = (span.chunks, distance), (span.chunks - 1) * distance
     for index in range(sums.number):
         _, width, row, left = panel_of(sums, index)
-        block = sums.data[row + top : row + bottom, left : left + width]
-        apply_sum(
-            span, destination, (row + top, left), block, (span.chunks, distance), block[0, :0]
-        )
+        blocks = sums.data[row + top : row + bottom + to_the_last, left : left + width]
+        apply_sum(span, destination, (row + top, left), blocks, parts, on_stack(blocks, 0))
 
 
 def update_from_sums(graph: Graph, parameter: Parameter, sums: Buffer, when: When) -> None:
