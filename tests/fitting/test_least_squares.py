@@ -239,6 +239,18 @@ def test_a_budget_that_ends_at_the_last_call(x0):
     assert ds.least_squares(rounded, x0, max_evaluations=budget).status == "max_evaluations"
 
 
+@pytest.mark.parametrize("sigma", [None, 0.05])
+@pytest.mark.parametrize("size", [1e160, 1e300])
+def test_a_start_so_far_off_that_the_cost_underflows(size, sigma):
+    fit, near = (
+        ds.least_squares(lambda p: Y - p[0] - p[1] * T, [x0, x0], sigma=sigma) for x0 in (size, 1)
+    )
+    assert (fit.status, fit.undetermined) == ("converged", [])
+    assert fit.value == pytest.approx(near.value)
+    np.testing.assert_allclose(fit.x, near.x)
+    np.testing.assert_allclose(fit.standard_errors, near.standard_errors)
+
+
 def test_residuals_may_reuse_their_array():
     out = np.empty(40)
     fit = ds.least_squares(lambda p: np.add(decay(p), 0, out=out), [1, 1, 0])

@@ -24,6 +24,7 @@ from downslope.fitting.squares.robust import LOSSES, robust_deviation
 # A robust scale is estimated again at most this often, until it changes by less than this share.
 _SCALE_ROUNDS, _SCALE_TOLERANCE = 30, 1e-4
 _JAGGED_SCALE_TOLERANCE = 0.2  # a solver's jumps move the median residual by nearly this much
+_VANISHING_COST = 1e-280  # below this, its changes underflow
 
 
 def least_squares(
@@ -65,7 +66,7 @@ def least_squares(
     with np.errstate(all="ignore"):
         squares = SumOfSquares(Residuals(function, sigma))
         if loss == "linear":
-            optimum, status = _optimum(squares, parameters.start)
+            optimum, status = _plain_optimum(squares)
         else:
             optimum, status = _robust_optimum(squares, loss, loss_scale)
         return FitResult(squares, optimum, status, _statistics(squares, optimum))
@@ -114,6 +115,17 @@ def _optimum(squares: SumOfSquares, x: Array, is_guess: bool = True) -> tuple[Op
         squares.residuals_at(optimum.x)
         return optimum, status
     return squares.best, "max_evaluations"
+
+
+def _plain_optimum(squares: SumOfSquares) -> tuple[Optimum, FitStatus]:
+    """Costs are in units of the first residuals, so after a wild start they need smaller units."""
+    optimum, status = _optimum(squares, squares.parameters.start)
+    while optimum.value < _VANISHING_COST and status != "max_evaluations":
+        if not (size := norm(squares.residuals_at(optimum.x))):
+            break
+        squares.use(squares.loss, size)
+        optimum, status = _optimum(squares, optimum.x, is_guess=False)
+    return optimum, status
 
 
 def _robust_optimum(
@@ -181,8 +193,9 @@ def _statistics(squares: SumOfSquares, optimum: Optimum) -> FitStatistics:
     constant = count * math.log(2 * math.pi) / 2
     if known:
         log_likelihood = -value / 2 - squares.residuals.log_determinant - constant
+        unit = 0.5 / scale / scale
         return FitStatistics(
-            log_likelihood=log_likelihood, deviance_unit=0.5 / scale**2, chi_square=value, **common
+            log_likelihood=log_likelihood, deviance_unit=unit, chi_square=value, **common
         )
     log_variance = float(np.log(2 * optimum.value / count)) + 2 * math.log(scale)
     log_likelihood = -count * (log_variance + 1) / 2 - constant
