@@ -1,3 +1,5 @@
+import gc
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -155,3 +157,13 @@ def test_refusals(model):
     for without in (trained_on, old, none_held, one_held):
         with pytest.raises(ValueError, match="has no intervals"):
             without.predict_interval(X)
+
+
+def test_a_model_that_gave_intervals_can_be_freed():
+    X = np.random.default_rng(0).normal(size=(100, 2))
+    model = ds.MLPRegressor(max_iter=1, n_networks=1, random_state=0).fit(X, X[:, 0])
+    model.predict_interval(X, 0.5)
+    intervals = weakref.ref(model.model_.intervals)
+    del model
+    gc.collect()
+    assert intervals() is None

@@ -5,10 +5,9 @@ Joined by straight lines, they give each row a rising map from a normal score to
 scores of rows that this network did not learn from then say where any coverage begins and ends.
 """
 
-import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -36,7 +35,7 @@ MOST_ROWS = 40_000  # More would not move the quantiles.
 
 _KNOTS = np.array([NormalDist().inv_cdf(level) for level in LEVELS])  # the quantiles' scores
 _FEWEST_TO_LEARN = 100  # held-out rows; with fewer, all rows get the same bounds
-_KEPT_SCORES = 2000
+_KEPT_SCORES, _KEPT_COVERAGES = 2000, 16
 _MOST_REMOVED = 0.5  # of the squared error, by averaging; more is a sign of a wild network
 _REPEATED_END = 0.005  # the share of rows at the least or greatest target that marks a bound
 
@@ -59,6 +58,7 @@ class Intervals:
     n_rows: int  # from which the scores came
     limits: Array  # outputs × 2: bounds that the target never passes, or infinities
     drift: Drift | None
+    _mixings: dict[float, Array] = field(default_factory=dict, init=False, repr=False)  # by tail
 
     @classmethod
     def learn(cls, held: HeldOutErrors, ties: Ties, n_folds: int, seed: int) -> "Intervals":
@@ -101,8 +101,12 @@ class Intervals:
                 f" the model had {self.n_rows:,}, so these bounds are extrapolated"
             )
             notes.warn()
+        if (mixing := self._mixings.get(tail)) is None:
+            mixing = self._mixing(tail)
+            if len(self._mixings) < _KEPT_COVERAGES:
+                self._mixings[tail] = mixing
         quantiles = quantiles_of(outputs, self.typical)
-        lower, upper = columns + np.einsum("rol,bol->bro", quantiles, self._mixing(tail))
+        lower, upper = columns + np.einsum("rol,bol->bro", quantiles, mixing)
         if self.drift:
             moved = -NormalDist().inv_cdf(tail) * self.drift.deviations(rows.numbers)
             more = np.hypot((upper - lower) / 2, moved) - (upper - lower) / 2
@@ -110,7 +114,6 @@ class Intervals:
         lower, upper = (bound.clip(*self.limits.T) for bound in (lower, upper))
         return lower.reshape(predicted.shape), upper.reshape(predicted.shape)
 
-    @functools.lru_cache(16)  # noqa: B019
     def _mixing(self, tail: float) -> Array:
         """Bounds × outputs × levels: how much of each quantile goes into a bound."""
         lower = -self._upper_score(-self.scores[:, ::-1], tail)
