@@ -53,7 +53,7 @@ class TableInputs:
         columns, centres = [], []
         for feature in self._encoder.numbers:
             values = self._measured(self._fields[feature.name])
-            columns += [values, *(phase.astype(float) for phase in feature.phases(values))]
+            columns += [values, *(phase.astype(float) for phase in dates.phases(feature, values))]
             centres += [feature.centre] + [0.0] * (feature.width - 1)
         if not columns:
             return None

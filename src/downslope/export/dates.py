@@ -1,10 +1,14 @@
-"""ISO 8601 dates and times of day to seconds, by ONNX's operators on strings."""
+"""ISO 8601 dates and times of day to seconds, by ONNX's operators on strings, and their phases."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from downslope.data.encoding.features import PERIODS, NumberFeature
 from downslope.data.spelling.dates import DAY
+from downslope.export.operators import take
 from downslope.export.strings import matches, pieces, required
 from downslope.export.symbols import Symbol
 
@@ -22,6 +26,25 @@ def seconds_of(text: Symbol, is_gap: Symbol, kind: str) -> Any:
     seconds, exists = _moment(readable) if kind == "date" else (_clock(readable), fits)
     message = f"column {text.name!r} needs {kind}s such as {EXAMPLES[kind]}"
     return np.where(is_gap, np.nan, seconds + required(is_gap | (fits & exists), message))
+
+
+def phases(feature: NumberFeature, seconds: Any) -> Iterator[Any]:
+    """`feature.phases`, with NumPy's very bits at the whole minutes of a day or a week.
+
+    Only rounding tells the cosine of 1:00 from that of 23:00, but a bin may lie between the two.
+    """
+    minutes = seconds / 60
+    is_whole = minutes == np.floor(minutes)
+    for cycle in feature.cycles:
+        one, (count, rest) = replace(feature, cycles=(cycle,)), divmod(PERIODS[cycle], 60)
+        if rest:
+            yield from one.phases(seconds)
+            continue
+        places: Any = np.where(is_whole, minutes - count * np.floor(minutes / count), 0)
+        tables = one.phases(60 * np.arange(count))
+        for table, computed in zip(tables, one.phases(seconds), strict=True):
+            looked_up: Any = take(table, places.astype(np.int64))
+            yield np.where(is_whole, looked_up, computed)
 
 
 def _halves(text: Any, delimiter: str) -> tuple[Any, Any]:

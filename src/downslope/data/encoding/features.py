@@ -25,8 +25,8 @@ _REMEMBERED_RARE = 20_000
 # A column is also read as text if this share of its rows have categories with too few rows to learn
 # from. If that share have one of their own, new ones are to be expected.
 _FEW_ROWS, _TEXT_SHARE, _OPEN_SHARE = 20, 0.03, 0.1
-_PERIODS = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
-_CYCLES = {"date": tuple(_PERIODS), "time": ("day",)}
+PERIODS = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
+_CYCLES = {"date": tuple(PERIODS), "time": ("day",)}
 _STEADY_PHASE = 0.99  # The mean of unit vectors is this long if they lie within about 8° of it.
 _NO_SLOT = -1
 
@@ -223,7 +223,7 @@ def _median(values: Array) -> float:
 
 
 def _angle(seconds: Array, cycle: str) -> Array:
-    turns = seconds / _PERIODS[cycle]
+    turns = seconds / PERIODS[cycle]
     angle: Array = ((turns - np.floor(turns)) * math.tau).astype(np.float32)
     return angle
 
