@@ -15,12 +15,11 @@ _STEP = 64  # binary digits; more than the subnormal numbers span
 
 
 def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
-    """Estrin's scheme, which waits less than Horner's. The constant term comes first."""
-    terms = [x.like(coefficient) for coefficient in coefficients]
-    while len(terms) > 1:
-        pairs = [low + x * high for low, high in zip(terms[::2], terms[1::2], strict=False)]
-        terms, x = pairs + terms[2 * len(pairs) :], x * x
-    return terms[0]
+    """Horner's scheme in x², which waits half as long. The constant term comes first."""
+    terms, square = [x.like(coefficient) for coefficient in coefficients], x * x
+    pairs = [low + x * high for low, high in zip(terms[::2], terms[1::2], strict=False)]
+    pairs += terms[2 * len(pairs) :]
+    return functools.reduce(lambda high, low: low + square * high, reversed(pairs))
 
 
 def _rounder(x: Lanes) -> Lanes:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from downslope._compiled.deferred import cgutils, ir
+from downslope._compiled.deferred import cgutils, ir, native
 
 _FUSABLE = ("contract",)  # a·b + c may become one instruction; nothing is reordered
 
@@ -74,7 +74,21 @@ class Lanes:
         if isinstance(other, Lanes):
             return other
         constant = self.value.type.element(float(other) if self.is_float else int(other))
-        return self.new(ir.Constant(self.value.type, [constant] * self.count))
+        vector = ir.Constant(self.value.type, [constant] * self.count)
+        is_avx = self.count * self.info.bits // 8 == native.VECTOR_BYTES == 32
+        if is_avx and self.is_float and other != 0:
+            # Short of registers, LLVM would make a constant anew in every round of a loop.
+            with self.builder.goto_entry_block():
+                return self.new(vector).opaque()
+        return self.new(vector)
+
+    def opaque(self) -> "Lanes":
+        """The same register, with its origin hidden from LLVM. This is for x86 alone."""
+        kind = ir.FunctionType(self.value.type, [self.value.type])
+        hidden = self.builder.asm(kind, "", "=v,0", [self.value], side_effect=False)
+        hidden.attributes.add("readnone")
+        hidden.attributes.add("nounwind")
+        return self.new(hidden)
 
     def shuffle(self, order: list[int], other: "Lanes | None" = None) -> "Lanes":
         """Pick lanes by position; positions past the end pick from `other`."""

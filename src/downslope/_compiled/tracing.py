@@ -72,3 +72,8 @@ def lanewise_from(formulas: Mapping[str, Function]) -> Function:
         return result_type(name, packed), emit
 
     return instruction(define)
+
+
+plus = lanewise(lambda a, b: a + b)
+times = lanewise(lambda a, b: a * b)
+add_scaled = lanewise(lambda total, factor, x: total + factor * x)

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from downslope._checks import Array
+from downslope._compiled.tracing import plus, times
 from downslope._compiled.vectors import filled, lanes_of, load, store
 from downslope.engine.buffers import Tensor
 from downslope.engine.graph import Graph
-from downslope.engine.kernels.elementwise import accumulate, plus, set_to_zero, times
+from downslope.engine.kernels.elementwise import accumulate, set_to_zero
 from downslope.engine.layer import Backward, Node
 from downslope.engine.operations import Operation
 from downslope.layers.parts.pooling import Pooling, Taps

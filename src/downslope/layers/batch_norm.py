@@ -8,11 +8,11 @@ import numpy as np
 
 from downslope._checks import Array, number
 from downslope._compiled.lanes import Lanes, maximum
-from downslope._compiled.tracing import lanewise
+from downslope._compiled.tracing import lanewise, plus, times
 from downslope._compiled.vectors import filled, lanes_of, load, store
 from downslope.engine.buffers import Buffer, Shape, Space, Tensor
 from downslope.engine.graph import Graph
-from downslope.engine.kernels.elementwise import accumulate, column_sums, plus, times
+from downslope.engine.kernels.elementwise import accumulate, column_sums
 from downslope.engine.kernels.stacks import load_stack, store_stack
 from downslope.engine.kernels.updates import gradient_sums, running_sums
 from downslope.engine.layer import Backward, Layer, Node

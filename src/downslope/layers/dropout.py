@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from downslope._checks import Array, number
+from downslope._compiled.tracing import times
 from downslope._compiled.vectors import lanes_of, load, store
 from downslope.engine.buffers import Tensor
 from downslope.engine.graph import Graph
-from downslope.engine.kernels.elementwise import through_slope, times
+from downslope.engine.kernels.elementwise import through_slope
 from downslope.engine.layer import Backward, Layer, Node
 from downslope.engine.operations import Operation, Span, random_bits
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from downslope._checks import Array, number
-from downslope._compiled.tracing import lanewise
+from downslope._compiled.tracing import add_scaled, lanewise, plus, times
 from downslope._compiled.vectors import filled, lane_numbers, lanes_of, load, store, sum_lanes
 from downslope.engine.buffers import Shape, Tensor
 from downslope.engine.graph import Graph
-from downslope.engine.kernels.elementwise import accumulate, add_scaled, first_lanes, plus, times
+from downslope.engine.kernels.elementwise import accumulate, first_lanes
 from downslope.engine.kernels.updates import gradient_sums
 from downslope.engine.layer import Backward, Layer, Node
 from downslope.engine.operations import Operation

@@ -10,11 +10,11 @@ import numpy as np
 from downslope._checks import Array, number, whole_number
 from downslope._compiled.elementary import sine_and_cosine
 from downslope._compiled.policy import part
-from downslope._compiled.tracing import lanewise
+from downslope._compiled.tracing import add_scaled, lanewise, times
 from downslope._compiled.vectors import filled, lanes_of, load, load_first, store, store_first
 from downslope.engine.buffers import Shape, Space, Tensor
 from downslope.engine.graph import Graph
-from downslope.engine.kernels.elementwise import accumulate, add_scaled, times
+from downslope.engine.kernels.elementwise import accumulate
 from downslope.engine.kernels.updates import gradient_sums
 from downslope.engine.layer import Backward, Layer, Node
 from downslope.engine.operations import Operation

@@ -14,6 +14,7 @@ from downslope._checks import Array
 from downslope._compiled.policy import Function, part
 from downslope._compiled.prefetch import prefetch, start_of
 from downslope._compiled.squares import load_square, max_of_each, sum_of_each
+from downslope._compiled.tracing import plus, times
 from downslope._compiled.vectors import (
     add_wide,
     filled,
@@ -29,9 +30,12 @@ from downslope._compiled.vectors import (
 from downslope.losses import softmax_terms as terms
 from downslope.losses.loops import add_compensated, compensated, one_hot, weighted
 
-_GROUP_ROWS = 32  # a multiple of the lanes
+_GROUP_ROWS = 64  # a multiple of the lanes
 _GROUP_ELEMENTS = 2048  # so that a group stays in the first-level cache
-_GROUP_VECTORS = _GROUP_ROWS * 16  # room for one of the widest vectors for each row
+_SHORT = 4  # vectors in a row that is not worth a loop of its own
+_MOST_LANES = 16
+_TWO_VECTORS, _GROUP_VECTORS = 2 * _MOST_LANES, _GROUP_ROWS * _MOST_LANES
+_TAIL_VECTORS = _SHORT * _GROUP_VECTORS
 _RUN = 512  # classes that are summed plainly, before the sum's rounding is made up for
 
 
@@ -107,21 +111,25 @@ def softmax_loop(given: str, plain: bool, divergence: bool) -> Function:
     ) -> float:
         (rows, columns), lanes = predicted.shape, lanes_of(predicted)
         lane, zeros, ones = lane_numbers(predicted), filled(predicted, 0), filled(predicted, 1)
-        kept, added, whole = settings[0], settings[1], (columns - 1) // lanes * lanes
-        group, no_sums = (
-            min(_GROUP_ROWS, 1 + _GROUP_ELEMENTS // columns),
-            (zeros, zeros, zeros, zeros),
-        )
+        kept, added, no_sums = settings[0], settings[1], (zeros, zeros, zeros, zeros)
+        group = min(_GROUP_ROWS, 1 + _GROUP_ELEMENTS // columns)
+        # The first `bulk` columns go row by row, and the others a column of vectors at a time.
+        bulk = (columns - 1) // lanes * lanes if columns > _SHORT * lanes else 0
         # A number for each row of a group:
         pivots, tops = on_stack(labels, _GROUP_ROWS), on_stack(predicted, _GROUP_ROWS)
         chosen, row_losses = on_stack(predicted, _GROUP_ROWS), on_stack(predicted, _GROUP_ROWS)
         shares, slopes = on_stack(predicted, _GROUP_ROWS), on_stack(predicted, _GROUP_ROWS)
         scales = on_stack(predicted, _GROUP_ROWS)
-        # And a vector for each. The odds past a row's `whole` vectors wait in `tails`.
-        rests, tails = on_stack(predicted, _GROUP_VECTORS), on_stack(predicted, _GROUP_VECTORS)
+        # And vectors for each. The odds past the bulk wait in `tails`.
+        rests, tails = on_stack(predicted, _GROUP_VECTORS), on_stack(predicted, _TAIL_VECTORS)
         other_masses = on_stack(predicted, _GROUP_VECTORS)
         own_masses = on_stack(predicted, _GROUP_VECTORS)
         distances = on_stack(predicted, _GROUP_VECTORS)
+        # All bits are set but the middle number's, so a load can put that in any lane or in none.
+        masks = on_stack(predicted, _TWO_VECTORS)
+        store(masks, 0, terms.all_bits(ones))
+        store(masks, lanes, terms.all_bits(ones))
+        masks[lanes] = 0
 
         def target_at(row: int, column: int) -> Any:
             """The smoothed target, without and with the class weights."""
@@ -131,21 +139,23 @@ def softmax_loop(given: str, plain: bool, divergence: bool) -> Function:
             else:
                 t = load_first(target, at, count, 0)
             t = terms.smoothed(t, kept, added, lane, count)
-            return t, terms.product(t, load_first(factors, at, count, 0)) if len(factors) else t
+            return t, times(t, load_first(factors, at, count, 0)) if len(factors) else t
 
-        def add_terms(sums: Any, row: int, column: int, z: Any, top: float, offset: Any) -> Any:
+        def add_terms(sums: Any, row: int, column: int, z: Any, top: float, pivot: int) -> Any:
             # The next group's rows arrive from memory behind this arithmetic.
             _prefetch(predicted, row + group, column)
             _prefetch(gradient, row + group, column)
             if from_rows:
                 _prefetch(target, row + group, column)
-            odds = terms.other_odds(z, top, offset)
+            pivots_lane = np.int64(min(np.uint64(pivot - column), np.uint64(lanes)))
+            odds, is_other = terms.odds_of(z, top), load(masks, lanes - pivots_lane)
+            rest = terms.add_masked(sums[0], odds, is_other)
             if not sums_target:
-                return odds, (terms.plus(sums[0], odds), zeros, zeros, zeros)
+                return odds, (rest, zeros, zeros, zeros)
             unweighted, t = target_at(row, column)
-            off, on, far = terms.target_terms(z, top, t, offset)
+            off, on, far = terms.target_terms(z, top, t, is_other)
             far = terms.own_surprise(far, unweighted, t) if divergence else far
-            return odds, terms.plus_each(sums, (odds, off, on, far))
+            return odds, (rest, plus(sums[1], off), plus(sums[2], on), plus(sums[3], far))
 
         def keep_sums(at: int, sums: Any) -> None:
             store(rests, at, sums[0])
@@ -167,7 +177,7 @@ def softmax_loop(given: str, plain: bool, divergence: bool) -> Function:
         def slope_at(row: int, column: int, odds: Any, share: float, factor: float) -> Any:
             if sums_target:
                 return terms.slope_of(odds, share, target_at(row, column)[1], factor)
-            return terms.product(odds, share * factor)
+            return times(odds, share * factor)
 
         total = lost = 0.0
         for first in range(0, rows, group):
@@ -182,28 +192,29 @@ def softmax_loop(given: str, plain: bool, divergence: bool) -> Function:
                 pivots[i] = own_labels[i] if plain else place
                 chosen[i] = logits[i, np.uint64(pivots[i])]
                 scales[i] = own_weights[i] * scale if len(weights) else scale
+                keep_sums(i * lanes, no_sums)
 
-            for i in range(size):
-                z = load_first(logits, (i, whole), columns - whole, -math.inf)
-                offset = terms.plus(lane, whole - pivots[i])
-                odds, sums = add_terms(no_sums, first + i, whole, z, tops[i], offset)
-                store(tails, i * lanes, odds)
-                keep_sums(i * lanes, sums)
-
-            for i in range(size if whole else 0):
-                row, top, column = first + i, tops[i], 0
-                totals, sums = kept_sums(i * lanes), no_sums
-                while column < whole:
-                    end, offset = min(column + _RUN, whole), terms.plus(lane, column - pivots[i])
+            for i in range(size if bulk else 0):
+                top, pivot, totals, sums, column = tops[i], pivots[i], no_sums, no_sums, 0
+                while column < bulk:
+                    end = min(column + _RUN, bulk)
                     while column < end:
                         z = load(logits, (i, column))
-                        odds, sums = add_terms(sums, row, column, z, top, offset)
+                        odds, sums = add_terms(sums, first + i, column, z, top, pivot)
                         if len(result):
                             store(result, (i, column), odds)
-                        column, offset = column + lanes, terms.plus(offset, lanes)
+                        column += lanes
                     totals, before = terms.plus_each(totals, sums), totals
-                    sums = terms.rounded_away(totals, before, sums) if column < whole else sums
+                    sums = terms.rounded_away(totals, before, sums)
                 keep_sums(i * lanes, totals)
+            for column in range(bulk, columns, lanes):
+                tail = tails[(column - bulk) * _GROUP_ROWS :]
+                for i in range(size):
+                    z = load_first(logits, (i, column), columns - column, -math.inf)
+                    sums = kept_sums(i * lanes)
+                    odds, sums = add_terms(sums, first + i, column, z, tops[i], pivots[i])
+                    store(tail, i * lanes, odds)
+                    keep_sums(i * lanes, sums)
 
             for i in range(0, size, lanes):
                 tops_here, z, at = load(tops, i), load(chosen, i), i * lanes
@@ -219,19 +230,22 @@ def softmax_loop(given: str, plain: bool, divergence: bool) -> Function:
                 found = terms.row_terms(tops_here, z, sum_of_each(load_square(rests, at)), others)
                 store(row_losses, i, found[0])
                 store(shares, i, found[1])
-                store(slopes, i, terms.product(found[2], load(scales, i)))
+                store(slopes, i, times(found[2], load(scales, i)))
             loss = _total(row_losses[:size], own_weights, losses[first:], settings)
             total, lost = add_compensated(total, lost, loss)
 
-            for i in range(len(result) if whole else 0):
+            for i in range(len(result) if bulk else 0):
                 share, factor, column = shares[i], scales[i], 0
-                while column < whole:
+                while column < bulk:
                     slope = slope_at(first + i, column, load(result, (i, column)), share, factor)
                     store(result, (i, column), slope)
                     column += lanes
+            for column in range(bulk, columns, lanes):
+                tail = tails[(column - bulk) * _GROUP_ROWS :]
+                for i in range(len(result)):
+                    slope = slope_at(first + i, column, load(tail, i * lanes), shares[i], scales[i])
+                    store_first(result, (i, column), slope, columns - column)
             for i in range(len(result)):
-                slope = slope_at(first + i, whole, load(tails, i * lanes), shares[i], scales[i])
-                store_first(result, (i, whole), slope, columns - whole)
                 result[i, np.uint64(pivots[i])] = slopes[i]
         return compensated(total, lost)
 

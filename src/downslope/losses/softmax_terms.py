@@ -3,8 +3,6 @@
 The odds of a class are exp(z − top), where top is the row's largest logit. One class, the pivot, is
 kept out of every sum: the label, or else the top. When it is all but certain, the loss is then a
 log1p of the rest, and its gradient needs no 1 − p, so both keep their digits.
-
-In these formulas `offset` is a class's number less the pivot's.
 """
 
 import math
@@ -16,7 +14,7 @@ from downslope._compiled.tracing import lanewise
 from downslope.losses.domains import PROBABILITIES
 from downslope.losses.formulas import Terms, times
 
-larger, plus, product = map(lanewise, (maximum, operator.add, operator.mul))
+larger = lanewise(maximum)
 plus_each = lanewise(lambda a, b: tuple(map(operator.add, a, b)))
 
 
@@ -32,13 +30,20 @@ def _shifted(z: Lanes, top: Lanes) -> Lanes:
 
 
 def _odds(z: Lanes, top: Lanes) -> Lanes:
-    """Subnormal ones are zero, since they slow some processors down a hundredfold."""
-    shifted = _shifted(z, top)
-    return where(shifted < math.log(z.info.smallest_normal), 0.0, moderate_exp(shifted))
+    """At the floor the power of two is 0. Subnormals slow some processors down a hundredfold."""
+    return moderate_exp(maximum(_shifted(z, top), (z.info.minexp - 1) * math.log(2)))
 
 
 place_of_top = lanewise(lambda place, z, top, lane, column: where(z == top, lane + column, place))
-other_odds = lanewise(lambda z, top, offset: where(offset == 0, 0.0, _odds(z, top)))
+odds_of = lanewise(_odds)
+all_bits = lanewise(lambda like: (like.reinterpreted() | -1).reinterpreted())
+
+
+def _masked(x: Lanes, bits: Lanes) -> Lanes:
+    return (x.reinterpreted() & bits.reinterpreted()).reinterpreted()
+
+
+add_masked = lanewise(lambda total, x, bits: total + _masked(x, bits))
 
 
 @lanewise
@@ -47,9 +52,10 @@ def smoothed(t: Lanes, kept: Lanes, added: Lanes, lane: Lanes, count: Lanes) -> 
 
 
 @lanewise
-def target_terms(z: Lanes, top: Lanes, t: Lanes, offset: Lanes) -> Terms:
+def target_terms(z: Lanes, top: Lanes, t: Lanes, is_other: Lanes) -> Terms:
     """The target off the pivot and on it, and its part of the loss beyond the normaliser's."""
-    return where(offset == 0, 0.0, t), where(offset == 0, t, 0.0), times(t, -_shifted(z, top))
+    off = _masked(t, is_other)
+    return off, t - off, times(t, -_shifted(z, top))
 
 
 own_surprise = lanewise(lambda far, t, weighted_t: far + times(weighted_t, log(t)))

@@ -6,15 +6,12 @@ from typing import Any
 from downslope._checks import Array
 from downslope._compiled.lanes import where
 from downslope._compiled.policy import Function, part
-from downslope._compiled.tracing import lanewise
+from downslope._compiled.tracing import lanewise, plus, times
 from downslope._compiled.vectors import filled, lanes_of, load, store
 from downslope.engine.buffers import Tensor
 from downslope.engine.graph import Graph
 from downslope.engine.operations import Operation
 
-plus = lanewise(lambda a, b: a + b)
-times = lanewise(lambda a, b: a * b)
-add_scaled = lanewise(lambda total, factor, x: total + factor * x)
 first_lanes = lanewise(lambda x, lane, count: where(lane < count, x, 0.0))
 _plus_pairs = lanewise(lambda a, b: (a[0] + b[0], a[1] + b[1]))
 

@@ -12,7 +12,7 @@ import numpy as np
 from downslope._checks import Array
 from downslope._compiled.lanes import Lanes, maximum, where
 from downslope._compiled.policy import part
-from downslope._compiled.tracing import lanewise
+from downslope._compiled.tracing import lanewise, times
 from downslope._compiled.vectors import (
     add_wide,
     filled,
@@ -26,7 +26,7 @@ from downslope._compiled.vectors import (
 from downslope.descent.rules.optimizer import normalized
 from downslope.engine.buffers import Buffer, Given, Space, spread_stride
 from downslope.engine.graph import Graph
-from downslope.engine.kernels.elementwise import first_lanes, times
+from downslope.engine.kernels.elementwise import first_lanes
 from downslope.engine.kernels.multiplier import Multiplier, multiplier, multiply_by_panels
 from downslope.engine.kernels.tiles import OVERWRITE
 from downslope.engine.kernels.transposition import transpose_rows

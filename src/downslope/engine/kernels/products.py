@@ -4,11 +4,10 @@ from dataclasses import replace
 
 from downslope._checks import Array
 from downslope._compiled.squares import load_square, square_of, sum_of_each
-from downslope._compiled.tracing import lanewise
+from downslope._compiled.tracing import lanewise, times
 from downslope._compiled.vectors import filled, lanes_of, load, store
 from downslope.engine.buffers import Buffer, Space, Tensor
 from downslope.engine.graph import Graph
-from downslope.engine.kernels.elementwise import times
 from downslope.engine.kernels.multiplier import Multiplier, multiplier, multiply, multiply_by_panels
 from downslope.engine.kernels.tiles import ADD, MULTIPLY, OVERWRITE
 from downslope.engine.kernels.transposition import transpose_rows

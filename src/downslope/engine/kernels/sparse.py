@@ -14,12 +14,12 @@ import numpy as np
 from downslope._checks import Array
 from downslope._compiled.lanes import Lanes
 from downslope._compiled.policy import part
-from downslope._compiled.tracing import lanewise
+from downslope._compiled.tracing import add_scaled, lanewise
 from downslope._compiled.vectors import lanes_of, load, store
 from downslope.descent.rules.optimizer import StepFormula
 from downslope.engine.buffers import Given, Space, Tensor
 from downslope.engine.graph import Graph
-from downslope.engine.kernels.elementwise import add_scaled, set_to_zero
+from downslope.engine.kernels.elementwise import set_to_zero
 from downslope.engine.kernels.matrices import COEFFICIENTS, unless_faint
 from downslope.engine.kernels.reading import ORDER
 from downslope.engine.kernels.stacks import first_items, load_stack

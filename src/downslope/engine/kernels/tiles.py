@@ -58,12 +58,6 @@ def _int(value: int) -> Any:
     return cgutils.intp_t(value)
 
 
-def _opaque(x: Lanes) -> Lanes:
-    """Hide that `x` is a broadcast, or LLVM makes its half first and widens that with a shuffle."""
-    kind = ir.FunctionType(x.value.type, [x.value.type])
-    return x.new(x.builder.asm(kind, "", "=v,0", [x.value], side_effect=False))
-
-
 class Product:
     """Emits a product's loops. Its arguments begin with those that `multiplier.py` describes."""
 
@@ -139,7 +133,8 @@ class Tile:
         in_this_column = self.product.left.along_row(term)
         for start, slots in zip(self.starts, self.sums, strict=True):
             x = Lanes.repeat(builder, builder.load(in_this_column(start)), self.product.lanes)
-            x = _opaque(x) if widths[0] > widths[-1] else x
+            if widths[0] > widths[-1]:
+                x = x.opaque()  # Or LLVM broadcasts a half first, and widens that with a shuffle.
             for w, slot in zip(panel_row, slots, strict=True):
                 total = x.new(builder.load(slot)) + x.shuffle([*range(w.count)]) * w
                 builder.store(total.value, slot)

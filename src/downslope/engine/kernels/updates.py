@@ -13,12 +13,12 @@ from downslope._compiled.calls import Callee, call, callee
 from downslope._compiled.deferred import types
 from downslope._compiled.lanes import Lanes
 from downslope._compiled.policy import array_type, kernel, part
-from downslope._compiled.tracing import lanewise
+from downslope._compiled.tracing import lanewise, plus, times
 from downslope._compiled.vectors import lanes_of, load, on_stack
 from downslope.descent.rules.optimizer import StepFormula
 from downslope.engine.buffers import Buffer, Space
 from downslope.engine.graph import Graph, When
-from downslope.engine.kernels.elementwise import clear, plus, times
+from downslope.engine.kernels.elementwise import clear
 from downslope.engine.kernels.matrices import COEFFICIENTS, add_matrix_step, unless_faint
 from downslope.engine.kernels.stacks import first_items, joined_rows, load_stack, store_stack
 from downslope.engine.operations import Operation, Span, share_of, source_key
