@@ -32,10 +32,10 @@ from downslope.losses.loops import add_compensated, compensated, one_hot, weight
 
 _GROUP_ROWS = 64  # a multiple of the lanes
 _GROUP_ELEMENTS = 2048  # so that a group stays in the first-level cache
-_SHORT = 4  # vectors in a row that is not worth a loop of its own
+_SHORT = 32  # classes in a row that is not worth a loop of its own
 _MOST_LANES = 16
 _TWO_VECTORS, _GROUP_VECTORS = 2 * _MOST_LANES, _GROUP_ROWS * _MOST_LANES
-_TAIL_VECTORS = _SHORT * _GROUP_VECTORS
+_TAIL_VECTORS = _SHORT * _GROUP_ROWS
 _RUN = 512  # classes that are summed plainly, before the sum's rounding is made up for
 
 
@@ -114,7 +114,7 @@ def softmax_loop(given: str, plain: bool, divergence: bool) -> Function:
         kept, added, no_sums = settings[0], settings[1], (zeros, zeros, zeros, zeros)
         group = min(_GROUP_ROWS, 1 + _GROUP_ELEMENTS // columns)
         # The first `bulk` columns go row by row, and the others a column of vectors at a time.
-        bulk = (columns - 1) // lanes * lanes if columns > _SHORT * lanes else 0
+        bulk = (columns - 1) // lanes * lanes if columns > _SHORT else 0
         # A number for each row of a group:
         pivots, tops = on_stack(labels, _GROUP_ROWS), on_stack(predicted, _GROUP_ROWS)
         chosen, row_losses = on_stack(predicted, _GROUP_ROWS), on_stack(predicted, _GROUP_ROWS)
