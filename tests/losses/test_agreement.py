@@ -177,9 +177,9 @@ def test_a_loss_with_options_survives_pickling():
     assert pickle.loads(pickle.dumps(ds.huber.with_options(delta=2)))(5, target=0) == 8
 
 
-@pytest.mark.parametrize("classes", [1, 7, 16, 17, 100, 1100])
+@pytest.mark.parametrize("classes", [1, 7, 16, 17, 32, 33, 100, 1100])
 def test_softmax_on_short_and_long_rows(classes):
-    z, p, soft, labels, w = batch(37, classes)
+    z, p, soft, labels, w = batch(137, classes)
     by_class = np.linspace(1, 2, classes)
     t = by_class * (0.9 * soft + 0.1 / classes)
     options = {"sample_weight": w, "reduction": "none"}
@@ -198,6 +198,16 @@ def test_softmax_on_short_and_long_rows(classes):
                 call(spoiled)
     with pytest.raises(ValueError, match="all -inf"):
         ds.softmax(z - np.inf)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("classes", [2, 9, 32, 33, 530])
+def test_a_sure_label_keeps_its_digits_in_every_column(classes, dtype):
+    z, labels, odds = 50 * np.eye(classes, dtype=dtype), np.arange(classes), np.exp(-50.0)
+    losses, gradient = ds.softmax_cross_entropy.value_and_grad(z, target=labels, reduction="none")
+    np.testing.assert_allclose(losses, (classes - 1) * odds, rtol=1e-5)
+    np.testing.assert_allclose(gradient, odds * (1 - classes * np.eye(classes)), rtol=1e-5)
+    assert (ds.softmax(np.where(z, np.inf, z)) == np.eye(classes)).all()
 
 
 @pytest.mark.parametrize("classes", [3, 40, 2_000_003])
