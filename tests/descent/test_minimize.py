@@ -146,6 +146,18 @@ def test_flats_and_slanted_edges_are_not_minima(run, f, x0, grad, words):
     assert words in result.message
 
 
+@pytest.mark.parametrize("start", [0.6, 0.9, 1.3])
+@pytest.mark.parametrize("size", [1e6, 1e9])
+def test_noise_does_not_make_a_large_variable_pass_for_level(size, start):
+    def noisy(x):
+        noise = np.random.default_rng(x.view(np.uint64)).normal(0, 1e-6)
+        return 1 + (x[0] / size - 1) ** 2 + (x[1] - 2) ** 2 + noise
+
+    result = ds.minimize(noisy, [start * size, 1.0])
+    assert (result.status, result.undetermined) == ("converged", [])
+    np.testing.assert_allclose(result.x, [size, 2], rtol=0.01)
+
+
 TIMES = np.linspace(0, 10, 12)
 RISE = 3 * expit(2 * (TIMES - 5)) + np.random.default_rng(0).normal(0, 0.02, 12)
 PLATEAUS = {

@@ -111,9 +111,8 @@ def test_moments_whose_phases_differ_only_by_rounding(serve, unit):
     rng = np.random.default_rng(0)
     moments = pd.Timestamp("1969-12-29") + pd.to_timedelta(rng.integers(1500, size=2000), unit)
     X = pd.DataFrame({"when": moments.strftime("%Y-%m-%d %H:%M")})
-    model = ds.MLPRegressor(**TINY).fit(
-        X, rng.normal(size=(7, 24))[moments.day_of_week, moments.hour]
-    )
+    y = rng.normal(size=(7, 24))[moments.day_of_week, moments.hour]
+    model = ds.MLPRegressor(**TINY).fit(X, y)
     served = serve(model)
     alone = [served(raw(X[row : row + 1]))["prediction"][0] for row in range(200)]
     np.testing.assert_allclose(alone, model.predict(X[:200]), atol=1e-4)

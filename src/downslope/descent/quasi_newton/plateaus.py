@@ -10,10 +10,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from downslope._checks import Array
-from downslope.derivatives.vectors import largest
+from downslope.derivatives.vectors import largest, replaced
 from downslope.descent.problem.objective import Objective, Point
 from downslope.descent.quasi_newton.lbfgs import InverseHessian
 from downslope.descent.quasi_newton.line_search import line_search
+from downslope.descent.verification.curvature import DIRECTIONS
 from downslope.descent.verification.inspection import Inspection
 from downslope.descent.verification.rescaling import rescaled_starts
 
@@ -22,6 +23,7 @@ from downslope.descent.verification.rescaling import rescaled_starts
 _MOVED, _FAR = 0.5, 30
 _TAKES_PART = 0.01  # in a soft direction, as a share of the variable's typical length
 _SHARES = (0.3, 0.05, 0.0)  # of the way from the start, at which the descents begin
+_NEAR_FACTORS = [1 + way * 10.0**-power for power in range(1, 7) for way in (1, -1)]
 _STEPS, _STEPS_EACH, _MOST_STEPS = 10, 5, 60  # for a descent, for each variable, and in all
 _TRIALS = 12  # in each line search
 # Lower ground is lower by this many times the noise, and by this share of f.
@@ -31,12 +33,15 @@ _ZERO = 1e-13
 
 
 def lower_ground(objective: Objective, point: Point, found: Inspection) -> Point | None:
-    """A clearly lower point, if the minimum that was `found` is only a plateau."""
-    if found.kind != "minimum" or found.curvature is None:
+    """A clearly lower point, if the resting place that was `found` is only a plateau."""
+    if found.kind not in ("minimum", "flat", "shelf", "blurred") or found.curvature is None:
         return None
     if abs(point.value) <= _ZERO * largest(found.curvature.second_derivatives):
         return None
     slack = _CLEAR_OF_NOISE * found.noise + REAL_SHARE * abs(point.value)
+    lower = _moved_by_own_size(objective, point, found, slack)
+    if lower or found.kind != "minimum":
+        return lower
     # Cheap differences will do for these descents, unless f is noisy.
     was_precise, objective.precise = objective.precise, bool(objective.noise)
     try:
@@ -57,6 +62,22 @@ def _starts(objective: Objective, point: Point, found: Inspection, slack: float)
     yield from rescaled_starts(objective.value, point.x, point.value, slack, chosen)
     for share in _SHARES if suspects.any() else ():
         yield objective.box.clip(np.where(suspects, start + share * (point.x - start), point.x))
+
+
+def _moved_by_own_size(
+    objective: Objective, point: Point, found: Inspection, slack: float
+) -> Point | None:
+    """Until a variable at 1e8 has moved, its length is near 1, over which noise hides any slope."""
+    x = point.x
+    chosen = np.abs(x) > _FAR * objective.lengths(x)
+    if found.kind == "minimum" and found.resolution is not None:
+        chosen &= np.isinf(found.resolution)
+    for index in np.flatnonzero(chosen)[:DIRECTIONS].tolist():
+        moved = [objective.box.clip(replaced(x, index, x[index] * by)) for by in _NEAR_FACTORS]
+        values = np.nan_to_num([*map(objective.value, moved)], nan=math.inf, neginf=math.inf)
+        if values.min() < point.value - slack:
+            return objective.point(moved[values.argmin()], float(values.min()))
+    return None
 
 
 def _suspects(objective: Objective, x: Array, found: Inspection) -> Array:

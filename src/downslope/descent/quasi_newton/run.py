@@ -218,6 +218,9 @@ class QuasiNewton:
             lower = objective.point(*found.lower)
             if not np.isfinite(lower.gradient).all():
                 return None
+            if objective.noise:  # The lengths, and so the steps, may be far larger there.
+                objective.noise_steps = steps_for_noise(objective, lower, objective.noise)
+                lower = objective.point(lower.x, lower.value)
             return self._search(lower, lower.x - point.x, found.noise) or lower
         assert found.curvature is not None
         memory.adopt(found.curvature)
