@@ -85,6 +85,14 @@ def test_accuracy_of_each_form_of_target(target, loss, output, predict):
     assert history.metrics["accuracy"][-1] == metrics.accuracy_score(target, predict(network(X)))
 
 
+@pytest.mark.parametrize(("target", "as_outputs"), [(y, np.eye(3)[y]), (X[:, 0], X[:, :1])])
+def test_a_loss_as_a_metric_takes_the_targets_that_train(target, as_outputs):
+    options = {"loss": ds.huber, "metrics": ds.mean_squared_error}
+    network, history = trained(fresh([12, 9, as_outputs.shape[1]]), X, target, **options)
+    expected = metrics.mean_squared_error(as_outputs, network(X))
+    assert history.metrics["mean_squared_error"][-1] == pytest.approx(expected)
+
+
 def test_errors_of_a_regression():
     options = {"loss": ds.huber, "metrics": {"absolute": "mae", "root": "rmse"}}
     network, history = trained(fresh([12, 9, 1]), X, X[:, 0], **options)

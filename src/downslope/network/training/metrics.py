@@ -40,12 +40,15 @@ def _accuracy(threshold: float, multilabel: bool) -> Metric:
     return Metric(measure, higher_is_better=True)
 
 
+def _like(outputs: Array, y: Array) -> Array:
+    """The target in the outputs' shape. Labels stand for one-hot rows, as they do in training."""
+    y = y.reshape(len(y), -1)
+    return y if y.shape == outputs.shape else np.asarray(y == np.arange(outputs.shape[1]))
+
+
 def _mean_error(power: int) -> Metric:
     def measure(outputs: Array, y: Array, weights: Array | None) -> float:
-        y = y.reshape(len(y), -1)
-        if y.shape != outputs.shape:  # Labels stand for one-hot rows, as they do for a loss.
-            y = y == np.arange(outputs.shape[1])
-        errors = abs(np.subtract(outputs, y, dtype=np.float64)) ** power
+        errors = abs(np.subtract(outputs, _like(outputs, y), dtype=np.float64)) ** power
         return float(np.average(errors.mean(axis=1), weights=weights) ** (1 / power))
 
     return Metric(measure, higher_is_better=False)
@@ -53,7 +56,7 @@ def _mean_error(power: int) -> Metric:
 
 def _own(function: MetricFunction) -> Metric:
     if loss := builtin_loss(function):
-        return Metric(lambda z, y, w: float(loss(z, target=y, sample_weight=w)), False)
+        return Metric(lambda z, y, w: float(loss(z, target=_like(z, y), sample_weight=w)), False)
     weighted = takes_sample_weight(function)
 
     def measure(outputs: Array, y: Array, weights: Array | None) -> float:
