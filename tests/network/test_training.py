@@ -10,6 +10,7 @@ from reference import blobs
 from scipy import sparse
 
 import downslope as ds
+from downslope import layers as L
 from downslope.network.training.datasets import Shards
 
 X, y = blobs(230)
@@ -211,6 +212,18 @@ def test_findings():
     network = fresh()
     network.biases[0][:15] = -100
     assert kinds(network=network) == ["dead_units"]
+
+
+@pytest.mark.parametrize("before", [[], [L.Dense(12), L.Activation("relu")]])
+@pytest.mark.parametrize("nested", [False, True])
+def test_dead_units_within_a_residual_block(nested, before):
+    block = L.Residual([L.Dense(20), L.Activation("relu"), L.Dense(12)])
+    layers = [*before, L.Residual([block]) if nested else block, L.Dense(3)]
+    network = ds.Network.from_layers((12,), layers, random_state=0)
+    assert not trained(network=network.copy(), epochs=30)[1].findings
+    network.biases[-3][:15] = -100
+    (finding,) = trained(network=network, epochs=30)[1].findings
+    assert f"15 of the 20 units in hidden layer {1 + bool(before)} are dead" in finding.message
 
 
 @pytest.mark.parametrize("scale", [1, 100])

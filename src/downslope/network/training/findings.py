@@ -1,14 +1,16 @@
 """What a network's own weights and activations say about a run, beyond its loss curve."""
 
 import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from downslope._checks import Array
 from downslope.descent.curves import Finding
+from downslope.engine.layer import Node, predict_layers, walk
 from downslope.layers import Activation
 from downslope.network.network import Network
-from downslope.network.rows import Rows
+from downslope.network.rows import Rows, dense_inputs
 from downslope.network.training.datasets import spread_sample
 
 _RELU = Activation("relu")
@@ -31,11 +33,13 @@ _REMEDY = 'Keep the starting weights that Network gives, or choose "he" or "xavi
 def glance(network: Network, rows: Rows) -> tuple[Rows, list[Array]]:
     """A few rows and their outputs: every layer's if units could be dead, or else the last's."""
     sample = spread_sample(rows, _GLANCED_ROWS)
-    return sample, network.activations(sample) if _relus(network) else [network.logits(sample, 1)]
+    if _has_relu(network.structure.nodes):
+        return sample, network.activations(sample)
+    return sample, [network.logits(sample, 1)]
 
 
-def _relus(network: Network) -> list[int]:
-    return [place for place, layer in enumerate(network.layers) if layer == _RELU]
+def _has_relu(nodes: Sequence[Node]) -> bool:
+    return any(node.layer == _RELU for node in walk(nodes))
 
 
 def with_causes(
@@ -126,18 +130,18 @@ def _hidden_spreads(network: Network, rows: Rows) -> list[float]:
 
 def _dead_units(network: Network, rows: Rows, outputs: list[Array]) -> list[Finding]:
     """Name the first ReLU layer in which most units, or channels, are zero on every row."""
-    if len(outputs) == 1 or rows.used < _FEWEST_ROWS:
+    if not _has_relu(network.structure.nodes) or rows.used < _FEWEST_ROWS:
         return []
-    places = _relus(network)
-    alive = [_alive(outputs[place]) for place in places]
+    alive = [*map(_alive, _of_relus(network, spread_sample(rows, _GLANCED_ROWS), outputs))]
     if not any(map(_mostly_dead, alive)):
         return []
     size = sum(layer[0].size for layer in outputs)
     sample = spread_sample(rows, max(_FEWEST_ROWS, min(_SAMPLE_ROWS, _SAMPLE_ACTIVATIONS // size)))
     step = 1 + _ACTIVATIONS_AT_ONCE // size
     for start in range(0, sample.used, step):
-        outputs = network.activations(sample._replace(subset=sample.indices(start, start + step)))
-        alive = [units | _alive(outputs[p]) for units, p in zip(alive, places, strict=True)]
+        some = sample._replace(subset=sample.indices(start, start + step))
+        found = _of_relus(network, some, network.activations(some))
+        alive = [units | _alive(y) for units, y in zip(alive, found, strict=True)]
         if not any(map(_mostly_dead, alive)):
             return []
     layer, units = next(pair for pair in enumerate(alive, 1) if _mostly_dead(pair[1]))
@@ -147,6 +151,29 @@ def _dead_units(network: Network, rows: Rows, outputs: list[Array]) -> list[Find
         ' rate, standardise the inputs, or use a smooth activation such as "silu".'
     )
     return [Finding("dead_units", message)]
+
+
+def _of_relus(network: Network, rows: Rows, outputs: list[Array]) -> Iterator[Array]:
+    """The engine gives no `outputs` from within a block, so those are worked out in NumPy."""
+
+    def within(nodes: Sequence[Node], x: Array) -> Iterator[Array]:
+        for node in nodes:
+            yield from within(node.inner, x)
+            with np.errstate(all="ignore"):
+                x = predict_layers([node], network.values, x)
+            if node.layer == _RELU:
+                yield x
+
+    for place, node in enumerate(network.structure.nodes):
+        if node.layer == _RELU:
+            yield outputs[place]
+        elif _has_relu(node.inner) and network.structure.can_predict:
+            x = (
+                outputs[place - 1]
+                if place
+                else dense_inputs(rows, network.features, network.dtype, "X")
+            )
+            yield from within(node.inner, x.reshape(-1, *node.input_shape))
 
 
 def _mostly_dead(alive: Array) -> bool:
