@@ -84,6 +84,7 @@ class Criterion(ABC):
     """Half a sum of squares, or a negative log-likelihood, of the free variables.
 
     Attributes:
+        all_free: The mask for a search that holds no variable.
         box: The caller's bounds, and any edges of the function's domain that were met.
         best: The lowest point seen, for when the budget runs out.
         noise_floor: Noise that shows only over long steps, in the units of the function's result.
@@ -95,6 +96,7 @@ class Criterion(ABC):
     def __init__(self, function: CountedFunction) -> None:
         self.function, self.parameters = function, function.parameters
         self.box = self.parameters.box
+        self.all_free = np.ones(len(self.parameters.start), bool)
         self._start_sizes = np.abs(self.parameters.start)
         self.best = Optimum(self.parameters.start, math.inf)
         self.noise_floor = 0.0
@@ -105,12 +107,12 @@ class Criterion(ABC):
         """Infinite outside the bounds or the function's domain."""
 
     @abstractmethod
-    def optimize(self, x: Array, free: Array, *, cautious: bool = False) -> Optimum:
-        """Search from `x` over the `free` variables. A `cautious` search takes another route."""
+    def optimize(self, x: Array, *, cautious: bool = False) -> Optimum:
+        """Search from `x` for a verified optimum. A `cautious` search takes another route."""
 
     @abstractmethod
     def refit(self, x: Array, free: Array) -> Optimum:
-        """A quick search from near an optimum, for when only the value matters."""
+        """A quick search of the `free` variables from near an optimum, for its value alone."""
 
     @abstractmethod
     def resolution(self, optimum: Optimum) -> float:
@@ -160,8 +162,8 @@ class Criterion(ABC):
             sizes[sizes == 0] = 1.0
         return np.minimum(sizes, self.box.widths) if self.box.is_bounded else sizes
 
-    def irregular(self, optimum: Optimum) -> tuple[Array, Array]:
-        """Which variables are undetermined, and which are on a bound."""
+    def undetermined_and_at_bound(self, optimum: Optimum) -> tuple[Array, Array]:
+        """A mask of each, even where the search verified nothing."""
         if optimum.information:
             return optimum.information.undetermined, optimum.information.at_bound
         none = np.zeros(len(optimum.x), bool)

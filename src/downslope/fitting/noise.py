@@ -37,7 +37,7 @@ def past_hidden_noise(criterion: Criterion, found: Optimum) -> Optimum:
         return found
     criterion.noise_floor = criterion.coarse_noise(found.x)
     if criterion.noise_floor:
-        again = criterion.optimize(found.x, np.ones(len(found.x), bool))
+        again = criterion.optimize(found.x)
         if again.information and len(again.information.axes) > len(information.axes):
             return again
     criterion.noise_floor = 0.0
@@ -64,7 +64,8 @@ def through_jumps(criterion: Criterion, found: Optimum) -> Optimum:
     )
     if has_level and (is_suspect or is_spoilt):
         floor, trend = criterion.noise_floor, smoothed(criterion, found._replace(information=None))
-        if trend and (information.undetermined & ~criterion.irregular(trend)[0]).any():
+        still = criterion.undetermined_and_at_bound(trend or found)[0]
+        if trend and (information.undetermined & ~still).any():
             return trend
         criterion.noise_floor = floor
     if not is_spoilt:

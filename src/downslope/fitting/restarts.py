@@ -49,7 +49,7 @@ def find_optimum(
         information = Information(nothing, nothing, none, none)
         return Optimum(start, criterion.value(start), information), "converged"
     try:
-        best = past_hidden_noise(criterion, criterion.optimize(start, np.ones(len(start), bool)))
+        best = past_hidden_noise(criterion, criterion.optimize(start))
         best = through_jumps(criterion, best)
         for _ in range(_MOST_RESTARTS):
             # A search that never moved from a guess may have started on a maximum.
@@ -82,7 +82,7 @@ def _off_slack_bounds(criterion: Criterion, found: Optimum) -> Optimum:
         near, far = (criterion.value(x + share * move) - found.value for share in (0.5, 1))
         slack[index] = far > _UNPRESSED * near > 0
     if slack.any():
-        again = criterion.optimize(x + slack * inward, np.ones(len(x), bool))
+        again = criterion.optimize(x + slack * inward)
         is_level = again.value <= found.value + criterion.resolution(found)
         if is_level and again.information and again.information.undetermined[slack].any():
             return again
@@ -106,13 +106,12 @@ def _has_escaped(criterion: Criterion, found: Optimum) -> bool:
 
 def _other_routes(criterion: Criterion, best: Optimum, start: Array) -> Iterator[Optimum]:
     """For a search that verified nothing."""
-    everything = np.ones(len(start), bool)
     if best.runaway is not None:
         # A valley often goes on beyond infinity, where its variables have the other sign.
         halfway = np.sqrt(np.abs(best.x * np.where(start == 0, 1.0, start)))
         mirrored = criterion.box.clip(np.where(best.runaway, -np.sign(best.x) * halfway, best.x))
         for x in (mirrored, start):
-            found = criterion.optimize(x, everything, cautious=True)
+            found = criterion.optimize(x, cautious=True)
             # Unless it is an optimum, it must do more than follow the valley a little further.
             if found.value < best.value - (0 if found.information else criterion.spread(best)[1]):
                 yield found
@@ -124,9 +123,9 @@ def _other_routes(criterion: Criterion, best: Optimum, start: Array) -> Iterator
         criterion.noise_floor = earlier  # it did not help
     if noise > earlier:
         criterion.noise_floor = noise
-        yield criterion.optimize(best.x, everything)
+        yield criterion.optimize(best.x)
         criterion.noise_floor = earlier  # it did not help
-    yield criterion.optimize(start, everything, cautious=True)
+    yield criterion.optimize(start, cautious=True)
     yield _by_descent(criterion, start if has_escaped else best.x)
 
 
@@ -134,10 +133,10 @@ def _ways_off(
     criterion: Criterion, best: Optimum, information: Information, start: Array
 ) -> Iterator[Optimum]:
     """For a minimum with level directions, or one that was the start itself."""
-    everything, undetermined = np.ones(len(start), bool), information.undetermined
+    undetermined = information.undetermined
     is_asymptote = _is_asymptote(criterion, best, undetermined)
     if criterion.is_beaten(best) and not _has_escaped(criterion, criterion.best):  # by that trial
-        yield criterion.optimize(criterion.best.x, everything)
+        yield criterion.optimize(criterion.best.x)
     directions = information.level if undetermined.any() else information.axes
     sizes, starts = criterion.sizes(best.x), []
     if len(directions):
@@ -148,11 +147,11 @@ def _ways_off(
     if has_moved := (best.x != start)[undetermined].any():
         starts.append(np.where(undetermined | information.at_bound, start, best.x))
     for x in starts:
-        found = criterion.refit(x, everything)
+        found = criterion.refit(x, criterion.all_free)
         if found.value < best.value - slack:
-            yield criterion.optimize(found.x, everything)
+            yield criterion.optimize(found.x)
     if is_asymptote or (has_moved and information.at_bound.any()):
-        yield criterion.optimize(start, everything, cautious=True)
+        yield criterion.optimize(start, cautious=True)
 
 
 def _by_descent(criterion: Criterion, x: Array) -> Optimum:
@@ -171,7 +170,7 @@ def _by_descent(criterion: Criterion, x: Array) -> Optimum:
             criterion.obstacle = criterion.function.refusal
     if is_converged and not criterion.obstacle:
         criterion.box = objective.box
-    return criterion.optimize(x, np.ones(len(x), bool))
+    return criterion.optimize(x)
 
 
 def _status(criterion: Criterion, best: Optimum) -> FitStatus:

@@ -76,7 +76,7 @@ class FitResult:
         self.residuals, self.chi_square = statistics.residuals, statistics.chi_square
         self.degrees_of_freedom = statistics.degrees_of_freedom
 
-        undetermined, at_bound = criterion.irregular(optimum)
+        undetermined, at_bound = criterion.undetermined_and_at_bound(optimum)
         self.undetermined, self.at_bound = map(parameters.names, (undetermined, at_bound))
         axes = information.axes if information else np.full((1, count), math.nan)
         self._axes = axes * statistics.deviation
@@ -143,9 +143,8 @@ class FitResult:
             if not hold_bounds:
                 errors[slopes[:, information.at_bound].any(axis=1)] = math.nan
             cancelling = np.abs(slopes) @ np.abs(information.level.T)
-            errors[(np.abs(slopes @ information.level.T) > _DEPENDS * cancelling).any(axis=1)] = (
-                math.inf
-            )
+            depends = np.abs(slopes @ information.level.T) > _DEPENDS * cancelling
+            errors[depends.any(axis=1)] = math.inf
         errors = errors.reshape(value.shape)
         return Propagated(value, errors) if value.ndim else Propagated(float(value), float(errors))
 

@@ -54,7 +54,7 @@ class Tabulated(Protocol):
 
 
 def explain(fit: Tabulated, criterion: Criterion, optimum: Optimum) -> str:
-    undetermined, at_bound = criterion.irregular(optimum)
+    undetermined, at_bound = criterion.undetermined_and_at_bound(optimum)
     listed = criterion.parameters.listed
     sentences = [
         _SENTENCES[fit.status].format(calls=fit.evaluations, undetermined=listed(undetermined))

@@ -16,7 +16,6 @@ from downslope.derivatives.calling.policy import (
 )
 from downslope.derivatives.calling.workers import Map, in_turn
 from downslope.derivatives.precision import precision_of
-from downslope.derivatives.vectors import replaced
 from downslope.descent.problem.parameters import Parameters
 
 
@@ -54,13 +53,13 @@ class CountedFunction:
         """What the function returns, or NaN outside its bounds or its domain."""
         if not self.parameters.box.holds(x):
             return math.nan
-        return self._call(x.copy())
+        return self._call(self.parameters.argument(x))
 
     def along(self, x: Array, index: int, entry: float) -> Any:
         """The same with one entry replaced, for an `x` that is within the bounds."""
         if not self.parameters.box.allows(index, entry):
             return math.nan
-        return self._call(replaced(x, index, entry))
+        return self._call(self.parameters.moved(x, index, entry))
 
     def along_axes(self, x: Array, moves: list[tuple[int, float]]) -> list[Any]:
         """The values with one entry of `x` replaced at a time, shared among the workers."""
@@ -72,9 +71,8 @@ class CountedFunction:
         self._spend(len(points))
         return self._run(partial(_at_point, self._f, self.parameters), points)
 
-    def _call(self, copy: Array) -> Any:
+    def _call(self, argument: Any) -> Any:
         self._spend(1)
-        argument = copy if self.parameters.is_vector else self.parameters.argument(copy)
         value, self.refusal = call_at_trial_point(self._f, argument)
         return value
 
@@ -96,7 +94,7 @@ def _value_at(f: Callable[[Any], Any], argument: Any) -> Any:
 def _with_entry(
     f: Callable[[Any], Any], parameters: Parameters, x: Array, move: tuple[int, float]
 ) -> Any:
-    return _value_at(f, parameters.argument(replaced(x, *move)))
+    return _value_at(f, parameters.moved(x, *move))
 
 
 def as_float(value: Any) -> float:

@@ -88,9 +88,8 @@ class Objective:
         self.start = self.start._replace(gradient=slopes)
 
     def value(self, x: Array) -> float:
-        is_inside = self.box is self.parameters.box or self.box.holds(
-            x
-        )  # the function checks those
+        # The function itself checks the caller's bounds.
+        is_inside = self.box is self.parameters.box or self.box.holds(x)
         value = self.function(x) if is_inside else math.nan
         if self._grad is True:
             value, slopes = value if isinstance(value, tuple | list) else (value, math.nan)

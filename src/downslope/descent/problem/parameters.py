@@ -8,6 +8,7 @@ import numpy as np
 from downslope._checks import Array
 from downslope.derivatives.calling.bounds import read_bounds
 from downslope.derivatives.calling.layout import PointLayout
+from downslope.derivatives.vectors import replaced
 from downslope.descent.problem.box import Box
 
 
@@ -38,6 +39,11 @@ class Parameters:
     def argument(self, x: Array) -> Any:
         """A copy in the form of `x0`, for the caller's function."""
         return x.copy() if self.is_vector else self.layout.restore(self.expand(x))
+
+    def moved(self, x: Array, index: int, entry: float) -> Any:
+        """The same with one entry replaced."""
+        x = replaced(x, index, entry)
+        return x if self.is_vector else self.argument(x)
 
     def shaped(self, x: Array, fill: float | None = None) -> Any:
         """A copy in the form of `x0` for a result, with plain floats for single numbers."""

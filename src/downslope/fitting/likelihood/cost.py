@@ -10,16 +10,9 @@ from downslope.derivatives.vectors import largest
 from downslope.descent.problem.function import CountedFunction, as_float, first_value
 from downslope.descent.problem.noise import noise_plateau
 from downslope.descent.problem.objective import Point
-from downslope.fitting.criterion import (
-    NEW_NOISE,
-    PLAIN_ROUNDING,
-    Criterion,
-    Optimum,
-    Pairs,
-    Surface,
-)
+from downslope.fitting.criterion import NEW_NOISE, Criterion, Optimum, Pairs, Surface
 from downslope.fitting.likelihood.bfgs import bfgs
-from downslope.fitting.likelihood.gradient import LEAST_NOISE, LikelihoodGradient
+from downslope.fitting.likelihood.gradient import LEAST_NOISE, LikelihoodGradient, plain_rounding
 from downslope.fitting.likelihood.hessian import Neighbourhood, Quadratic
 from downslope.fitting.likelihood.surface import pairs_needed, quadratic_surface, rough_optimum
 from downslope.fitting.smoothing import smoothed
@@ -48,9 +41,9 @@ class Likelihood(Criterion):
         first = function.at_start("negative_log_likelihood")
         self.terms = 1 if isinstance(first, tuple) else int(np.size(first))
         self._first, self._precision = first_value(self._summed(first))
-        self._seen(self.parameters.start, self._first)
         start = self.parameters.start
-        self._slopes = LikelihoodGradient(self, self.noise, start, np.ones(len(start), bool))
+        self._seen(start, self._first)
+        self._slopes = LikelihoodGradient(self, self.noise, start, self.all_free)
         self._hessian: Array | None = None
         self._last, self._is_regular = (start, self._first), False
 
@@ -75,7 +68,7 @@ class Likelihood(Criterion):
         return max(self._slopes.measured_noise, self.noise_floor) > _NOISY
 
     def is_beyond_rounding(self, optimum: Optimum) -> bool:
-        return self._slopes.measured_noise > PLAIN_ROUNDING * max(abs(optimum.value), 1.0)
+        return self._slopes.measured_noise > plain_rounding(optimum.value)
 
     def coarse_noise(self, x: Array) -> float:
         value = self.value(x)
@@ -108,9 +101,12 @@ class Likelihood(Criterion):
             slopes.forward = self._hessian.diagonal()
         point = slopes.point(x, value)
         point, _, is_settled = bfgs(slopes, point, self._hessian, _PROFILE_GAIN)
-        return Optimum(point.x, point.value) if is_settled else self.optimize(point.x, free)
+        return Optimum(point.x, point.value) if is_settled else self._search(point.x, free)
 
-    def optimize(self, x: Array, free: Array, *, cautious: bool = False) -> Optimum:
+    def optimize(self, x: Array, *, cautious: bool = False) -> Optimum:
+        return self._search(x, self.all_free, cautious=cautious)
+
+    def _search(self, x: Array, free: Array, *, cautious: bool = False) -> Optimum:
         value = self.value(x)
         if not math.isfinite(value):
             return Optimum(x, value)

@@ -29,6 +29,11 @@ _CALIBRATIONS, _UNDERRATED = 3, 100
 _FORWARD_BEND = 100  # times the noise: the second difference over a forward step
 
 
+def plain_rounding(value: float) -> float:
+    """The most noise that arithmetic in float64 is likely to leave in a log-likelihood."""
+    return PLAIN_ROUNDING * max(abs(value), 1.0)
+
+
 class LikelihoodGradient:
     """Differences along the `free` variables, whose steps carry over from point to point.
 
@@ -94,12 +99,12 @@ class LikelihoodGradient:
 
     def is_plain(self, value: float) -> bool:
         """Whether no more noise than the rounding of float64 is known."""
-        return self.noise(value) <= PLAIN_ROUNDING * max(abs(value), 1.0)
+        return self.noise(value) <= plain_rounding(value)
 
     def is_rough(self, point: Point) -> bool:
         """Whether there is more noise than rounding, so that a jump may have spoilt a step."""
         move = self.box.inward(point.x, self.steps * self.free / _CLOSER)
-        return self._noise_along(point.x, move) > PLAIN_ROUNDING * max(abs(point.value), 1.0)
+        return self._noise_along(point.x, move) > plain_rounding(point.value)
 
     def _forward(self, x: Array, value: float, curvatures: Array) -> Array | None:
         """None if a step shows nothing, or leaves the domain."""

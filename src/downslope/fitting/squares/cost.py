@@ -97,29 +97,32 @@ class SumOfSquares(Criterion):
         least = self._jacobian.noise / _RESOLUTION if self._jacobian else 0.0
         return max(loss.tuning * robust_deviation(self.residuals_at(x)), least)
 
-    def optimize(self, x: Array, free: Array, *, cautious: bool = False) -> Optimum:
-        found = Optimum(x, self.value(x))
-        if not self._jacobian and (guess := self._differencer(x, free).guessed(self.sizes(x))):
-            near = self._approach(found, free, guess, by_columns=cautious, trials=_QUICK_TRIALS)
-            found = near.found
-            if near.is_close:
-                found = self._polish(near, free, guess.steps_at(found.x))
-            if found.information:
-                return found
+    def optimize(self, x: Array, *, cautious: bool = False) -> Optimum:
+        found, free = Optimum(x, self.value(x)), self.all_free
+        if self._jacobian is None and (found := self._on_guessed_steps(found)).information:
+            return found
         for count in range(_ROUNDS if math.isfinite(found.value) else 0):
             earlier, jacobian = found, self._linearize(found.x, free, calibrate=True)
             near = self._approach(found, free, jacobian, by_columns=cautious)
-            found = self._polish(near, free, jacobian.steps_at(near.found.x))
+            found = self._polish(near, jacobian.steps_at(near.found.x))
             if found.information:
                 break
             if found.value > earlier.value - self.resolution(found):
                 for blur in _BLURS:
-                    if (merged := self._polish(Approach(found), free, None, blur)).information:
+                    if (merged := self._polish(Approach(found), None, blur)).information:
                         return merged
                 break
             if (count or cautious) and (runaway := self._runaway(earlier, found)).any():
                 return found._replace(runaway=runaway)
         return found
+
+    def _on_guessed_steps(self, start: Optimum) -> Optimum:
+        """A short first search, which measures no noise or curvature until it is close."""
+        guess = self._differencer(start.x, self.all_free).guessed(self.sizes(start.x))
+        if guess is None:
+            return start
+        near = self._approach(start, self.all_free, guess, by_columns=False, trials=_QUICK_TRIALS)
+        return self._polish(near, guess.steps_at(near.found.x)) if near.is_close else near.found
 
     def _runaway(self, earlier: Optimum, found: Optimum) -> Array:
         """The variables that a whole round took further out, if it gained nothing that counts."""
@@ -260,16 +263,14 @@ class SumOfSquares(Criterion):
             self, linearize, start, free, scales, by_columns=by_columns, goal=goal, trials=trials
         )
 
-    def _polish(
-        self, near: Approach, free: Array, steps: Array | None, blur: float = 0.0
-    ) -> Optimum:
+    def _polish(self, near: Approach, steps: Array | None, blur: float = 0.0) -> Optimum:
         """Values of the cost give half the digits; its gradient, from central differences, more."""
         here, last_gain, earlier_gain = near.found, near.last_gain, math.inf
         stale_below = math.inf
         for _ in range(_POLISHING_STEPS):
             if is_stale := here.value < stale_below:
                 stale_below = _STALE * here.value
-            jacobian = self._linearize(here.x, free, steps, calibrate=is_stale)
+            jacobian = self._linearize(here.x, self.all_free, steps, calibrate=is_stale)
             if np.isinf(jacobian.errors).any():
                 break
             deviation, steps = self.spread(here)[0], jacobian.steps
@@ -279,7 +280,7 @@ class SumOfSquares(Criterion):
             if self._wanted_error and not model.is_conditioned_within(ILL_CONDITIONED):
                 self._wanted_error = 0.0
                 continue
-            move, gain = model.gauss_newton_step(free, jacobian.errors)
+            move, gain = model.gauss_newton_step(jacobian.errors)
             reached = self.advance(here.x, move, here.value + self._cost_noise(here.value))
             # A bound that cut the step short, and was not reached, hides how much is left to gain.
             if reached and (self.box.touches(here.x + move) & ~self.box.touches(reached.x)).any():
@@ -293,20 +294,18 @@ class SumOfSquares(Criterion):
                 rate = max(gain / last_gain, FASTEST_RATE) if gain < last_gain else 1.0
                 close = _GOAL * math.sqrt(2 * here.value) / rate
             if gain <= hidden + close:
-                return self._verified(reached or here, free, jacobian, model)
+                return self._verified(reached or here, jacobian, model)
             if reached is None or (stalled and here.value - reached.value <= self.resolution(here)):
                 break
             here, earlier_gain, last_gain = reached, gain, gain
         return here
 
-    def _verified(
-        self, found: Optimum, free: Array, jacobian: Jacobian, model: LinearModel
-    ) -> Optimum:
-        at_bound = free & self.box.touches(found.x)
+    def _verified(self, found: Optimum, jacobian: Jacobian, model: LinearModel) -> Optimum:
+        at_bound = self.box.touches(found.x)
         if self.loss.name != "linear":  # Huber's covariance is a multiple of the plain one
             units = np.where(np.isinf(jacobian.units), 1.0, jacobian.units) * self.loss_scale
-            model = LinearModel(found.x, self.box, jacobian.columns, units, np.zeros(len(free)))
-        axes, level, undetermined = model.directions(free & ~at_bound, jacobian.errors)
+            model = LinearModel(found.x, self.box, jacobian.columns, units, np.zeros(len(units)))
+        axes, level, undetermined = model.directions(~at_bound, jacobian.errors)
         units = model.units / self.loss_scale
         return found._replace(
             information=Information(axes * units, level * units, undetermined, at_bound)

@@ -75,14 +75,14 @@ class LinearModel:
 
         return self._within(share, free & self._is_used, solve), is_damped
 
-    def gauss_newton_step(self, free: Array, errors: Array) -> tuple[Array, float]:
+    def gauss_newton_step(self, errors: Array) -> tuple[Array, float]:
         """The best move along the directions that are determined, and the residuals it removes."""
 
         def solve(moving: Array, pulls: Array) -> Array:
             axes = self.directions(moving, errors).axes
             return np.asarray(-axes.dot(pulls).dot(axes))
 
-        move = self._within(1.0, free, solve)
+        move = self._within(1.0, np.ones(len(errors), bool), solve)
         return move, norm(self._root.dot(move / self.units))
 
     def directions(self, free: Array, errors: Array) -> Directions:
