@@ -9,8 +9,8 @@ import pytest
 import downslope as ds
 from downslope.data.notes import Notes
 from downslope.data.wild_targets import wild_rows
-from downslope.estimators.defaults.scaling import ColumnSample
-from downslope.estimators.defaults.thresholds import find_steps, with_steps
+from downslope.estimators.defaults.scaling import ColumnSample, with_steps
+from downslope.estimators.defaults.thresholds import find_steps
 from downslope.layers import Activation
 from downslope.network.rows import Rows
 from downslope.network.training.datasets import Dataset

@@ -67,6 +67,10 @@ def _choice(*choices: str) -> Any:
     return check
 
 
+def _count(least: int, most: int) -> Any:
+    return lambda value, name: int(number(whole_number(value, name, least), name, at_most=most))
+
+
 def _share(value: Any, name: str) -> float:
     return number(value, name, at_least=0, below=1)
 
@@ -83,18 +87,12 @@ _CHECKS = {
     "learning_rate": _choice("cycle", "constant"),
     "learning_rate_init": lambda value, name: number(value, name, above=0),
     **dict.fromkeys(("weight_decay", "sparsity"), functools.partial(number, at_least=0)),
-    "embedding_bins": lambda value, name: int(
-        number(whole_number(value, name, 0), name, at_most=MAX_BINS)
-    ),
-    "n_networks": lambda value, name: int(
-        number(whole_number(value, name), name, at_most=MAX_NETWORKS)
-    ),
+    "embedding_bins": _count(0, MAX_BINS),
+    "n_networks": _count(1, MAX_NETWORKS),
     "n_iter_no_change": lambda value, name: value if value is None else whole_number(value, name),
     **dict.fromkeys(("batch_size", "max_iter"), whole_number),
-    **dict.fromkeys(
-        ("dropout", "label_smoothing", "weight_averaging", "validation_fraction"), _share
-    ),
-    **dict.fromkeys(("momentum", "beta_1", "beta_2"), _share),
+    **dict.fromkeys(("dropout", "label_smoothing", "weight_averaging"), _share),
+    **dict.fromkeys(("validation_fraction", "momentum", "beta_1", "beta_2"), _share),
 }
 
 

@@ -14,8 +14,8 @@ from downslope._checks import Array
 from downslope.data.images.pixels import sample_of
 from downslope.descent.rules import Muon, Optimizer
 from downslope.descent.schedules import OneCycle
-from downslope.engine.kernels.reading import HIGH, LOW, SCALE
 from downslope.estimators.defaults.recipe import Plan, Recipe
+from downslope.estimators.defaults.scaling import pixel_features
 from downslope.estimators.defaults.symmetry import is_mirror_symmetric, place_decides
 from downslope.layers import Activation, Augment, BatchNorm, Conv, Dense, Layer, LayerNorm, MaxPool
 from downslope.network import Network
@@ -28,7 +28,6 @@ _LARGEST_LAST_SIDE = 5  # Pooling stops here, where a unit sees most of the imag
 _SIDE_FOR_A_STRIDE = 64  # The first filters step one pixel for each such stretch of a side.
 _UNITS, _CLASSES_FOR_THOSE = 128, 64  # More classes get twice the dense units.
 _FEWEST_ROWS_FOR_A_NORM = 16  # A dense unit has one value a row; fewer give no statistics.
-_FAR = 1e6  # in spreads; pixels are not clipped
 
 _EPOCHS_AT_60000, _EPOCH_EXPONENT, _FEWEST_EPOCHS, _MOST_EPOCHS = 6, 0.7, 4, 40
 # The more often a run sees each image, the further it shifts it: pixels of a side for each of the
@@ -181,6 +180,4 @@ def _standardizing(images: Array) -> Features:
     sample = sample_of(images).reshape(-1, images.shape[3]).astype(np.float64)
     spreads, pixels = sample.std(axis=0), images.shape[1] * images.shape[2]
     scales = 1 / np.where(spreads > 0, spreads, spreads.max() or 1)
-    shaping = np.zeros((6, images[0].size))
-    shaping[SCALE], shaping[LOW], shaping[HIGH] = np.tile(scales, pixels), -_FAR, _FAR
-    return Features(np.tile(sample.mean(axis=0), pixels), np.empty(0, np.int64), shaping)
+    return pixel_features(np.tile(sample.mean(axis=0), pixels), np.tile(scales, pixels))

@@ -19,8 +19,26 @@ _NEIGHBOUR_CORRELATION = 0.2  # far above chance, and below that of any image
 _FAR = 1e6  # in spreads; the soft clip has long been flat, and its square is still finite
 _SOFT_CLIP = 1 / 3  # RealMLP's soft clip, which keeps a value within 3 spreads
 _BIN_HEIGHT = 0.7  # tuned on the table benchmark; it sets how fast a bin's weights take effect
+_STEP_HEIGHT = 2.0  # about three bins' worth, since a tree's threshold is far likelier to matter
 _SMALLEST_SPREAD = 1e-30  # whose inverse float32 can hold
 _FEWEST_ENTRIES = 4  # in a sparse column, for its largest to tell its size
+
+
+class _Input(NamedTuple):
+    """One column of `Features.shaping`."""
+
+    offset: float = 0.0
+    scale: float = 0.0
+    low: float = 0.0
+    high: float = 0.0
+    softness: float = 0.0
+    fill: float = 0.0
+
+    @classmethod
+    def ramp(cls, low: float, high: float, height: float) -> "_Input":
+        """It rises from `low` to `high`, and is zero at the column's centre, where a gap is put."""
+        middle, slope = min(max(0, low), high), height / max(high - low, _SMALLEST_SPREAD)
+        return cls(middle, slope, slope * (low - middle), slope * (high - middle))
 
 
 class ColumnSample(NamedTuple):
@@ -56,21 +74,20 @@ class ColumnSample(NamedTuple):
         )
 
     def features(self, bins: int) -> Features:
-        return (
-            pixel_features(self) if not bins and self.are_pixels() else table_features(self, bins)
-        )
+        if bins or not self.are_pixels():
+            return _table_features(self, bins)
+        # A scale for each pixel would blow up the noise in the corners.
+        return pixel_features(self.columns.mean(axis=1), 1 / np.ptp(self.columns))
 
 
-def pixel_features(sample: ColumnSample) -> Features:
-    """Centred, on one scale: a scale for each pixel would blow up the noise in the corners."""
-    shaping = np.array([0, 1 / np.ptp(sample.columns), -_FAR, _FAR, 0, 0])
-    count = len(sample.columns)
-    return Features(
-        sample.columns.mean(axis=1), np.empty(0, np.int64), shaping.repeat(count).reshape(6, -1)
-    )
+def pixel_features(centres: Array, scales: Array | float) -> Features:
+    """Centred and scaled, with no soft clip."""
+    shaping = _shaping([_Input(low=-_FAR, high=_FAR)]).repeat(len(centres), axis=1)
+    shaping[SCALE] = scales
+    return Features(centres, np.empty(0, np.int64), shaping)
 
 
-def table_features(sample: ColumnSample, bins: int) -> Features:
+def _table_features(sample: ColumnSample, bins: int) -> Features:
     """Each column robustly scaled and softly clipped, a flag for its gaps, and an embedding.
 
     The embedding is piecewise linear: each of its inputs rises across one of the `bins` and is flat
@@ -81,17 +98,26 @@ def table_features(sample: ColumnSample, bins: int) -> Features:
         values = np.sort(column[~np.isnan(column)])
         centre, spread = _centre_and_spread(values)
         centres.append(centre)
-        own.append([0, 1 / spread, -_FAR, _FAR, _SOFT_CLIP, 0])
-        added = [[0.0, 0, 0, 0, 0, 1]] if sample.has_gaps[index] and len(values) else []
-        edges = _edges(values, bins) - centre
-        for low, high in itertools.pairwise(edges.tolist()):
-            # Zero at the median, where a gap is put too.
-            middle, slope = min(max(0, low), high), _BIN_HEIGHT / max(high - low, _SMALLEST_SPREAD)
-            added.append([middle, slope, slope * (low - middle), slope * (high - middle), 0, 0])
+        own.append(_Input(scale=1 / spread, low=-_FAR, high=_FAR, softness=_SOFT_CLIP))
+        added = [_Input(fill=1)] if sample.has_gaps[index] and len(values) else []
+        edges = (_edges(values, bins) - centre).tolist()
+        added += [_Input.ramp(low, high, _BIN_HEIGHT) for low, high in itertools.pairwise(edges)]
         extra += added
         picks += [index] * len(added)
-    shaping = np.array(own + extra, np.float64).reshape(-1, 6).T
-    return Features(np.array(centres), np.array(picks, np.int64), np.ascontiguousarray(shaping))
+    return Features(np.array(centres), np.array(picks, np.int64), _shaping(own + extra))
+
+
+def with_steps(features: Features, steps: Array) -> Features:
+    """With one more input for each row of `find_steps`."""
+    picks = steps[:, 0].astype(np.int64)
+    ends = (steps[:, 1:] - features.centres[picks, None]).tolist()
+    ramps = _shaping([_Input.ramp(low, high, _STEP_HEIGHT) for low, high in ends])
+    shaping = np.hstack([features.shaping, ramps])
+    return Features(features.centres, np.r_[features.picks, picks], shaping)
+
+
+def _shaping(inputs: list[_Input]) -> Array:
+    return np.array(inputs, np.float64).reshape(-1, len(_Input._fields)).T.copy()
 
 
 def _centre_and_spread(values: Array) -> tuple[float, float]:
@@ -128,7 +154,7 @@ def centres_and_spreads(features: Features, columns: Array) -> tuple[Array, Arra
 
 
 def rescaled(features: Features, columns: Array, centres: Array, spreads: Array) -> Features:
-    """`table_features` with new centres and spreads for some columns. Bins stay put."""
+    """A table's features with new centres and spreads for some columns. Bins stay put."""
     all_centres, shaping = features.centres.copy(), features.shaping.copy()
     all_centres[columns] = centres
     shaping[SCALE, columns] = 1 / np.maximum(spreads, _SMALLEST_SPREAD)

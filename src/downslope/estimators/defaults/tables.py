@@ -14,8 +14,8 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.estimators.defaults.recipe import Plan, Recipe
-from downslope.estimators.defaults.scaling import ColumnSample
-from downslope.estimators.defaults.thresholds import find_steps, with_steps
+from downslope.estimators.defaults.scaling import ColumnSample, with_steps
+from downslope.estimators.defaults.thresholds import find_steps
 from downslope.layers import Activation, Dense, Layer, PeriodicEmbedding, Scale
 from downslope.network import Network
 from downslope.network.rows import Features

@@ -3,7 +3,6 @@
 import numpy as np
 
 from downslope._checks import Array
-from downslope.network.rows import Features
 from downslope.network.training.datasets import Dataset
 
 _LEAVES = 32
@@ -11,8 +10,6 @@ _ROWS_IN_A_LEAF = 5
 _SAMPLE_ROWS, _SAMPLE_ELEMENTS = 10_000, 200_000  # The tree must cost far less than a network.
 _FEWEST_ROWS = 500  # With fewer, most thresholds are chance.
 _MOST_OUTPUTS = 32  # The tree's cost grows with them, and each gets fewer of its splits.
-_HEIGHT = 2.0  # About three bins' worth, since such a threshold is far likelier to matter.
-_NARROWEST = 1e-30  # whose inverse float32 can hold
 
 
 def find_steps(dataset: Dataset, are_classes: bool, seed: int) -> Array:
@@ -41,13 +38,3 @@ def find_steps(dataset: Dataset, are_classes: bool, seed: int) -> Array:
     steps = np.array([(c, *distinct[c][t : t + 2]) for c, t in sorted(splits)]).reshape(-1, 3)
     finite: Array = steps[np.isfinite(steps).all(axis=1)]
     return finite
-
-
-def with_steps(features: Features, steps: Array) -> Features:
-    """With one more input for each step. Like a bin, it is zero at the column's centre."""
-    picks = steps[:, 0].astype(np.int64)
-    low, high = steps[:, 1:].T - features.centres[picks]
-    middle, slope = np.clip(0, low, high), _HEIGHT / np.maximum(high - low, _NARROWEST)
-    ends, zeros = slope * (np.array([low, high]) - middle), np.zeros((2, len(picks)))
-    shaping = np.hstack([features.shaping, np.vstack([middle, slope, ends, zeros])])
-    return Features(features.centres, np.r_[features.picks, picks], shaping)

@@ -25,7 +25,7 @@ _ROWS_FOR_EVEN_SHARES = 100  # The pull towards even shares counts as about so m
 Losses: TypeAlias = Callable[[Array], Array]
 
 
-class Verdict(NamedTuple):
+class TrialResults(NamedTuple):
     """What the trials showed."""
 
     shares: dict[Recipe, float]  # of the average
@@ -46,13 +46,13 @@ class Verdict(NamedTuple):
         return places
 
 
-def judge(
+def compare_trials(
     trials: Sequence[Member],
     networks: int,
     job_for: Callable[[Member], MemberJob],
     model: Model,
     settings: EstimatorSettings,
-) -> Verdict:
+) -> TrialResults:
     """`trials` has every recipe on each of its folds, and the model is to have `networks`."""
     jobs = [job_for(group[0]) for group in _by_fold(trials)]
 
@@ -66,14 +66,14 @@ def judge(
     too_long = set() if "max_iter" in settings.choices else _too_long(trials)
     if networks == 1:
         alone = [_mean(best(shares)) for shares in np.eye(len(recipes))]
-        return Verdict({recipes[int(np.argmin(alone))]: 1.0}, False, too_long)
+        return TrialResults({recipes[int(np.argmin(alone))]: 1.0}, False, too_long)
     last = losses_of([trial.at_last_epoch() for trial in trials])
     even = np.full(len(recipes), 1 / len(recipes))
     keeps_last = _keeps_last(trials, harm=last(even) - best(even))
     rows = sum(job.validation.rows.used for job in jobs if job.validation)
     shares = _shares(last if keeps_last else best, len(recipes), rows)
     by_recipe = dict(zip(recipes, shares.tolist(), strict=True))
-    return Verdict(by_recipe, keeps_last, set() if keeps_last else too_long)
+    return TrialResults(by_recipe, keeps_last, set() if keeps_last else too_long)
 
 
 def _by_fold(members: Sequence[Member]) -> list[list[Member]]:

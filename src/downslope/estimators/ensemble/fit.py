@@ -10,7 +10,7 @@ from downslope._checks import Array
 from downslope.data.encoding import Encoder
 from downslope.estimators.defaults.recipe import Defaults, Plan, Recipe
 from downslope.estimators.ensemble import inputs
-from downslope.estimators.ensemble.combining import calibrated, judge
+from downslope.estimators.ensemble.combining import calibrated, compare_trials
 from downslope.estimators.ensemble.evidence import keep_evidence
 from downslope.estimators.ensemble.folds import Split, Splitter, validation_splits
 from downslope.estimators.ensemble.jobs import MemberJob, new_member, with_recipe
@@ -133,14 +133,12 @@ class EnsembleBuilder:
     ) -> list[Member] | None:
         """Train the rest as the trials suggest. Returns the ensemble, unless that was stopped."""
         trials = [trial for trial in pool.results() if trial]
-        verdict = judge(trials, networks, job_for, self.model, self._settings)
-        kept = [
-            trial for trial in trials if trial.recipe in verdict.shares.keys() - verdict.too_long
-        ]
+        found = compare_trials(trials, networks, job_for, self.model, self._settings)
+        kept = [trial for trial in trials if trial.recipe in found.shares.keys() - found.too_long]
         taken = Counter(trial.recipe for trial in kept)
-        places = verdict.places(taken, networks)
+        places = found.places(taken, networks)
         added = list((places - taken).elements())
-        recipes = [self._settings.applied_to(verdict.adapted(recipe)) for recipe in added]
+        recipes = [self._settings.applied_to(found.adapted(recipe)) for recipe in added]
         rest = self._new_members(zip(recipes, itertools.count(trials[-1].fold + 1)))
         pool.train(rest)
         if pool.stopped:
@@ -148,8 +146,8 @@ class EnsembleBuilder:
         members = [*kept, *(pool.trained[key] for key in rest)]
         return [
             replace(
-                member.at_last_epoch() if verdict.keeps_last else member,
-                weight=verdict.shares[origin] / places[origin],
+                member.at_last_epoch() if found.keeps_last else member,
+                weight=found.shares[origin] / places[origin],
             )
             for member, origin in zip(members, [*(m.recipe for m in kept), *added], strict=True)
         ]
