@@ -8,9 +8,8 @@ import numpy as np
 from downslope._checks import Array, one_of
 from downslope.cli.arguments import Evaluate, names
 from downslope.cli.examples import LabelledRows, array_rows, labels_of, table_rows, unlabelled_note
-from downslope.cli.models import saved_model, tables_for
+from downslope.cli.models import picture_parts, saved_model, shaped_for, tables_for
 from downslope.cli.outside import Scored, read_predictions
-from downslope.cli.pictures import picture_parts, shaped_for
 from downslope.cli.terminal import Transcript
 from downslope.data.arrays import holds_arrays, read_arrays
 from downslope.data.columns.typed import filled

@@ -1,12 +1,18 @@
 """A saved model, and the files that it is given."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
+from downslope._checks import Array
+from downslope.data.arrays import Arrays
+from downslope.data.images.encoding import ImageEncoder
 from downslope.data.tables import ReadOptions, Table, read_batches, read_table
 from downslope.data.targets import Target
 from downslope.estimators.bare import model_around
 from downslope.estimators.files import open_model
 from downslope.estimators.model import Model
+
+_PIXELS_IN_A_PART = 1 << 26
 
 
 def saved_model(path: str, targets: Callable[[], str] = lambda: "several") -> Model:
@@ -25,3 +31,20 @@ def tables_for(
         return iter([read_table(path, options, target=name, task=task, every_row=not target)])
     schema = encoder.labelled_schema(target.name, target.labels) if target else encoder.input_schema
     return read_batches(path, options, schema=schema)
+
+
+def picture_parts(model: Model, files: Sequence[Path]) -> Iterator[tuple[slice, Array]]:
+    """Which files each part holds, and their images, at the model's size and on its scale."""
+    if not isinstance(model.encoder, ImageEncoder):
+        raise ValueError(f"the model did not learn from images, so it cannot read {files[0]}")
+    pixels = model.encoder.pixels
+    step = max(1, _PIXELS_IN_A_PART // pixels.size)
+    for start in range(0, len(files), step):
+        part = slice(start, start + step)
+        yield part, pixels.read(files[part])
+
+
+def shaped_for(model: Model, arrays: Arrays) -> Array:
+    """The examples to score. Images get their shape back, so that another one is refused."""
+    X = arrays.for_scoring()[0]
+    return X.reshape(len(X), *arrays.item_shape) if isinstance(model.encoder, ImageEncoder) else X

@@ -20,6 +20,7 @@ from downslope.data.targets import Target, likely_task
 from downslope.losses.domains import PROBABILITIES
 from downslope.losses.loss import Loss
 
+_MOST_NEW_LABELS = 1000  # predicted but never true; a column with more holds something else
 _CLASS_PREFIX = re.compile(r"(?i)^(probability|proba?|pred|logit|score|class|p|y|z)[ _.:]?")
 
 
@@ -149,7 +150,7 @@ def _by_label(truth: Column, predicted: Column, labelled: Array) -> Scored:
     # `predict` puts an apostrophe before a label that looks like a formula.
     guesses = [guess if guess in labels else guess.removeprefix("'") for guess in guesses]
     new = [g for g, at in zip(guesses, class_positions(guesses, labels), strict=True) if at < 0]
-    if len(new) > 1000:
+    if len(new) > _MOST_NEW_LABELS:
         raise ValueError(f"{predicted.name!r} does not hold the target's labels; set --task")
     target = Target(truth.name, labels + new)
     chosen = written.spread(target.indices(guesses), -1, np.int64)[labelled]

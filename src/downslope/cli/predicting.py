@@ -9,8 +9,7 @@ import polars as pl
 from downslope.cli.answers import Answers
 from downslope.cli.arguments import Predict
 from downslope.cli.destinations import require_writable
-from downslope.cli.models import saved_model, tables_for
-from downslope.cli.pictures import picture_parts, shaped_for
+from downslope.cli.models import picture_parts, saved_model, shaped_for, tables_for
 from downslope.cli.terminal import in_option_names, warn
 from downslope.cli.writers import require_known_format, write_table
 from downslope.data.arrays import holds_arrays, read_arrays

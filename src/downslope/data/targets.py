@@ -16,6 +16,9 @@ from downslope.data.schema import Schema
 from downslope.data.spelling.words import class_positions, word
 
 _FEW_CLASSES = 20
+# Many codes are classes if each has this many rows, and none this many times another's. Counts and
+# ages have thin tails.
+_ROWS_OF_A_CLASS, _UNEVENNESS = 10, 3
 _CLASS_NAME = re.compile(
     r"(?i)(^|[\W_])(class|label|category|type|kind|digit|species|cluster|group|code)(es|s|_?id)?$"
     r"|(종류|분류|유형|등급|클래스|레이블|라벨|種類|分類|クラス|ラベル)$"
@@ -40,7 +43,7 @@ def likely_task(column: Column) -> str:
     if not repeated or not len(distinct) or _AMOUNT_NAME.search(column.name):
         return "regression"
     counted = distinct[0] in (-1, 0, 1) and distinct[-1] - distinct[0] + 1 == len(distinct)
-    balanced = counts.min() >= 10 and counts.max() <= 3 * counts.min()
+    balanced = counts.min() >= _ROWS_OF_A_CLASS and counts.max() <= _UNEVENNESS * counts.min()
     codes = counted and (len(distinct) <= _FEW_CLASSES // 2 or balanced)
     return "classification" if codes else "regression"
 

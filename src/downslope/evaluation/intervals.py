@@ -37,7 +37,8 @@ _KNOTS = np.array([NormalDist().inv_cdf(level) for level in LEVELS])  # the quan
 _FEWEST_TO_LEARN = 100  # held-out rows; with fewer, all rows get the same bounds
 _KEPT_SCORES, _KEPT_COVERAGES = 2000, 16
 _MOST_REMOVED = 0.5  # of the squared error, by averaging; more is a sign of a wild network
-_REPEATED_END = 0.005  # the share of rows at the least or greatest target that marks a bound
+# The least or the greatest target is a bound if this share of the rows, and this many, sit on it.
+_REPEATED_END, _FEWEST_AT_AN_END = 0.005, 5
 
 
 class HeldOutErrors(NamedTuple):
@@ -186,7 +187,8 @@ def _spaced(scores: Array, weights: Array) -> Array:
 def _limits(actual: Array) -> Array:
     """An end of the target's range is a bound if many rows sit on it. Zero is one for amounts."""
     ends = np.array([actual.min(axis=0), actual.max(axis=0)])
-    crowded = (actual[:, None] == ends).sum(axis=0) >= max(5, _REPEATED_END * len(actual))
+    enough = max(_FEWEST_AT_AN_END, _REPEATED_END * len(actual))
+    crowded = (actual[:, None] == ends).sum(axis=0) >= enough
     amounts = (ends[0] >= 0) & (ends[0] < ends[1] / 4)
     others = [np.where(amounts, 0, -np.inf), np.full(len(amounts), np.inf)]
     return np.ascontiguousarray(np.where(crowded, ends, others).T)

@@ -16,6 +16,7 @@ _FEWEST_PAIRS = 25  # of neighbouring rows; fewer can agree by chance
 _CLASS_DOUBT = 0.02  # the share of the target's variation that a telltale column leaves, at most
 _NUMBER_DOUBT = 0.002
 _FORMULA_DOUBT = 1e-4  # and that a formula leaves: rounding, but no noise
+_MOSTLY_TIED = 0.9  # With this share of equal neighbours, numbers count as categories.
 _MOST_TERMS = 12
 _ROWS_FOR_A_TERM = 4
 _MOST_CANDIDATES, _MOST_PAIRED = 300, 30  # columns tried in a formula, and in every pair
@@ -70,7 +71,7 @@ def _tells(column: Values, y: Array, classes: int) -> bool:
     order = np.argsort(values, kind="stable")
     ordered = np.nan_to_num(values[order], nan=np.inf)
     steps, tied = changes(y[order]), ordered[1:] == ordered[:-1]
-    if isinstance(column, Coded) or tied.mean() > 0.9:
+    if isinstance(column, Coded) or tied.mean() > _MOSTLY_TIED:
         # Categories have no order, so only rows of the same one are neighbours.
         steps, borders = steps[tied], 0
     else:

@@ -50,14 +50,13 @@ class TableInputs:
 
     def numbers(self) -> Any:
         """The dense columns, or None if there are none."""
-        columns, centres = [], []
+        columns = []
         for feature in self._encoder.numbers:
             values = self._measured(self._fields[feature.name])
             columns += [values, *(phase.astype(float) for phase in dates.phases(feature, values))]
-            centres += [feature.centre] + [0.0] * (feature.width - 1)
         if not columns:
             return None
-        return (np.stack(columns, axis=1) - np.array(centres)).astype(np.float32)
+        return (np.stack(columns, axis=1) - self._encoder.centres).astype(np.float32)
 
     def entries(self, known_text_only: bool) -> Entries | None:
         """The sparse columns, or None if there are none."""

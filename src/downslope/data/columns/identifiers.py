@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from downslope.data.columns.cells import Coded
-from downslope.data.columns.typed import Values, filled
+from downslope.data.columns.typed import Values, as_numbers, filled
 from downslope.data.columns.values import count_distinct, has_fractions
 from downslope.data.spelling.prose import are_words
 
@@ -49,7 +49,7 @@ def _identifies(name: str, column: Values, *, first: bool) -> bool:
     named, text = named_as_identifier(name), isinstance(column, Coded)
     if isinstance(column, Coded) and column.stored == "category":
         return False
-    values = column.codes if isinstance(column, Coded) else column
+    values = as_numbers(column)
     # Nearly every column fails on its first rows, which spares a look at the rest.
     for rows in (slice(_FIRST_ROWS), slice(None)):
         part = values[rows][values[rows] >= 0 if text else filled(values[rows])]

@@ -15,7 +15,7 @@ from downslope.data.columns.conversion import Ambiguous, Converter
 from downslope.data.columns.frames import Columns
 from downslope.data.columns.identifiers import find_identifiers
 from downslope.data.columns.oddities import note_lone_value, without_slips
-from downslope.data.columns.typed import Table, TypedColumns, Values
+from downslope.data.columns.typed import Table, TypedColumns, Values, as_numbers
 from downslope.data.columns.values import as_text
 from downslope.data.names import match_columns, resolve_column
 from downslope.data.notes import Notes
@@ -107,7 +107,7 @@ class ColumnReader:
         table = Table(typed, raw, self._notes.sentences(), columns, partial(self.cells, columns))
         if learning and self.schema.target is not None:
             target = table.column()
-            values = target.values.codes if isinstance(target.values, Coded) else target.values
+            values = as_numbers(target.values)
             if len(np.unique(values[: 10 * _REMEMBERED_LABELS])) <= _REMEMBERED_LABELS:
                 labels = sorted(target.labels().distinct)[:_REMEMBERED_LABELS]
                 self.schema = replace(self.schema, labels=tuple(labels))

@@ -33,12 +33,7 @@ class TypedColumns:
         return len(self.row_numbers)
 
     def __getitem__(self, rows: Array | slice) -> Self:
-        values = {
-            name: replace(column, codes=column.codes[rows])
-            if isinstance(column, Coded)
-            else column[rows]
-            for name, column in self.values.items()
-        }
+        values = {name: at_rows(column, rows) for name, column in self.values.items()}
         return replace(self, values=values, row_numbers=self.row_numbers[rows])
 
     @classmethod
@@ -152,6 +147,10 @@ class Table:
             return Measured(kinds[at], values)
 
         return Columns(None, len(self.columns), len(names), cells)
+
+
+def at_rows(column: Values, rows: Array | slice) -> Values:
+    return replace(column, codes=column.codes[rows]) if isinstance(column, Coded) else column[rows]
 
 
 def as_numbers(column: Values) -> Array:

@@ -125,12 +125,9 @@ class Encoder:
 
         New categories, and values far outside the training range, give a `DataWarning`.
         """
-        if (
-            self.matching == "name"
-            and (row := only_row(X))
-            and (one := self._row_encoder.encode(row))
-        ):
-            return one
+        row = only_row(X) if self.matching == "name" else None
+        if row and (encoded := self._row_encoder.encode(row)):
+            return encoded
         rows = as_rows(X)
         if not isinstance(rows, _TABLES):
             self._require_width(rows.shape[1])
@@ -205,8 +202,11 @@ class Encoder:
         return RowEncoder(self.input_schema, self.numbers, self.categories, self.ranges)
 
     @cached_property
-    def _centres(self) -> Array:
-        return np.array([[c] for n in self.numbers for c in [n.centre] + [0.0] * (n.width - 1)])
+    def centres(self) -> Array:
+        """What is subtracted from each of a table's dense columns: nothing from a phase."""
+        centres = np.zeros(self.number_width)
+        centres[self._starts] = [number.centre for number in self.numbers]
+        return centres
 
     @cached_property
     def _starts(self) -> Array:
@@ -276,14 +276,12 @@ class Encoder:
             columns.append(values[number.name])
             if number.cycles:
                 columns += number.phases(columns[-1])
-        matrix, ends = (
-            np.empty((len(rows), len(columns)), np.float32),
-            np.full((2, len(columns)), np.nan),
-        )
+        matrix = np.empty((len(rows), len(columns)), np.float32)
+        ends = np.full((2, len(columns)), np.nan)  # the least and the greatest of each
         for down, across, tile in tiles(columns):
             for end, extreme in zip(ends[:, across], (np.fmin, np.fmax), strict=True):
                 extreme(end, extreme.reduce(tile, axis=1), out=end)
-            tile -= self._centres[across]
+            tile -= self.centres[across, None]
             with np.errstate(over="ignore"):  # It is refused below.
                 matrix[down, across] = tile.T
         for position in self.ranges.passed_by(ends.take(self._starts, axis=1)):

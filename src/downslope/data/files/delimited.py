@@ -18,7 +18,10 @@ from downslope.data.schema import Schema
 # A tie goes to the first: "Weight, kg;Height, m" above "1,5;2,5" splits evenly at commas too.
 _SEPARATORS = "\t;|,"
 _SNIFFED_BYTES = 1 << 20
+# The `_evenness` that a separator needs. Spaces stand in any text, so they need more: where no mark
+# splits the lines, where numbers are aligned beside a tab, and where tabs split only most lines.
 _EVEN_ENOUGH = 0.4
+_SPACES_ALONE, _SPACES_IF_ALIGNED, _SPACES_OVER_TABS = 0.9, 0.97, 0.999
 
 
 def open_delimited(chunks: Iterator[bytes], request: Request) -> Grid:
@@ -88,7 +91,7 @@ def _likely_separator(lines: list[str]) -> str:
     best = max(scores, key=scores.__getitem__, default=",")
     if scores.get(best, 0) < _EVEN_ENOUGH:
         spaced = any(re.search(r"\d +[-+]?\d", line) for line in lines[:3])
-        return " " if spaced and _evenness(lines, " ") > 0.9 else ","
+        return " " if spaced and _evenness(lines, " ") > _SPACES_ALONE else ","
     if best != "\t":
         return best
     # Numbers in aligned columns may have a tab before a last one of text. "1 234" is one number.
@@ -97,7 +100,8 @@ def _likely_separator(lines: list[str]) -> str:
     if not spaced and scores[best] == 1:
         return best
     # Tabs that align columns are doubled here and there, so only runs of them split evenly.
-    return " " if _evenness(lines, " ") > (0.97 if spaced else 0.999) else best
+    needed = _SPACES_IF_ALIGNED if spaced else _SPACES_OVER_TABS
+    return " " if _evenness(lines, " ") > needed else best
 
 
 def _tabs_are_padding(lines: list[str]) -> bool:

@@ -13,6 +13,9 @@ from downslope.data.spelling.words import MISSING_MARKERS
 
 TOP_ROWS = 120
 _EXAMINED_COLUMNS = 200
+_LATE_ROWS = 20  # of the top ones, which are surely data and show the columns of figures
+_LONGEST_FIGURE, _LONGEST_UNIT = 59, 15  # characters
+_RISING_NAMES = 8  # So many numbers in a row seldom rise by chance, but wavelengths do.
 _FIGURE = re.compile(r"[-+−(]?[$€£¥₩]?\s?[.,]?\d[-+\d\s.,:/'’eETZ%)€년월일年月日원円]*")
 REMARK = re.compile(
     r"#\s|```|※|\*\s*\w|\(\d+ rows?\b|(sources?|notes?|출처|자료|주|出典|資料|注)\s*[:：)]", re.I
@@ -64,7 +67,7 @@ def find_header(top: list[list[str]], request: Request) -> Header:
 
 def is_figure(cell: str) -> bool:
     """Whether a cell looks like a number or a date."""
-    return len(cell) < 60 and _FIGURE.fullmatch(cell) is not None
+    return len(cell) <= _LONGEST_FIGURE and _FIGURE.fullmatch(cell) is not None
 
 
 def is_word(cell: str) -> bool:
@@ -78,7 +81,7 @@ def _at(row: list[str], columns: Sequence[int]) -> list[str]:
 
 def _figure_columns(rows: list[list[str]]) -> list[int]:
     """The columns that hold numbers or dates, judged by the later rows."""
-    later = rows[len(rows) // 2 :][-20:]
+    later = rows[len(rows) // 2 :][-_LATE_ROWS:]
     columns = range(max(map(len, later)))
     by_column = zip(*(_at(row, columns) for row in later), strict=True)
     return [column for column, cells in enumerate(by_column) if _mostly_figures(cells)]
@@ -130,7 +133,8 @@ def _figures_are_names(row: list[str], later: list[list[str]], figures: list[int
         if not values or any(a >= b for a, b in pairwise(values)):
             return False
         from_zero = len(values) > 1 and values == list(range(len(values)))
-        return from_zero or len(values) >= 8 or all(value in _YEARS for value in values)
+        are_years = all(value in _YEARS for value in values)
+        return from_zero or are_years or len(values) >= _RISING_NAMES
 
     return counts_up(cells) and not any(counts_up(_at(other, figures)) for other in later[:5])
 
@@ -142,7 +146,7 @@ def _holds_units(row: list[str], figures: list[int]) -> bool:
         return False
     if not "".join(row).strip("-=:"):  # A lone dash in every cell is a row of gaps.
         return max(map(len, row)) > 1 or (cells.count("-") > 1 and not all(row))
-    units = [cell for cell in cells if is_word(cell) and len(cell) < 16]
+    units = [cell for cell in cells if is_word(cell) and len(cell) <= _LONGEST_UNIT]
     others = [cell for column, cell in enumerate(row) if column not in figures and is_word(cell)]
     bracketed = bool(units) and all(unit[0] in "([" for unit in units)
     return bracketed or len(units) > (max(2, len(figures) // 2) if others else 1)

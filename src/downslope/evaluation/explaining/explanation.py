@@ -7,6 +7,7 @@ import numpy as np
 
 from downslope._checks import Array
 
+_CELLS_AT_ONCE = 1 << 22  # of a sparse explanation that is made dense
 _REGIONS = (
     "top left",
     "top",
@@ -56,7 +57,7 @@ class Explanation:
     def strongest(self, count: int) -> tuple[Array, Array]:
         """The positions and contributions of each row's `count` weightiest columns, in order."""
         places, sizes = [], []
-        step = max(1, (1 << 22) // len(self.columns))
+        step = max(1, _CELLS_AT_ONCE // len(self.columns))
         for start in range(0, len(self.baseline), step):
             block = self.values[start : start + step]
             block = block if isinstance(block, np.ndarray) else block.toarray()

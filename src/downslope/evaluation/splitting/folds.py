@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from downslope._checks import Array
-from downslope.data.columns.cells import Coded
-from downslope.data.columns.typed import Values, as_numbers, filled
+from downslope.data.columns.typed import Values, as_numbers, at_rows, filled
 from downslope.evaluation.splitting.repeats import lots, row_keys
 
 _STRATIFIED_UP_TO = 1_000_000  # units; past this, chance shares the classes out well enough
@@ -22,11 +21,7 @@ class Ties(NamedTuple):
     copies: Array | None = None  # from `repeats.copies`
 
     def of_rows(self, rows: Array) -> "Ties":
-        groups = self.groups
-        if isinstance(groups, Coded):
-            groups = Coded(groups.codes[rows], groups.distinct)
-        elif groups is not None:
-            groups = groups[rows]
+        groups = None if self.groups is None else at_rows(self.groups, rows)
         return Ties(groups, *(None if part is None else part[rows] for part in self[1:]))
 
 

@@ -9,11 +9,14 @@ import numpy as np
 from downslope._checks import Array
 from downslope.data.columns.cells import Coded
 from downslope.data.columns.typed import TypedColumns, Values
+from downslope.data.columns.values import count_distinct
 from downslope.evaluation.encoded import Sparse
 from downslope.network.rows import Rows
 
 _BLOCKS = 64  # A wider matrix is hashed several columns at a time, but never more than this many.
 _SPARSE_PLACES = 16  # A sparse row counts as so many columns, of which the last has the rest.
+# After so many columns, the rows that have proved unique are read no further. Most soon do.
+_SIFTINGS = (2, 8, 32, 128)
 _CELLS = 1 << 20
 _FEWEST_DISTINCT = 30  # With fewer, the rows are the few cases that exist, and all will recur.
 _MOST_DISAGREEMENT = 0.25  # of the targets of equal rows, as a share of that of any two rows
@@ -33,9 +36,8 @@ def copies(X: Any, y: Array, slot_owners: Array | None = None) -> Array | None:
     rows, keys = np.arange(len(y)), np.zeros(len(y), np.uint64)
     for count, block in enumerate(blocks, 1):
         keys = _mixed(keys + _hashed(block, rows))
-        # Most rows prove unique on a few columns, and the rest of those need not be read.
-        if count in (2, 8, 32, 128, len(blocks)):
-            if not _count_repeats(keys):
+        if count in (*_SIFTINGS, len(blocks)):
+            if count_distinct(keys) == len(keys):
                 return None
             order = np.argsort(keys)
             same = keys[order[1:]] == keys[order[:-1]]
@@ -54,7 +56,7 @@ def copies(X: Any, y: Array, slot_owners: Array | None = None) -> Array | None:
         shuffled = np.zeros(len(y), np.uint64)
         for block in blocks[:_BLOCKS]:
             shuffled = _mixed(shuffled + rng.permutation(_hashed(block, everything)))
-        if same.sum() <= _TIMES_CHANCE * _count_repeats(shuffled):
+        if same.sum() <= _TIMES_CHANCE * (len(y) - count_distinct(shuffled)):
             return None
     firsts = np.r_[True, ~same]
     everything[rows] = rows[firsts][firsts.cumsum() - 1]
@@ -124,11 +126,6 @@ def _mixed(bits: Array) -> Array:
     bits = (bits ^ (bits >> np.uint64(32))) * _GOLDEN
     mixed: Array = (bits ^ (bits >> np.uint64(29))) * _GOLDEN
     return mixed
-
-
-def _count_repeats(keys: Array) -> int:
-    ordered = np.sort(keys)
-    return int(np.count_nonzero(ordered[1:] == ordered[:-1]))
 
 
 def _differ(first: Array, second: Array) -> float:
