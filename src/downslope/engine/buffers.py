@@ -11,6 +11,7 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope._compiled.deferred import native
+from downslope._compiled.policy import part
 from downslope._compiled.prefetch import CACHE_LINE
 
 Shape = tuple[int, ...]
@@ -144,6 +145,7 @@ class Tensor:
         return self.channels if self.is_flat else self.data.strides[0]
 
 
+@part
 def rounded_up(count: int, unit: int) -> int:
     return -(-count // unit) * unit
 

@@ -7,7 +7,8 @@ take one part each; otherwise each thread takes all parts for some of the weight
 from downslope._checks import Array
 from downslope._compiled.policy import part
 from downslope._compiled.prefetch import HEIGHT, PACE
-from downslope.engine.buffers import Buffer, Space, Tensor
+from downslope._compiled.vectors import lanes_of
+from downslope.engine.buffers import Buffer, Space, Tensor, rounded_up
 from downslope.engine.graph import Graph, When
 from downslope.engine.kernels.elementwise import add_column_sums, set_to_zero
 from downslope.engine.kernels.multiplier import (
@@ -74,13 +75,14 @@ def _gradient_and_update(
     _spread_prefetches(by, weights, parts * (bottom - top))
     for index in range(weights.number):
         (column, width, row, left), unit = panel_of(weights, index), top
+        padded = rounded_up(width, lanes_of(dy))
         while unit < bottom:
             height = _BLOCK_ROWS if bottom - unit > len(scratch) else bottom - unit
             block = scratch[:height]
             for i in range(parts):
                 (first, last), mode = _part(span.rows, i, parts), ADD if i else OVERWRITE
                 multiply(by, x[first:last, unit:].T, dy[first:, column:], block, width, mode, block)
-            apply_block(span, destination, (row + unit, left), block[:, :width])
+            apply_block(span, destination, (row + unit, left), block[:, :padded])
             unit += height
 
 
@@ -92,7 +94,7 @@ def _update_from_one_row(
     top, bottom = share_of(span, weights.rows)
     for index in range(weights.number):
         column, width, row, left = panel_of(weights, index)
-        gradient = dy[top:bottom, column : column + width]
+        gradient = dy[top:bottom, column : column + rounded_up(width, lanes_of(dy))]
         apply_sum(span, destination, (row + top, left), gradient, (1, 0), x[0, top:])
 
 

@@ -16,7 +16,7 @@ from downslope._compiled.policy import array_type, kernel, part
 from downslope._compiled.tracing import lanewise, plus, times
 from downslope._compiled.vectors import lanes_of, load, on_stack
 from downslope.descent.rules.optimizer import StepFormula
-from downslope.engine.buffers import Buffer, Space
+from downslope.engine.buffers import Buffer, Space, rounded_up
 from downslope.engine.graph import Graph, When
 from downslope.engine.kernels.elementwise import clear
 from downslope.engine.kernels.matrices import COEFFICIENTS, add_matrix_step, unless_faint
@@ -51,7 +51,7 @@ def apply_sum(
     parts: tuple[int, int],
     scales: Array,
 ) -> None:
-    """Step the block of a stack that has this `corner`.
+    """Step the block of a stack that has this `corner`, and is whole vectors wide.
 
     `gradient` holds some `parts` to add up: their count, and the rows from one to the next. If
     there are `scales`, they multiply the rows of the first.
@@ -85,7 +85,7 @@ def applier(formula: StepFormula, dtype: np.dtype[Any]) -> Callee:
         factors, (count, distance) = first_items(coefficients, factor_count), parts
         lanes, width = lanes_of(stack), stack.shape[1]
         shape = len(gradient) - (count - 1) * distance, gradient.shape[1]
-        if shape[1] > width - lanes and gradient.strides[0] == stack.strides[0]:
+        if shape[1] == width and gradient.strides[0] == stack.strides[0]:
             # With no gaps between the rows, one long row saves the work of starting each.
             stack = joined_rows(stack, levels, len(stack) // levels)
             gradient = joined_rows(gradient, count, distance or shape[0])
@@ -124,7 +124,8 @@ def _update_from_sums(
     parts, to_the_last = (span.chunks, distance), (span.chunks - 1) * distance
     for index in range(sums.number):
         _, width, row, left = panel_of(sums, index)
-        blocks = sums.data[row + top : row + bottom + to_the_last, left : left + width]
+        right = left + rounded_up(width, lanes_of(sums.data))
+        blocks = sums.data[row + top : row + bottom + to_the_last, left:right]
         apply_sum(span, destination, (row + top, left), blocks, parts, on_stack(blocks, 0))
 
 
