@@ -35,15 +35,16 @@ def phases(feature: NumberFeature, seconds: Any) -> Iterator[Any]:
     """
     minutes = seconds / 60
     is_whole = minutes == np.floor(minutes)
+    counted: Any = np.where(is_whole, minutes, 0).astype(np.int64)
     for cycle in feature.cycles:
         one, (count, rest) = replace(feature, cycles=(cycle,)), divmod(PERIODS[cycle], 60)
         if rest:
             yield from one.phases(seconds)
             continue
-        places: Any = np.where(is_whole, minutes - count * np.floor(minutes / count), 0)
+        places = counted.emit("Mod", [counted, np.int64(count)], counted.example)
         tables = one.phases(60 * np.arange(count))
         for table, computed in zip(tables, one.phases(seconds), strict=True):
-            looked_up: Any = take(table, places.astype(np.int64))
+            looked_up: Any = take(table, places)
             yield np.where(is_whole, looked_up, computed)
 
 
