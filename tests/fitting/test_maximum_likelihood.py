@@ -211,3 +211,21 @@ def test_a_profile_that_finds_a_better_optimum_says_so():
     fit = ds.maximum_likelihood(lambda x: (x * x - 1) ** 2 + x / 2, 1.0)
     with pytest.raises(RuntimeError, match="fit again"):
         fit.interval(0)
+
+
+@pytest.mark.parametrize("seed", [0, 2, 6, 8])
+def test_noise_does_not_hide_a_large_parameter_that_starts_at_zero(seed):
+    rng = np.random.default_rng(seed)
+    year, other = rng.normal(size=(2, 400))
+    design, counts = np.c_[np.full(400, 1e-3), year + 200, other], rng.poisson(np.exp(year / 2))
+
+    def exact(b):
+        return np.sum(np.exp(design @ b) - counts * (design @ b))
+
+    def noisy(b):
+        return exact(b) + np.random.default_rng(b.view(np.uint64)).normal(0, 1e-5)
+
+    fit, expected = (ds.maximum_likelihood(f, [0, 0, 0]) for f in (noisy, exact))
+    assert (fit.status, fit.undetermined) == ("converged", [])
+    assert np.abs((fit.x - expected.x) / expected.standard_errors).max() < 0.3
+    np.testing.assert_allclose(fit.standard_errors, expected.standard_errors, rtol=0.2)

@@ -150,6 +150,11 @@ def _ways_off(
         found = criterion.refit(x, criterion.all_free)
         if found.value < best.value - slack:
             yield criterion.optimize(found.x)
+    if criterion.is_beyond_rounding(best):
+        # Steps follow a variable's size, so noise hides one that is far below its standard error.
+        rise = max(criterion.spread(best)[1], slack)
+        for x in rescaled_starts(criterion.value, best.x, best.value, rise, undetermined):
+            yield criterion.optimize(x)
     if is_asymptote or (has_moved and information.at_bound.any()):
         yield criterion.optimize(start, cautious=True)
 
