@@ -63,10 +63,8 @@ def score_unseen(dataset: TrainingData, command: Train, transcript: Transcript) 
         return
     unseen = {"column": name, "rows": len(fold.held), "metrics": scores}
     transcript.record["split"]["unseen_groups"] = unseen
-    transcript.say(
-        "Unseen",
-        f"for a {name!r} that it has never seen: {summarised(scores)} (--group trains for those)",
-    )
+    advice = "" if command.group else " (--group trains for those)"
+    transcript.say("Unseen", f"for a {name!r} that it has never seen: {summarised(scores)}{advice}")
 
 
 def _own_rows(dataset: TrainingData) -> LabelledRows:

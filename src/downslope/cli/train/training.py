@@ -96,7 +96,7 @@ class Training:
                 dataset.fit(estimator, with_test=with_test)
         except DivergedError as error:
             self.transcript.close(status="diverged", message=str(error), metrics={})
-            raise ValueError(f"training diverged, so no model was saved. {error}") from None
+            raise ValueError(f"no model was saved. {error}") from None
         except KeyboardInterrupt:
             kept = "Nothing was saved, since training had not begun."
             if hasattr(estimator, "model_"):

@@ -168,8 +168,8 @@ class ColumnReader:
         if doubtful and inference.are_categories(name, cells, values, field.kind):
             if len(odd) < np.isfinite(values).sum():
                 self._notes.add(
-                    f"read {name!r} as categories, because many cells, such as"
-                    f" {cells[odd[0]]!r:.40}, are not a {field.kind}"
+                    f"read {name!r} as categories, because not every cell is a {field.kind}:"
+                    f" one is {cells[odd[0]]!r:.40}"
                 )
             return self._learn(as_categories, cells, rows)
         values = self._without_odd(field, cells, values, rows)
