@@ -140,3 +140,21 @@ def test_a_step_is_put_exactly_at_a_rare_threshold(unit):
     identity = [Activation("identity")]
     network = ds.Network.from_layers(5, identity, features=features, dtype="float64")
     np.testing.assert_allclose(network(x)[:, -1], 2 * y, atol=1e-6)
+
+
+def test_no_bin_or_step_lies_between_values_that_only_rounding_tells_apart():
+    hours = np.random.default_rng(0).integers(24, size=2000)
+    cosines = np.cos(np.float32(2 * np.pi / 24) * hours.astype(np.float32))[:, None]
+    assert len(np.unique(cosines)) > 13
+    features = ColumnSample.of(cosines, np.random.default_rng(0)).features(bins=48)
+    assert len(features.picks) == 12
+    steps = find_steps(Dataset(Rows(cosines), 1.0 * hours, None), False, 0)
+    assert np.diff(steps[:, 1:]).min() > 0.03
+
+
+@pytest.mark.parametrize(
+    "values", [np.geomspace(1e-20, 1, 30), [-1e9, 0, 1, 1e9], [0, 1e-9, 1], 1.7e9 + np.arange(9)]
+)
+def test_values_that_are_close_by_nature_keep_their_bins(values):
+    sample = ColumnSample.of(np.array(values)[:, None], np.random.default_rng(0))
+    assert len(sample.features(bins=48).picks) == len(values) - 1

@@ -21,6 +21,8 @@ _SOFT_CLIP = 1 / 3  # RealMLP's soft clip, which keeps a value within 3 spreads
 _BIN_HEIGHT = 0.7  # tuned on the table benchmark; it sets how fast a bin's weights take effect
 _STEP_HEIGHT = 2.0  # about three bins' worth, since a tree's threshold is far likelier to matter
 _SMALLEST_SPREAD = 1e-30  # whose inverse float32 can hold
+# Twins are as close as rounding leaves a float32 sine, and far closer than the values beside them.
+_TWIN_GAP, _TWIN_SHARE = 1e-6, 1e-3
 _FEWEST_ENTRIES = 4  # in a sparse column, for its largest to tell its size
 
 
@@ -131,14 +133,28 @@ def _centre_and_spread(values: Array) -> tuple[float, float]:
     return float(centre), max(float(spread), _SMALLEST_SPREAD)
 
 
+def ranked(values: Array) -> tuple[Array, Array]:
+    """The distinct values, and each value's rank among them. Gaps rank last.
+
+    Twins such as the cosines of 1:00 and 23:00 count as one, or a bin could lie between them, and a
+    prediction would hang on the last bit.
+    """
+    distinct, ranks = np.unique(values, return_inverse=True)
+    with np.errstate(all="ignore"):
+        gaps, is_new = np.diff(distinct), np.ones(len(distinct), bool)
+    beside = np.minimum(gaps[:-2], gaps[2:])
+    is_new[2:-1] = ~(gaps[1:-1] < np.minimum(_TWIN_GAP, _TWIN_SHARE * beside))
+    return distinct[is_new], (is_new.cumsum() - 1)[ranks]
+
+
 def _edges(values: Array, bins: int) -> Array:
     """Bins that share out the rows, but leave no long stretch of rare values in one bin."""
-    distinct, counts = np.unique(values, return_counts=True)
-    if bins == 0 or len(distinct) < 3:
+    distinct, ranks = ranked(values if bins else values[:0])
+    if len(distinct) < 3:
         return np.empty(0)
     if len(distinct) <= bins + 1:
         return distinct
-    mass = np.cumsum(np.minimum(counts, len(values) / bins))
+    mass = np.cumsum(np.minimum(np.bincount(ranks), len(values) / bins))
     return np.unique(
         distinct[[*np.searchsorted(mass, np.linspace(0, mass[-1], bins, endpoint=False)), -1]]
     )

@@ -45,7 +45,7 @@ _WORDY_ENTRIES = 10  # sparse ones in a row, to count as text, which needs holdi
 _WORDY_DROPOUT, _WORDY_LASSO = 0.15, 1.6  # added; a factor
 
 _WORK_AT_1000_ROWS = 1.3e11  # floating-point operations: about half a second on two cores
-_WORK_EXPONENT = 0.7  # The budget grows more slowly than the rows: large tables get fewer networks.
+_WORK_EXPONENT = 0.7  # The budget grows more slowly than the rows.
 _MOST_NETWORKS = 8  # at an effort of 1; averaging more gains little
 _LONGER_EXPONENT = 0.25  # The epochs grow with this power of an effort above 1.
 _SHORTEST_RUN = 0.4  # of the usual epochs, at a low effort

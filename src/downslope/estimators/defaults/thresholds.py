@@ -3,6 +3,7 @@
 import numpy as np
 
 from downslope._checks import Array
+from downslope.estimators.defaults.scaling import ranked
 from downslope.network.training.datasets import Dataset
 
 _LEAVES = 32
@@ -27,8 +28,8 @@ def find_steps(dataset: Dataset, are_classes: bool, seed: int) -> Array:
 
     rows = np.sort(rng.choice(rows, count, replace=False))
     columns = np.array(numbers[rows].T, np.float64, order="C")
-    # Ranks keep any size of number within the tree's float32. Gaps rank last.
-    distinct, ranks = zip(*(np.unique(c, return_inverse=True) for c in columns), strict=True)
+    # Ranks keep any size of number within the tree's float32.
+    distinct, ranks = zip(*map(ranked, columns), strict=True)
     targets = np.eye(outputs)[y[rows]] if are_classes else y[rows]
     tree = DecisionTreeRegressor(
         max_leaf_nodes=_LEAVES, min_samples_leaf=_ROWS_IN_A_LEAF, random_state=seed
