@@ -9,7 +9,6 @@ import pytest
 import safetensors.numpy
 
 from downslope import storage
-from downslope.storage import container
 
 ARRAYS = {"weights": np.arange(12, dtype=np.float32).reshape(3, 4), "steps": np.array(7)}
 METADATA = {"classes": ["펭귄", "é"], "nested": {"rate": 0.1, "none": None}}
@@ -53,32 +52,6 @@ def test_numpy_values_and_infinity_in_metadata(tmp_path):
 def test_same_contents_give_same_bytes(saved, tmp_path):
     storage.write(tmp_path / "again", dict(reversed(ARRAYS.items())), METADATA)
     assert (tmp_path / "again").read_bytes() == saved.read_bytes()
-
-
-@pytest.mark.parametrize("overlapped_from", [0, 1 << 20])
-def test_the_bytes_are_those_that_safetensors_writes(tmp_path, monkeypatch, overlapped_from):
-    monkeypatch.setattr(container, "_OVERLAPPED_BYTES", overlapped_from)
-    arrays = ARRAYS | {"flags": np.array([True, False, True])}
-    storage.write(tmp_path / "f", arrays, METADATA)
-    with safetensors.safe_open(tmp_path / "f", "numpy") as file:
-        assert (tmp_path / "f").read_bytes() == safetensors.numpy.save(arrays, file.metadata())
-    np.testing.assert_equal(storage.read(tmp_path / "f")[:2], (arrays, METADATA))
-
-
-def test_a_header_too_large_to_read_is_not_written(saved):
-    with pytest.raises(ValueError, match="header is too large"):
-        storage.write(saved, {}, {"text": "\\" * 25_000_000})
-    assert storage.read(saved)[1] == METADATA
-
-
-@posix
-def test_a_pipe_is_written(saved, monkeypatch):
-    monkeypatch.setattr(container, "_OVERLAPPED_BYTES", 0)
-    reading, writing = os.pipe()
-    with os.fdopen(reading, "rb") as reader:
-        with os.fdopen(writing, "wb"):
-            storage.write(f"/dev/fd/{writing}", ARRAYS, METADATA)
-        assert reader.read() == saved.read_bytes()
 
 
 @posix

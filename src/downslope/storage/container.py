@@ -4,23 +4,22 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
-from operator import call
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
+import safetensors.numpy
 
 from downslope._checks import Array
-from downslope._compiled.threads import map_in_threads
 from downslope.storage.atomic import replacing
 from downslope.storage.partial import scratch_folder
 
 FORMAT_VERSION = 2
 MAX_FILE_BYTES = 16 << 30
 
-_MAX_HEADER_BYTES = 100_000_000  # safetensors reads no more.
-_OVERLAPPED_BYTES = 4 << 20  # From here on, the checksum is worked out while the disk is busy.
+# One header entry holds everything: safetensors writes several in a random order, and the same
+# model should give the same bytes.
 _ENTRY = "downslope"
 _SIGNATURE = b'{"__metadata__":{"downslope":'
 _LENGTH_BYTES = 8
@@ -45,47 +44,16 @@ def write(
 ) -> None:
     """Write numeric arrays and JSON metadata to `path`, replacing any earlier file atomically."""
     stored = {name: _storable(name, array) for name, array in arrays.items()}
-    if (size := sum(array.nbytes for array in stored.values())) > MAX_FILE_BYTES:
+    if sum(array.nbytes for array in stored.values()) > MAX_FILE_BYTES:
         raise ValueError(f"a model file holds at most {MAX_FILE_BYTES >> 30} GiB")
     plain = json.loads(json.dumps(dict(metadata), default=_plain))
-    # With the widest elements first, every array is aligned.
-    stored = dict(sorted(stored.items(), key=lambda item: (-item[1].itemsize, item[0])))
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        if size < _OVERLAPPED_BYTES or not temporary.is_file():
-            file.write(_header(stored, plain, _checksum(stored, plain)))
-            file.writelines(map(_bytes_of, stored.values()))
-            return
-
-        def write_arrays() -> str:
-            file.seek(len(_header(stored, plain, hashlib.sha256().hexdigest())))
-            file.writelines(map(_bytes_of, stored.values()))
-            file.flush()
-            os.fsync(file.fileno())
-            return ""
-
-        _, checksum = map_in_threads(call, [write_arrays, lambda: _checksum(stored, plain)], 2)
-        file.seek(0)
-        file.write(_header(stored, plain, checksum))
-
-
-def _header(arrays: Mapping[str, Array], metadata: object, checksum: str) -> bytes:
-    """safetensors' own writer needs the checksum first, and copies the arrays twice."""
-    entry = {"version": FORMAT_VERSION, "sha256": checksum, "metadata": metadata}
-    header: dict[str, Any] = {"__metadata__": {_ENTRY: json.dumps(entry)}}
-    end = 0
-    for name, array in arrays.items():
-        kind, start, end = array.dtype.kind.upper(), end, end + array.nbytes
-        dtype = "BOOL" if kind == "B" else f"{kind}{8 * array.itemsize}"
-        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [start, end]}
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % _LENGTH_BYTES)
-    if len(text) > _MAX_HEADER_BYTES:
-        raise ValueError("the model cannot be stored in one file: its header is too large")
-    return len(text).to_bytes(_LENGTH_BYTES, "little") + text
-
-
-def _bytes_of(array: Array) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data
+    entry = {"version": FORMAT_VERSION, "sha256": _checksum(stored, plain), "metadata": plain}
+    try:
+        content = safetensors.numpy.save(stored, {_ENTRY: json.dumps(entry)})
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"the model cannot be stored in one file ({error})") from None
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
 
 
 def read(path: str | os.PathLike[str]) -> StoredFile:
@@ -153,5 +121,5 @@ def _checksum(arrays: Mapping[str, Array], metadata: object) -> str:
     layout = [[name, arrays[name].dtype.name, arrays[name].shape] for name in names]
     digest = hashlib.sha256(json.dumps([metadata, layout]).encode())
     for name in names:
-        digest.update(_bytes_of(arrays[name]))
+        digest.update(arrays[name].reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
