@@ -141,21 +141,38 @@ def softmax_loop(given: str, plain: bool, divergence: bool) -> Function:
             t = terms.smoothed(t, kept, added, lane, count)
             return t, times(t, load_first(factors, at, count, 0)) if len(factors) else t
 
-        def add_terms(sums: Any, row: int, column: int, z: Any, top: float, pivot: int) -> Any:
+        def add_terms(sums: Any, at: Any, z: Any, odds: Any, top: float, pivot: int) -> Any:
+            row, column = at
             # The next group's rows arrive from memory behind this arithmetic.
             _prefetch(predicted, row + group, column)
             _prefetch(gradient, row + group, column)
             if from_rows:
                 _prefetch(target, row + group, column)
             pivots_lane = np.int64(min(np.uint64(pivot - column), np.uint64(lanes)))
-            odds, is_other = terms.odds_of(z, top), load(masks, lanes - pivots_lane)
+            is_other = load(masks, lanes - pivots_lane)
             rest = terms.add_masked(sums[0], odds, is_other)
             if not sums_target:
-                return odds, (rest, zeros, zeros, zeros)
+                return rest, zeros, zeros, zeros
             unweighted, t = target_at(row, column)
             off, on, far = terms.target_terms(z, top, t, is_other)
             far = terms.own_surprise(far, unweighted, t) if divergence else far
-            return odds, (rest, plus(sums[1], off), plus(sums[2], on), plus(sums[3], far))
+            return rest, plus(sums[1], off), plus(sums[2], on), plus(sums[3], far)
+
+        def sum_bulk(row: int, top: float, pivot: int, is_finite: bool) -> Any:
+            """The odds wait in the gradient. A finite top saves a tenth of the arithmetic."""
+            totals, sums, column = no_sums, no_sums, 0
+            while column < bulk:
+                end = min(column + _RUN, bulk)
+                while column < end:
+                    z = load(predicted, (row, column))
+                    odds = terms.odds_for_finite_top(z, top) if is_finite else terms.odds_of(z, top)
+                    sums = add_terms(sums, (row, column), z, odds, top, pivot)
+                    if len(gradient):
+                        store(gradient, (row, column), odds)
+                    column += lanes
+                totals, before = terms.plus_each(totals, sums), totals
+                sums = terms.rounded_away(totals, before, sums)
+            return totals
 
         def keep_sums(at: int, sums: Any) -> None:
             store(rests, at, sums[0])
@@ -195,24 +212,17 @@ def softmax_loop(given: str, plain: bool, divergence: bool) -> Function:
                 keep_sums(i * lanes, no_sums)
 
             for i in range(size if bulk else 0):
-                top, pivot, totals, sums, column = tops[i], pivots[i], no_sums, no_sums, 0
-                while column < bulk:
-                    end = min(column + _RUN, bulk)
-                    while column < end:
-                        z = load(logits, (i, column))
-                        odds, sums = add_terms(sums, first + i, column, z, top, pivot)
-                        if len(result):
-                            store(result, (i, column), odds)
-                        column += lanes
-                    totals, before = terms.plus_each(totals, sums), totals
-                    sums = terms.rounded_away(totals, before, sums)
-                keep_sums(i * lanes, totals)
+                if tops[i] < math.inf:  # Each call is a loop of its own.
+                    sums = sum_bulk(first + i, tops[i], pivots[i], True)
+                else:
+                    sums = sum_bulk(first + i, tops[i], pivots[i], False)
+                keep_sums(i * lanes, sums)
             for column in range(bulk, columns, lanes):
                 tail = tails[(column - bulk) * _GROUP_ROWS :]
                 for i in range(size):
                     z = load_first(logits, (i, column), columns - column, -math.inf)
-                    sums = kept_sums(i * lanes)
-                    odds, sums = add_terms(sums, first + i, column, z, tops[i], pivots[i])
+                    sums, odds = kept_sums(i * lanes), terms.odds_of(z, tops[i])
+                    sums = add_terms(sums, (first + i, column), z, odds, tops[i], pivots[i])
                     store(tail, i * lanes, odds)
                     keep_sums(i * lanes, sums)
 

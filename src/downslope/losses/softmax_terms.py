@@ -29,13 +29,14 @@ def _shifted(z: Lanes, top: Lanes) -> Lanes:
     return where(z == top, 0.0, z - top)  # An infinite top would give ∞ − ∞.
 
 
-def _odds(z: Lanes, top: Lanes) -> Lanes:
+def _odds(shifted: Lanes) -> Lanes:
     """At the floor the power of two is 0. Subnormals slow some processors down a hundredfold."""
-    return moderate_exp(maximum(_shifted(z, top), (z.info.minexp - 1) * math.log(2)))
+    return moderate_exp(maximum(shifted, (shifted.info.minexp - 1) * math.log(2)))
 
 
 place_of_top = lanewise(lambda place, z, top, lane, column: where(z == top, lane + column, place))
-odds_of = lanewise(_odds)
+odds_of = lanewise(lambda z, top: _odds(_shifted(z, top)))
+odds_for_finite_top = lanewise(lambda z, top: _odds(z - top))
 all_bits = lanewise(lambda like: (like.reinterpreted() | -1).reinterpreted())
 
 
@@ -66,7 +67,7 @@ distance_of = lanewise(lambda z, top: -_shifted(z, top))
 def row_terms(top: Lanes, pivot: Lanes, rest: Lanes, sums: Terms) -> Terms:
     """From the pivot's logit: the loss, what multiplies the other odds, and the pivot's slope."""
     other_mass, own_mass, distance = sums
-    own, mass = _odds(pivot, top), other_mass + own_mass
+    own, mass = _odds(_shifted(pivot, top)), other_mass + own_mass
     loss, inverse = mass * log_of_sum(own, rest) + distance, 1 / (own + rest)
     slope = (own * other_mass - own_mass * rest) * inverse
     return where(top > -math.inf, loss, math.nan), mass * inverse, slope
