@@ -15,6 +15,8 @@ SETTINGS = {
     "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+f16c,+lzcnt,+popcnt",
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
     "ATEN_CPU_CAPABILITY": "avx2",
+    # Code that torch.compile cached for AVX2 corrupts memory in a later run with AVX-512.
+    "TORCHINDUCTOR_CACHE_DIR": str(Path.home() / ".cache" / "torchinductor-avx2"),
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "OPENBLAS_CORETYPE": "Haswell",
