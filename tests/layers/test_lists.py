@@ -196,7 +196,7 @@ def test_skipping_zeros_changes_no_bit(seed, teams, monkeypatch):
         return network.values
 
     skipping = [trained(threads) for threads in (1, 2, 3, 16)]
-    monkeypatch.setattr(multiplier, "_skipping_zeros", multiplier._whole)
+    monkeypatch.setattr(multiplier, "multiply_skipping_zeros", multiplier._whole)
     monkeypatch.setattr(
         multiplier, "_product_kernel", cache(multiplier._product_kernel.__wrapped__)
     )

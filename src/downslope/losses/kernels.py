@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from downslope._checks import Array
 from downslope._compiled.policy import kernel
 from downslope._compiled.threads import map_in_threads, thread_count
 from downslope.losses.loops import element_loop, picking_loop, signature
-from downslope.losses.softmax_loop import softmax_loop
+from downslope.losses.softmax_loop import SHORT_ROW, softmax_loop
 
 SOFTMAX_FORMULAS = ("softmax_cross_entropy", "softmax_divergence")
 
@@ -25,8 +25,17 @@ class Variant(NamedTuple):
     formula: str
     dtype: np.dtype[Any]
     given: str  # how the target comes: "rows", "labels" or "none"
-    plain: bool = False  # a cross-entropy on labels, with no smoothing and no class weights
-    varying_option: bool = False
+    plain: bool  # a cross-entropy on labels, with no smoothing and no class weights
+    varying_option: bool
+    long_rows: bool  # of a softmax
+
+    @classmethod
+    def of_link(cls, formula: str, dtype: np.dtype[Any], columns: int) -> Self:
+        return cls(formula, dtype, "none", False, False, has_long_rows(formula, columns))
+
+
+def has_long_rows(formula: str, columns: int) -> bool:
+    return formula in SOFTMAX_FORMULAS and columns > SHORT_ROW
 
 
 class Operands(NamedTuple):
@@ -46,9 +55,9 @@ class Operands(NamedTuple):
 
 @functools.cache
 def compiled(variant: Variant) -> Any:
-    formula, dtype, given, plain, varying_option = variant
+    formula, dtype, given, plain, varying_option, long_rows = variant
     if formula in SOFTMAX_FORMULAS:
-        loop = softmax_loop(given, plain, formula == "softmax_divergence")
+        loop = softmax_loop(given, plain, formula == "softmax_divergence", long_rows)
     elif plain:
         loop = picking_loop()
     else:

@@ -42,7 +42,7 @@ def _link(formula: str, loss: Loss, z: Array, columns: int) -> Array:
             nothing,
             result.reshape(-1, columns),
         )
-        total = kernels.run(kernels.Variant(formula, dtype, "none"), operands)
+        total = kernels.run(kernels.Variant.of_link(formula, dtype, columns), operands)
         if total != total:
             loss.explain_refusal(z, None)
     return result

@@ -30,11 +30,13 @@ class Settings(NamedTuple):
     class_weight: Array | None  # of a row loss; a binary loss has its two among the numbers
     first_option: Array | None  # if it differs between elements
     fits_float32: bool
+    long_rows: bool
 
     def variant(self, dtype: np.dtype[Any], given: str) -> Variant:
         plain = given == "labels" and self.formula in (*SOFTMAX_FORMULAS, "cross_entropy")
         plain = plain and self.class_weight is None and not self.numbers[1]
-        return Variant(self.formula, dtype, given, plain, self.first_option is not None)
+        varying_option = self.first_option is not None
+        return Variant(self.formula, dtype, given, plain, varying_option, self.long_rows)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -139,6 +141,7 @@ class Loss:
             weights if self.by_row else None,
             varying,
             all(value == 0 or 1e-36 < value < 1e36 for value in numbers),
+            kernels.has_long_rows(self.formula, classes),
         )
         return settings
 

@@ -32,10 +32,10 @@ from downslope.losses.loops import add_compensated, compensated, one_hot, weight
 
 _GROUP_ROWS = 64  # a multiple of the lanes
 _GROUP_ELEMENTS = 2048  # so that a group stays in the first-level cache
-_SHORT = 32  # classes in a row that is not worth a loop of its own
+SHORT_ROW = 32  # classes in a row that is not worth a loop of its own
 _MOST_LANES = 16
 _TWO_VECTORS, _GROUP_VECTORS = 2 * _MOST_LANES, _GROUP_ROWS * _MOST_LANES
-_TAIL_VECTORS = _SHORT * _GROUP_ROWS
+_TAIL_VECTORS = SHORT_ROW * _GROUP_ROWS
 _RUN = 512  # classes that are summed plainly, before the sum's rounding is made up for
 
 
@@ -90,11 +90,12 @@ def _total(row_losses: Array, weights: Array, losses: Array, wide: Array) -> flo
     return total
 
 
-def softmax_loop(given: str, plain: bool, divergence: bool) -> Function:
+def softmax_loop(given: str, plain: bool, divergence: bool, long_rows: bool) -> Function:
     """The kernel, with the arguments described in `loops.py`.
 
     `plain` promises labels with no smoothing or class weights, which need fewer sums. With no
     target `given`, the gradient is the softmax itself. A `divergence` adds Σ t log t to the loss.
+    Without `long_rows` it compiles sooner, and takes no more classes than a `SHORT_ROW` has.
     """
 
     def run(
@@ -114,7 +115,7 @@ def softmax_loop(given: str, plain: bool, divergence: bool) -> Function:
         kept, added, no_sums = settings[0], settings[1], (zeros, zeros, zeros, zeros)
         group = min(_GROUP_ROWS, 1 + _GROUP_ELEMENTS // columns)
         # The first `bulk` columns go row by row, and the others a column of vectors at a time.
-        bulk = (columns - 1) // lanes * lanes if columns > _SHORT else 0
+        bulk = (columns - 1) // lanes * lanes if long_rows else 0
         # A number for each row of a group:
         pivots, tops = on_stack(labels, _GROUP_ROWS), on_stack(predicted, _GROUP_ROWS)
         chosen, row_losses = on_stack(predicted, _GROUP_ROWS), on_stack(predicted, _GROUP_ROWS)
@@ -211,12 +212,13 @@ def softmax_loop(given: str, plain: bool, divergence: bool) -> Function:
                 scales[i] = own_weights[i] * scale if len(weights) else scale
                 keep_sums(i * lanes, no_sums)
 
-            for i in range(size if bulk else 0):
-                if tops[i] < math.inf:  # Each call is a loop of its own.
-                    sums = sum_bulk(first + i, tops[i], pivots[i], True)
-                else:
-                    sums = sum_bulk(first + i, tops[i], pivots[i], False)
-                keep_sums(i * lanes, sums)
+            if long_rows:
+                for i in range(size):
+                    if tops[i] < math.inf:  # Each call is a loop of its own.
+                        sums = sum_bulk(first + i, tops[i], pivots[i], True)
+                    else:
+                        sums = sum_bulk(first + i, tops[i], pivots[i], False)
+                    keep_sums(i * lanes, sums)
             for column in range(bulk, columns, lanes):
                 tail = tails[(column - bulk) * _GROUP_ROWS :]
                 for i in range(size):
@@ -244,12 +246,15 @@ def softmax_loop(given: str, plain: bool, divergence: bool) -> Function:
             loss = _total(row_losses[:size], own_weights, losses[first:], settings)
             total, lost = add_compensated(total, lost, loss)
 
-            for i in range(len(result) if bulk else 0):
-                share, factor, column = shares[i], scales[i], 0
-                while column < bulk:
-                    slope = slope_at(first + i, column, load(result, (i, column)), share, factor)
-                    store(result, (i, column), slope)
-                    column += lanes
+            if long_rows:
+                for i in range(len(result)):
+                    share, factor, column = shares[i], scales[i], 0
+                    while column < bulk:
+                        slope = slope_at(
+                            first + i, column, load(result, (i, column)), share, factor
+                        )
+                        store(result, (i, column), slope)
+                        column += lanes
             for column in range(bulk, columns, lanes):
                 tail = tails[(column - bulk) * _GROUP_ROWS :]
                 for i in range(len(result)):

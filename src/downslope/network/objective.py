@@ -171,7 +171,7 @@ class BuiltinLogitLoss(LogitLoss):
     def scoring(self, targets: Targets) -> Scoring:
         link = None
         if self.link:
-            link = kernels.Variant(_LINK_FORMULAS[self.link], self.dtype, "none")
+            link = kernels.Variant.of_link(_LINK_FORMULAS[self.link], self.dtype, self.outputs)
         return Scoring(self._variant(targets), link, self.link == "softmax", self._divisor)
 
     def given_arrays(self, targets: Targets, batch_size: int) -> dict[str, Array]:

@@ -14,7 +14,7 @@ from downslope.engine.buffers import Buffer, Space
 from downslope.engine.graph import Graph
 from downslope.engine.kernels.operands import Gathered, Scattered
 from downslope.engine.kernels.tiles import multiply_tiles
-from downslope.engine.kernels.zeros import multiply_nonzeros, rows_for_skipping
+from downslope.engine.kernels.zeros import multiply_skipping_zeros
 from downslope.engine.panels import Panels, panel_of
 
 
@@ -22,15 +22,6 @@ def _whole(
     left: Any, right: Array, result: Any, width: int, mode: int, other: Any, upcoming: Array
 ) -> None:
     multiply_tiles(left, right, result, width, mode, other, upcoming)
-
-
-def _skipping_zeros(
-    left: Array, right: Array, result: Array, width: int, mode: int, other: Array, upcoming: Array
-) -> None:
-    rows = rows_for_skipping(left, len(result), width)
-    multiply_nonzeros(left, right, result[:rows], width, mode, other, upcoming)
-    if rows < len(result):
-        multiply_tiles(left[rows:], right, result[rows:], width, mode, other[rows:], upcoming)
 
 
 @functools.cache
@@ -42,7 +33,8 @@ def _product_kernel(dtype: np.dtype[Any], form: type | None) -> Callee:
         left, matrix, result, types.int64, types.int64, result, array_type(np.int64)
     )
     name = f"{dtype}_{form.__name__ if form else 'plain'}"
-    return callee(kernel(_whole if form else _skipping_zeros, signature, name, for_python=False))
+    function = _whole if form else multiply_skipping_zeros
+    return callee(kernel(function, signature, name, for_python=False))
 
 
 class Multiplier(NamedTuple):

@@ -15,7 +15,7 @@ from downslope._compiled.lanes import Lanes, where
 from downslope._compiled.policy import instruction, part
 from downslope._compiled.prefetch import CACHE_LINE
 from downslope._compiled.vectors import Memory, lanes_of, on_stack
-from downslope.engine.kernels.tiles import Product, Tile
+from downslope.engine.kernels.tiles import Product, Tile, multiply_tiles
 
 _TERMS = 64  # in a word. So many rows of a panel stay in the first-level cache,
 _ROWS = 32  # and serve so many rows of the left factor.
@@ -157,13 +157,14 @@ class _ByRows(Product):
 _add_words = _ByRows.as_instruction()
 
 
-@part
-def multiply_nonzeros(
+def multiply_skipping_zeros(
     left: Array, right: Array, result: Array, width: int, mode: int, other: Array, upcoming: Array
 ) -> None:
+    """The kernel. As a part of another, all its tiles would be optimised twice."""
     words, kept, terms = on_stack(upcoming, _ROWS), on_stack(right, _SUMS), left.shape[1]
-    for top in range(0, len(result), _ROWS):
-        own, given = result[top : top + _ROWS], other[top:]
+    rows = _rows_for_skipping(left, len(result), width)
+    for top in range(0, rows, _ROWS):
+        own, given = result[top : min(top + _ROWS, rows)], other[top:]
         for first in range(0, terms, _TERMS):
             block, panel = left[top : top + len(own), first : first + _TERMS], right[first:]
             _find_words(block, words)
@@ -171,11 +172,13 @@ def multiply_nonzeros(
             _add_words(
                 block, panel, own, width, mode, given, upcoming, words, kept, resumes, pauses
             )
+    if rows < len(result):
+        multiply_tiles(left[rows:], right, result[rows:], width, mode, other[rows:], upcoming)
 
 
 @part
-def rows_for_skipping(left: Array, rows: int, width: int) -> int:
-    """How many of the first `rows` to give to `multiply_nonzeros`, to judge by a sample."""
+def _rows_for_skipping(left: Array, rows: int, width: int) -> int:
+    """How many of the first `rows` gain by skipping, to judge by a sample."""
     terms, vectors, step = left.shape[1], -(-width // lanes_of(left)), CACHE_LINE // left.itemsize
     height = _height(vectors)
     if rows == height == 1:  # Narrower tiles would wait for their few sums.
