@@ -40,9 +40,15 @@ def _entry_signature() -> Any:
 
 
 @part
+def part_of(count: int, index: int, parts: int) -> tuple[int, int]:
+    """The start and end of one of so many even `parts` of `count` items."""
+    return count * index // parts, count * (index + 1) // parts
+
+
+@part
 def share_of(span: Span, count: int) -> tuple[int, int]:
-    """The start and end of this thread's part of `count` items."""
-    return count * span.share // span.shares, count * (span.share + 1) // span.shares
+    """This thread's part of `count` items."""
+    return part_of(count, span.share, span.shares)
 
 
 @part

@@ -21,7 +21,7 @@ from downslope.engine.kernels.tiles import ADD
 from downslope.engine.kernels.transposition import transpose_rows
 from downslope.engine.kernels.updates import gradient_sums
 from downslope.engine.layer import Backward, Layer, Node
-from downslope.engine.operations import Operation
+from downslope.engine.operations import Operation, part_of
 from downslope.engine.panels import Panels, panel_of, side_by_side
 from downslope.engine.parameters import parameter
 from downslope.layers.parts import winograd
@@ -44,7 +44,7 @@ def _parameter_gradients(
     """Add patchesᵀ · dy, and the sums of dy."""
     pieces = 1 + len(dy) * of_weights.width * dy.itemsize // _DEPTH_BYTES
     for piece in range(pieces):
-        first, last = len(dy) * piece // pieces, len(dy) * (piece + 1) // pieces
+        first, last = part_of(len(dy), piece, pieces)
         transposed = Gathered(patches.data, patches.columns, patches.rows[first:last])
         multiply_into_panels(by, transposed, dy[first:], of_weights, ADD)
         add_column_sums(dy[first:last], of_biases)

@@ -25,7 +25,7 @@ from downslope.engine.kernels.updates import (
     destination_of,
     update_from_sums,
 )
-from downslope.engine.operations import Operation, Span, share_of
+from downslope.engine.operations import Operation, Span, part_of, share_of
 from downslope.engine.panels import Panels, panel_of
 from downslope.engine.parameters import Parameter
 
@@ -37,11 +37,6 @@ _TILE_SUMS = 24  # vectors, at most
 @part
 def _count_parts(rows: int, by_halves: int) -> int:
     return min(2, rows) if by_halves else -(-rows // _DEPTH)
-
-
-@part
-def _part(rows: int, index: int, parts: int) -> tuple[int, int]:
-    return rows * index // parts, rows * (index + 1) // parts
 
 
 @part
@@ -80,7 +75,7 @@ def _gradient_and_update(
             height = _BLOCK_ROWS if bottom - unit > len(scratch) else bottom - unit
             block = scratch[:height]
             for i in range(parts):
-                (first, last), mode = _part(span.rows, i, parts), ADD if i else OVERWRITE
+                (first, last), mode = part_of(span.rows, i, parts), ADD if i else OVERWRITE
                 multiply(by, x[first:last, unit:].T, dy[first:, column:], block, width, mode, block)
             apply_block(span, destination, (row + unit, left), block[:, :padded])
             unit += height
@@ -146,7 +141,7 @@ def _sums_and_update(
     parts = _count_parts(span.rows, by_halves)
     set_to_zero(sums)
     for i in range(parts):
-        first, last = _part(span.rows, i, parts)
+        first, last = part_of(span.rows, i, parts)
         add_column_sums(dy[first:last], sums)
     apply_block(span, destination, (0, 0), sums)
 

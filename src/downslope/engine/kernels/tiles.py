@@ -36,11 +36,6 @@ def _pieces() -> int:
     return 2 if native.VECTOR_BYTES == 64 else 1
 
 
-def widest_tile() -> int:
-    """In vectors."""
-    return max(_tallest())
-
-
 @functools.cache
 def _best_heights(rows: int, vectors: int, heights: tuple[int, ...]) -> tuple[int, int]:
     """The least time in which tiles cover `rows`, and the height of the first."""
@@ -166,7 +161,7 @@ class _Tiled(Product):
         builder, piece = self.builder, self.lanes // _pieces()
         self.column, self.row = (cgutils.alloca_once_value(builder, _int(0)) for _ in range(2))
         # A tile of one vector is slow, so the last two strips share it out.
-        choices, most = {}, widest_tile() * _pieces()
+        choices, most = {}, max(_tallest()) * _pieces()
         for pieces in range(1, most + _pieces() + 2):
             choices[pieces] = (
                 most - _pieces() if 0 < pieces - most <= _pieces() else min(pieces, most)
