@@ -8,6 +8,7 @@ __version__ = "0.2.0"
 if TYPE_CHECKING:
     from downslope import layers as layers
     from downslope import plot as plot
+    from downslope._checks import InputError as InputError
     from downslope.data.notes import DataWarning as DataWarning
     from downslope.derivatives import *  # noqa: F403
     from downslope.descent import *  # noqa: F403
@@ -30,6 +31,7 @@ _NAMES = {
     "evaluation.explaining.explanation": "Explanation",
     "fitting": "least_squares maximum_likelihood FitResult",
     "network": "Network train History OwnLoss find_learning_rate learning_rate_search",
+    "_checks": "InputError",
     "data.notes": "DataWarning",
     "estimators": "MLPClassifier MLPRegressor ImageClassifier DivergedError load",
 }

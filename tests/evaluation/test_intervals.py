@@ -9,7 +9,7 @@ from scipy import sparse
 
 import downslope as ds
 from downslope.evaluation.intervals import HeldOutErrors, Intervals
-from downslope.evaluation.splitting.folds import Ties
+from downslope.evaluation.splitting.folds import SplitKeys
 from downslope.network.rows import Rows
 
 QUICK = {"hidden_layer_sizes": 16, "max_iter": 15, "n_networks": 4, "random_state": 0, "threads": 1}
@@ -57,7 +57,7 @@ def test_disagreement_on_calm_rows_does_not_narrow_the_others():
     noise, disagreement = np.where(wild, rng.normal(size=X.shape), 0), np.full_like(X, 0.02)
     actual = noise + rng.normal(0, disagreement)
     held = HeldOutErrors(Rows(X), zeros, actual, np.ones(len(X)), disagreement)
-    bounds = Intervals.learn(held, Ties(), 1, 0).bounds(Rows(X), zeros, 0.9, 1)
+    bounds = Intervals.learn(held, SplitKeys(), 1, 0).bounds(Rows(X), zeros, 0.9, 1)
     assert covered([b[wild] for b in bounds], actual[wild]) == pytest.approx(0.9, abs=0.03)
 
 

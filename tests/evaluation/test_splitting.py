@@ -8,7 +8,7 @@ from scipy import sparse
 import downslope as ds
 from downslope.data.tables import read_table
 from downslope.evaluation.leaks import leaks
-from downslope.evaluation.splitting.folds import Folds, StreamFold, Ties
+from downslope.evaluation.splitting.folds import SplitKeys, Splitter, StreamSplitter
 from downslope.evaluation.splitting.repeats import copies
 from downslope.evaluation.splitting.ties import SplitRule, held_out
 from downslope.network.rows import Rows
@@ -23,11 +23,13 @@ def rng():
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
-@given(st.integers(0, 999), st.integers(30, 200), st.sampled_from(Ties._fields), st.integers(2, 5))
+@given(
+    st.integers(0, 999), st.integers(30, 200), st.sampled_from(SplitKeys._fields), st.integers(2, 5)
+)
 def test_folds_never_cut_a_unit(seed, rows, kind, count):
     rng = np.random.default_rng(seed)
     units, usable = rng.integers(20, size=rows), rng.random(rows) < 0.9
-    folds = Folds(usable, None, Ties(**{kind: units.astype(float)}), seed)
+    folds = Splitter(usable, None, SplitKeys(**{kind: units.astype(float)}), seed)
     parts = folds.partition(count)
     for training, held in [*parts, *(folds.stretch(k, rows // 5) for k in range(7))]:
         assert len(held)
@@ -44,11 +46,11 @@ def test_folds_never_cut_a_unit(seed, rows, kind, count):
 @pytest.mark.parametrize("kind", [None, "groups", "time"])
 def test_every_class_stays_in_training(seed, kind):
     y = np.repeat(np.arange(6), [99, 1, 1, 2, 50, 1])
-    ties = Ties(**{kind: np.arange(len(y)) // 2.0} if kind else {})
+    ties = SplitKeys(**{kind: np.arange(len(y)) // 2.0} if kind else {})
     training, held = held_out(y, True, ties, 0.5, seed)
     assert set(y[training]) == set(y)
     assert kind or abs(np.count_nonzero(y[held] == 4) - 25) <= 1
-    for fold in Folds(np.ones(len(y), bool), y, ties, seed).partition(3):
+    for fold in Splitter(np.ones(len(y), bool), y, ties, seed).partition(3):
         assert set(y[fold.training]) == set(y)
 
 
@@ -192,6 +194,6 @@ def test_bad_groups_and_times_are_refused(rng, arguments, words):
 
 def test_a_stream_holds_out_its_share():
     numbers = np.arange(20_000)
-    held = StreamFold(Ties(), 0.2, 0).holds(None, numbers, Ties())
+    held = StreamSplitter(SplitKeys(), 0.2, 0).holds(None, numbers, SplitKeys())
     assert held.mean() == pytest.approx(0.2, abs=0.01)
     assert abs(np.corrcoef(held[1:], held[:-1])[0, 1]) < 0.03

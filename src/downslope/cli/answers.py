@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.cli.arguments import Predict
 from downslope.cli.destinations import writing
 from downslope.cli.writers import PREDICTION, PROBABILITY
@@ -29,7 +29,7 @@ class Answers:
         self._positive = positive_class(self._labels, schema.baseline, command.positive)
         check_threshold(command.threshold, self._labels, self._positive, self._multilabel)
         if command.pictures and not (command.explain and model.image_shape):
-            raise ValueError("--pictures goes with --explain, for a model of images")
+            raise InputError("--pictures goes with --explain, for a model of images")
         width = model.n_outputs + (model.encoder.n_features if command.explain else 0)
         self.rows_at_once = max(1, _CELLS // width)
 
@@ -102,7 +102,7 @@ class Answers:
         paths = []
         with writing(folder):
             if not self._pictures_written and folder.is_dir() and any(folder.iterdir()):
-                raise ValueError(f"--pictures needs a new or empty folder, which {folder} is not")
+                raise InputError(f"--pictures needs a new or empty folder, which {folder} is not")
             folder.mkdir(exist_ok=True)
             for image, picture in zip(rows.numbers, why.pictures, strict=True):
                 self._pictures_written += 1

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 if TYPE_CHECKING:
-    from downslope.data.schema import ReadOptions
+    from downslope.data.options import ReadOptions
 
 # Options that go to the estimator, which alone has their defaults and checks.
 ESTIMATOR_NAMES = {
@@ -89,7 +89,7 @@ class Reading(Command):
     ] = None
 
     def read_options(self) -> "ReadOptions":
-        from downslope.data.schema import ReadOptions
+        from downslope.data.options import ReadOptions
 
         given: dict[str, Any] = {f.name: vars(self).get(f.name) for f in fields(ReadOptions)}
         given |= {name: names(given[name]) for name in ("numeric", "categorical", "drop")}

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
+from downslope._checks import InputError
 from downslope.storage.atomic import partial_beside
 
 
@@ -18,13 +19,13 @@ def require_writable(outputs: Mapping[str, Path | None], inputs: Iterable[str | 
         if path is None or (path.exists() and not path.is_file() and not path.is_dir()):
             continue  # A pipe or a device has nothing to lose.
         if path.is_dir():
-            raise ValueError(f"{option} {path} is a folder; name a file")
+            raise InputError(f"{option} {path} is a folder; name a file")
         if path.exists() and _identity(path.stat()) in read:
-            raise ValueError(f"{option} {path} would overwrite an input; choose another name")
+            raise InputError(f"{option} {path} would overwrite an input; choose another name")
         if (other := taken.setdefault(path.resolve(), option)) != option:
-            raise ValueError(f"{other} and {option} are the same file, {path}; give each its own")
+            raise InputError(f"{other} and {option} are the same file, {path}; give each its own")
         if not path.resolve().parent.is_dir():
-            raise ValueError(f"cannot write {path}: the folder {path.parent} does not exist")
+            raise InputError(f"cannot write {path}: the folder {path.parent} does not exist")
         with writing(path), partial_beside(path.resolve()):
             pass
 
@@ -54,7 +55,7 @@ def writing(path: Path) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise ValueError(f"cannot write {path}: {error.strerror or error}") from None
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
 
 
 def unused(path: Path) -> Path:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from downslope._checks import Array, one_of
+from downslope._checks import Array, InputError, one_of
 from downslope.cli.arguments import Evaluate, names
 from downslope.cli.examples import LabelledRows, array_rows, labels_of, table_rows, unlabelled_note
 from downslope.cli.models import picture_parts, saved_model, shaped_for, tables_for
@@ -35,7 +35,7 @@ def evaluate(command: Evaluate) -> None:
         loss = LOSSES[name]
     if command.predicted or not command.data or command.model.lower().endswith(_TABLES):
         if command.interval is not None:
-            raise ValueError("--interval needs a model, and not predictions made elsewhere")
+            raise InputError("--interval needs a model, and not predictions made elsewhere")
         scored = read_predictions(command, loss, transcript)
     else:
         scored = _run_model(command, command.data, transcript)
@@ -45,7 +45,7 @@ def evaluate(command: Evaluate) -> None:
     positive = None if multilabel else positive_class(labels, trivial, command.positive)
     check_threshold(command.threshold, labels, positive, multilabel)
     if command.threshold is not None and scored.form == "labels":
-        raise ValueError("--threshold needs probabilities, but the predictions are labels")
+        raise InputError("--threshold needs probabilities, but the predictions are labels")
     task = "classification" if labels else "regression"
     transcript.say("Rows", f"{len(y):,}", task=task, rows=len(y))
     assessment = Assessment(
@@ -103,7 +103,7 @@ def _run_model(command: Evaluate, data: str, transcript: Transcript) -> Scored:
                     )
     transcript.note(*notes.sentences())
     if not y:
-        raise ValueError(f"{data}: the target is empty in every row")
+        raise InputError(f"{data}: the target is empty in every row")
     truth, labels = _as_truth(np.concatenate(y), model), target.labels
     if model.task == "multilabel" and len(columns := names([target.name])) == len(labels):
         labels = columns
@@ -127,13 +127,13 @@ def _task_of_data(command: Evaluate, data: str) -> str:
 def _as_truth(y: Array, model: Model) -> Array:
     one_class = model.task in ("classes", "soft")
     if y[0].size != model.n_outputs and not (one_class and y.ndim == 1):
-        raise ValueError(
+        raise InputError(
             f"the model has {model.n_outputs} outputs, but the target has {y[0].size}; name a"
             " column for each, as in --target a,b"
         )
     if model.task == "multilabel":
         if not np.isin(y, (0, 1)).all():
-            raise ValueError("the model gives several labels to a row, so each target is 0 or 1")
+            raise InputError("the model gives several labels to a row, so each target is 0 or 1")
         return y.reshape(len(y), -1).astype(np.int8)
     return y.argmax(axis=1) if one_class and y.ndim == 2 else y
 
@@ -159,7 +159,7 @@ def _labelled(
             yield array_rows(shaped_for(model, arrays), labels_of(y, data), target)
         return
     if not target.name:
-        raise ValueError("this model was saved from Python; name the true values with --target")
+        raise InputError("this model was saved from Python; name the true values with --target")
     if model.task != "classes" and model.n_outputs > 1 and len(names([target.name])) > 1:
         yield _with_several_targets(model, names([target.name]), command, data, transcript)
         return

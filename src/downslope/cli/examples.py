@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from downslope._checks import Array, require_finite
+from downslope._checks import Array, InputError, require_finite
 from downslope.data.columns.typed import Column, TypedColumns, filled
 from downslope.data.files.streams import about
 from downslope.data.targets import Target, array_column, array_labels
@@ -49,7 +49,7 @@ def labels_of(y: Array | None, source: str) -> Array:
     """The labels of an array file."""
     with about(source):
         if y is None:
-            raise ValueError("it has no labels; name their array y, or give --target")
+            raise InputError("it has no labels; name their array y, or give --target")
         return array_labels(y)
 
 
@@ -58,7 +58,7 @@ def array_rows(X: Array, y: Array, target: Target) -> LabelledRows:
     if y.ndim == 1:
         y = target.encode(array_column(target.name, y))
     elif target.labels:
-        raise ValueError(
+        raise InputError(
             f"classes need one label for each row, but the labels have shape {y.shape}"
         )
     return LabelledRows(X, y, np.arange(1, len(y) + 1))

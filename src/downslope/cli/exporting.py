@@ -1,5 +1,6 @@
 """`downslope export`."""
 
+from downslope._checks import InputError
 from downslope.cli.arguments import Export
 from downslope.cli.destinations import require_writable, writing
 from downslope.estimators.files import open_model
@@ -10,9 +11,9 @@ def export(command: Export) -> None:
     try:
         from downslope.export import export_model, export_network
     except ModuleNotFoundError as error:
-        raise ValueError(str(error)) from None
+        raise InputError(str(error)) from None
     if command.file.suffix.lower() != ".onnx":  # Swapped arguments must not replace the model.
-        raise ValueError(f"the file to write must end in .onnx, unlike {command.file}")
+        raise InputError(f"the file to write must end in .onnx, unlike {command.file}")
     require_writable({"the file": command.file}, [command.model])
     opened = open_model(command.model)
     with writing(command.file):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.data.arrays import Arrays
 from downslope.data.images.encoding import ImageEncoder
 from downslope.data.tables import ReadOptions, Table, read_batches, read_table
@@ -36,7 +36,7 @@ def tables_for(
 def picture_parts(model: Model, files: Sequence[Path]) -> Iterator[tuple[slice, Array]]:
     """Which files each part holds, and their images, at the model's size and on its scale."""
     if not isinstance(model.encoder, ImageEncoder):
-        raise ValueError(f"the model did not learn from images, so it cannot read {files[0]}")
+        raise InputError(f"the model did not learn from images, so it cannot read {files[0]}")
     pixels = model.encoder.pixels
     step = max(1, _PIXELS_IN_A_PART // pixels.size)
     for start in range(0, len(files), step):

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.cli.arguments import Evaluate, names
 from downslope.cli.examples import unlabelled_note
 from downslope.cli.terminal import Transcript
@@ -37,13 +37,13 @@ class Scored(NamedTuple):
 
 def read_predictions(command: Evaluate, loss: Loss | None, transcript: Transcript) -> Scored:
     if not command.target or Path(command.model).suffix == ".downslope":
-        raise ValueError(
+        raise InputError(
             "give MODEL and DATA, or a table of predictions with --target and --predicted"
         )
     table, truths = _tables(command)
     truth = truths.column()
     if not (labelled := filled(truth.values)).any():
-        raise ValueError(f"the target {truth.name!r} is empty in every row")
+        raise InputError(f"the target {truth.name!r} is empty in every row")
     predicted = _predicted(table, names(command.predicted), labelled)
     transcript.note(*table.notes, *unlabelled_note(truths.columns.row_numbers[~labelled]))
     transcript.say("Predicted", listed([column.name for column in predicted]))
@@ -78,7 +78,7 @@ def _tables(command: Evaluate) -> tuple[Table, Table]:
     )
     table = read_table(command.model, options, every_row=True) if command.data else truths
     if len(truths.columns) != len(table.columns):
-        raise ValueError(
+        raise InputError(
             f"{command.model} has {len(table.columns):,} rows, but {command.data} has"
             f" {len(truths.columns):,}; they must match row for row"
         )
@@ -90,12 +90,12 @@ def _predicted(table: Table, given: list[str], labelled: Array) -> list[Column]:
     chosen = [resolve_column(name, present) for name in given]
     chosen = chosen or [name for name in present if name.startswith(PROBABILITY)]
     if not chosen and PREDICTION not in present:
-        raise ValueError(f"name the predictions with --predicted: {listed(present)}")
+        raise InputError(f"name the predictions with --predicted: {listed(present)}")
     columns = [table.column(name) for name in chosen or [PREDICTION]]
     for column in columns:
         if (gaps := ~filled(column.values) & labelled).any():
             row = table.columns.row_numbers[gaps][0]
-            raise ValueError(f"row {row} has no prediction in column {column.name!r}")
+            raise InputError(f"row {row} has no prediction in column {column.name!r}")
     return columns
 
 
@@ -133,7 +133,7 @@ def _column_classes(columns: list[str], truth: Column, transcript: Transcript) -
     if len(labels) == len(columns):
         target = Target.of_classes(truth.name, truth.spellings())
     elif -1 in class_positions(labels, target.labels):
-        raise ValueError(
+        raise InputError(
             f"cannot match the columns {listed(columns)} to the classes {listed(labels)}; name each"
             f" like {PROBABILITY}{labels[0]}"
         )
@@ -151,7 +151,7 @@ def _by_label(truth: Column, predicted: Column, labelled: Array) -> Scored:
     guesses = [guess if guess in labels else guess.removeprefix("'") for guess in guesses]
     new = [g for g, at in zip(guesses, class_positions(guesses, labels), strict=True) if at < 0]
     if len(new) > _MOST_NEW_LABELS:
-        raise ValueError(f"{predicted.name!r} does not hold the target's labels; set --task")
+        raise InputError(f"{predicted.name!r} does not hold the target's labels; set --task")
     target = Target(truth.name, labels + new)
     chosen = written.spread(target.indices(guesses), -1, np.int64)[labelled]
     values = (chosen[:, None] == np.arange(len(target.labels))).astype(np.float32)

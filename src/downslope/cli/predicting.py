@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from downslope._checks import InputError
 from downslope.cli.answers import Answers
 from downslope.cli.arguments import Predict
 from downslope.cli.destinations import require_writable
@@ -51,7 +52,7 @@ def _inputs(
         return
     if holds_arrays(command.data):
         if command.keep_columns:
-            raise ValueError(f"--keep-columns is for tables, but {command.data} holds arrays")
+            raise InputError(f"--keep-columns is for tables, but {command.data} holds arrays")
         arrays = read_arrays(command.data)
         if arrays.X_test is not None:
             notes.add(f"predicted the {len(arrays.X_test):,} test examples")
@@ -67,7 +68,7 @@ def _pictures(model: Model, paths: list[str], notes: Notes) -> Iterator[tuple[An
     files = []
     for path in paths:
         if not holds_pictures(path):
-            raise ValueError(f"{path} is no picture or folder; only those may be given together")
+            raise InputError(f"{path} is no picture or folder; only those may be given together")
         found, left_out = find_pictures(path)
         files += found
         for sentence in left_out:

@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from downslope._checks import InputError
 from downslope.cli.destinations import writing
 from downslope.data.columns.frames import from_polars
 from downslope.storage import replacing, scratch_folder
@@ -22,7 +23,7 @@ _HARMLESS = r"^ *(?:[+-]\p{Sc}?[.,]?[0-9][0-9., ]*(?:[eE][+-]?[0-9]+)? ?[%\p{Sc}
 
 def require_known_format(path: Path | None) -> None:
     if path and (suffix := path.suffix.lower()) in (".xlsx", ".xls", ".json", ".npz", ".npy"):
-        raise ValueError(f"--output cannot be {suffix}; use .csv, .tsv or .parquet")
+        raise InputError(f"--output cannot be {suffix}; use .csv, .tsv or .parquet")
 
 
 def write_table(parts: Iterator[pl.DataFrame], path: Path | None) -> None:
@@ -55,7 +56,7 @@ def _writable(cells: pl.Series) -> pl.Series:
         texts = values.spread(list(map(str, values.distinct)), None, object)
         return as_plain_text(pl.Series(texts.tolist(), dtype=pl.String))
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
-        raise ValueError(f"column {cells.name!r} does not fit in a CSV file; write .parquet")
+        raise InputError(f"column {cells.name!r} does not fit in a CSV file; write .parquet")
     if cells.dtype == pl.Duration:
         return as_plain_text(cells.dt.to_string("iso"))
     if cells.dtype in (pl.String, pl.Categorical, pl.Enum):

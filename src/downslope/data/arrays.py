@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.data.files.archives import open_archive
 from downslope.data.files.streams import PathLike, about, read_chunks
 from downslope.data.limits import MAX_ARRAY_COLUMNS, require_few_columns, require_loadable
@@ -71,13 +71,13 @@ def _assembled(found: Mapping[tuple[str, str], Array]) -> Arrays:
     splits = [split for split in ("train", "test") if ("X", split) in found]
     for role, split in found:
         if split not in splits:
-            raise ValueError(f"it has {split} labels ({role}), but no {split} examples")
+            raise InputError(f"it has {split} labels ({role}), but no {split} examples")
     if len({("y", split) in found for split in splits}) > 1:
         unlabelled = next(split for split in splits if ("y", split) not in found)
-        raise ValueError(f"it has {unlabelled} examples, but no {unlabelled} labels")
+        raise InputError(f"it has {unlabelled} examples, but no {unlabelled} labels")
     shapes = [found["X", split].shape[1:] for split in splits]
     if shapes[0] != shapes[-1]:
-        raise ValueError(
+        raise InputError(
             f"training examples have shape {shapes[0]}, but test examples {shapes[-1]}"
         )
     pairs = [_pair(found["X", split], found.get(("y", split)), split) for split in splits]
@@ -87,11 +87,11 @@ def _assembled(found: Mapping[tuple[str, str], Array]) -> Arrays:
 
 def _pair(X: Array, y: Array | None, split: str) -> tuple[Array, Array | None]:
     if X.ndim == 0 or X.size == 0:
-        raise ValueError(f"it has no {split} examples: their shape is {X.shape}")
+        raise InputError(f"it has no {split} examples: their shape is {X.shape}")
     require_few_columns("each example", X.size // len(X), MAX_ARRAY_COLUMNS)
     if y is not None:
         if y.ndim not in (1, 2) or len(y) != len(X):
-            raise ValueError(f"it has {len(X):,} {split} examples, but labels of shape {y.shape}")
+            raise InputError(f"it has {len(X):,} {split} examples, but labels of shape {y.shape}")
         y = y[:, 0] if y.shape[1:] == (1,) else y
     return X.reshape(len(X), -1), y
 
@@ -113,13 +113,13 @@ def idx_files(folder: Path) -> dict[tuple[str, str], Path]:
             role = ("X" if match[1].lower() == "images" else "y", _SPLITS[split[0].lower()])
             earlier = found.setdefault(role, file)
             if _set_name(earlier) != _set_name(file):
-                raise ValueError(
+                raise InputError(
                     f"it holds several data sets ({earlier.relative_to(folder)} and"
                     f" {file.relative_to(folder)}); give a folder that holds one"
                 )
         if any(role == "X" for role, _ in found):
             return found
-    raise ValueError(
+    raise InputError(
         "the folder has no MNIST-format images, such as train-images-idx3-ubyte(.gz); for a table,"
         " give the file itself"
     )
@@ -134,10 +134,10 @@ def _read_idx(file: Path) -> Array:
         chunks = read_chunks(file, in_memory=True)
         content = bytearray(next(chunks, b""))
         if len(content) < 4 or content[:2] != b"\0\0" or content[2] not in _IDX_TYPES:
-            raise ValueError("not an MNIST-format (IDX) file")
+            raise InputError("not an MNIST-format (IDX) file")
         dtype, start = np.dtype(_IDX_TYPES[content[2]]), 4 + 4 * content[3]
         if not 1 <= content[3] <= 8 or len(content) < start:
-            raise ValueError("its header is cut off or damaged")
+            raise InputError("its header is cut off or damaged")
         shape = np.frombuffer(content[4:start], ">u4").tolist()
         size = start + math.prod(shape) * dtype.itemsize
         require_loadable(size)
@@ -146,7 +146,7 @@ def _read_idx(file: Path) -> Array:
             content += chunk
         if len(content) != size:
             fault = "cut off" if len(content) < size else "longer than it should be"
-            raise ValueError(f"it is {fault}: its header promises an array of {tuple(shape)}")
+            raise InputError(f"it is {fault}: its header promises an array of {tuple(shape)}")
         array = np.frombuffer(content, dtype, offset=start).reshape(shape)
         return array.astype(dtype.newbyteorder("="), copy=False)
 
@@ -174,7 +174,7 @@ def _npz_roles(keys: list[str], target: str | None) -> dict[tuple[str, str], str
         elif keys == ["arr_0", "arr_1"]:
             found = {("X", "train"): keys[0], ("y", "train"): keys[1]}
         else:
-            raise ValueError(
+            raise InputError(
                 f"cannot tell the examples from the labels among the arrays {keys[:12]}; name them"
                 " X and y, or x_train, y_train, x_test and y_test"
             )
@@ -189,12 +189,12 @@ def _read_npy(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
             read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
             shape, _, dtype = read_header(file)
         except (ValueError, TypeError, SyntaxError, tokenize.TokenError):
-            raise ValueError("its header is damaged") from None
+            raise InputError("its header is damaged") from None
         if dtype.kind not in "biufSUMm":
             found = "Python objects, which only pickle can load" if dtype.hasobject else dtype
-            raise ValueError(f"it holds {found}; save it as an array of numbers or of str")
+            raise InputError(f"it holds {found}; save it as an array of numbers or of str")
         if math.prod(shape) * max(1, dtype.itemsize) != member.file_size - file.tell():
-            raise ValueError(f"it is cut off or damaged: its header promises an array of {shape}")
+            raise InputError(f"it is cut off or damaged: its header promises an array of {shape}")
         file.seek(0)
         array: Array = npy.read_array(file, allow_pickle=False)
         return array.astype(dtype.newbyteorder("="), copy=False)

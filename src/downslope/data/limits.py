@@ -1,5 +1,7 @@
 """The sizes past which input is refused. docs/files.md lists them."""
 
+from downslope._checks import InputError
+
 MAX_COLUMNS = 100_000
 MAX_ARRAY_COLUMNS = 1 << 24
 MAX_CATEGORIES = 200_000
@@ -15,7 +17,7 @@ ANY_RATIO_BELOW_BYTES = 128 << 20
 def require_unpackable(unpacked: int, packed: int, *, in_memory: bool = True) -> None:
     """Refuse a file that unpacks to more than any real one does."""
     if unpacked > max(ANY_RATIO_BELOW_BYTES, MAX_PACKING_RATIO * packed):
-        raise ValueError(
+        raise InputError(
             f"it unpacks to over {MAX_PACKING_RATIO} times its size, which is past the limit;"
             " if it is a real data set, store it uncompressed"
         )
@@ -26,7 +28,7 @@ def require_unpackable(unpacked: int, packed: int, *, in_memory: bool = True) ->
 def require_loadable(size: int) -> None:
     """Refuse to read more than the limit into memory at once."""
     if size > MAX_UNPACKED_BYTES:
-        raise ValueError(
+        raise InputError(
             f"it holds more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB for data read into"
             " memory at once; a larger table must be Parquet, and streamed"
         )
@@ -35,4 +37,4 @@ def require_loadable(size: int) -> None:
 def require_few_columns(name: str, count: int, limit: int = MAX_COLUMNS) -> None:
     """Refuse a table or array that is too wide."""
     if count > limit:
-        raise ValueError(f"{name} has {count:,} columns; the limit is {limit:,}")
+        raise InputError(f"{name} has {count:,} columns; the limit is {limit:,}")

@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Literal
 
+from downslope._checks import InputError
+
 _LISTED, _QUOTED = 40, 12
 
 
@@ -27,7 +29,7 @@ def resolve_column(typed: str, names: Sequence[str], what: str = "column") -> st
     if typed not in found:
         close = _closest(typed, names)
         hint = f"did you mean {close!r}?" if close else f"the {what}s are {quoted(names)}"
-        raise ValueError(f"there is no {what} {typed!r}; {hint}")
+        raise InputError(f"there is no {what} {typed!r}; {hint}")
     return found[typed]
 
 
@@ -40,7 +42,7 @@ def match_columns(wanted: Sequence[str], names: Sequence[str]) -> dict[str, str]
         taken = set(found.values())
         close = _closest(absent[0], [name for name in names if name not in taken])
         hint = f" (is {close!r} meant to be {absent[0]!r}?)" if close else ""
-        raise ValueError(f"columns seen in training are missing: {quoted(absent)}{hint}")
+        raise InputError(f"columns seen in training are missing: {quoted(absent)}{hint}")
     return {name: found[name] for name in wanted}
 
 
@@ -101,7 +103,7 @@ def _pair(wanted: Sequence[str], names: Sequence[str]) -> dict[str, str]:
         for name in wanted:
             if name not in found and (matches := free.pop(key(name), None)):
                 if len(matches) > 1:
-                    raise ValueError(f"{name!r} could be any of {quoted(matches)}")
+                    raise InputError(f"{name!r} could be any of {quoted(matches)}")
                 found[name] = matches[0]
     return found
 

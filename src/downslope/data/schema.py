@@ -1,59 +1,14 @@
-"""What the user says about a table, and what was understood of it."""
+"""What was understood of a table: its format, and each column's kind and spelling."""
 
-import codecs
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-from downslope._checks import one_of, whole_number
+from downslope._checks import one_of
 
-DATE_ORDERS = ("dmy", "mdy", "ymd")
 KINDS = ("number", "boolean", "date", "time", "duration", "category", "empty")
 POSIX_LAST_YEAR = 2068
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-_DECIMAL_NAMES = {"point": ".", "dot": ".", "comma": ","}
-
-
-@dataclass
-class ReadOptions:
-    """Settings that override detection."""
-
-    encoding: str | None = None
-    separator: str | None = None
-    decimal: str | None = None
-    date_order: str | None = None
-    header_row: int | None = None  # Counted from 1; 0 says that there is no header.
-    sheet: str | None = None
-    categorical: Sequence[str] = ()
-    numeric: Sequence[str] = ()
-    missing: Sequence[str] = ()
-    drop: Sequence[str] = ()
-
-    def __post_init__(self) -> None:
-        if self.encoding is not None:
-            try:
-                "".encode(self.encoding)
-            except (LookupError, UnicodeError):
-                raise ValueError(
-                    f"`encoding` {self.encoding!r} is unknown; try utf-8, cp949, cp932 or cp1252"
-                ) from None
-            self.encoding = codecs.lookup(self.encoding).name
-        if self.separator is not None:
-            self.separator = given = _SEPARATOR_NAMES.get(self.separator.lower(), self.separator)
-            if len(given.encode()) != 1 or given in '"\r\n\0':
-                raise ValueError(f"`separator` must be one character, tab or space, not {given!r}")
-        if self.decimal is not None:
-            self.decimal = _DECIMAL_NAMES.get(self.decimal.lower(), self.decimal)
-            one_of(self.decimal, "`decimal`", (".", ","))
-        if self.date_order is not None:
-            self.date_order = self.date_order.lower()
-            one_of(self.date_order, "`date_order`", DATE_ORDERS)
-        if self.header_row is not None:
-            whole_number(self.header_row, "`header_row`", minimum=0)
-        for option in ("categorical", "numeric", "missing", "drop"):
-            if isinstance(value := getattr(self, option), str):
-                setattr(self, option, (value,))
 
 
 @dataclass(frozen=True)

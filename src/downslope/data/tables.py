@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from downslope._checks import whole_number
-from downslope.data.columns.frames import Columns, frame_columns, require_polars_threads
+from downslope._checks import InputError, InputTypeError, whole_number
+from downslope.data.columns.frames import RawColumns, frame_columns, require_polars_threads
 from downslope.data.columns.reader import ColumnReader
 from downslope.data.columns.typed import Table
 from downslope.data.files.delimited import open_delimited
@@ -18,7 +18,8 @@ from downslope.data.files.parquet import ParquetFile
 from downslope.data.files.streams import PathLike, about, read_chunks
 from downslope.data.names import resolve_column
 from downslope.data.notes import DataWarning, Notes
-from downslope.data.schema import Field, ReadOptions, Schema
+from downslope.data.options import ReadOptions
+from downslope.data.schema import Field, Schema
 
 __all__ = [
     "DataWarning",
@@ -127,7 +128,7 @@ class ParquetTable:
     def slice(self, start: int, length: int) -> Table:
         """Return up to `length` rows from position `start`, counted from 0."""
         if whole_number(start, "start", minimum=0) >= self.rows:
-            raise ValueError(f"start must be below the {self.rows:,} rows, not {start:,}")
+            raise InputError(f"start must be below the {self.rows:,} rows, not {start:,}")
         with about(self._path):
             return self._reader.table(self._block(start, whole_number(length, "length")))
 
@@ -149,7 +150,7 @@ class _GridReader(ColumnReader):
 
     def table(self, block: Block) -> Table:
         grid, names = self._grid, self._grid.names
-        source = Columns(
+        source = RawColumns(
             names, len(block.rows), len(names), lambda at: grid.cells(block, names[at])
         )
         table = self.read_table(source, block.rows.to_numpy(), block.cells)
@@ -168,9 +169,9 @@ def _request(
 
 def _frame_table(frame: Any, request: Request, target: str | None, task: str | None) -> Table:
     if (source := frame_columns(frame)) is None:
-        raise TypeError(f"expected a path, a data frame or dicts, not {type(frame).__name__}")
+        raise InputTypeError(f"expected a path, a data frame or dicts, not {type(frame).__name__}")
     if not source.height:
-        raise ValueError("the table has no rows")
+        raise InputError("the table has no rows")
     options, known, notes, _ = request
     names = list(map(str, source.labels or ()))
     reader = ColumnReader(
@@ -195,7 +196,7 @@ def _open(path: PathLike, request: Request, *, in_memory: bool) -> Grid:
         return open_workbook(b"".join(chunks), request)
     for signature, description in _OTHER_FORMATS.items():
         if first.startswith(signature):
-            raise ValueError(f"it is {description}")
+            raise InputError(f"it is {description}")
     return open_delimited(chunks, request)
 
 
@@ -206,4 +207,4 @@ def _filled(blocks: Iterator[Block]) -> Iterator[Block]:
             found = True
             yield block
     if not found:
-        raise ValueError("it has a header, but no rows of data")
+        raise InputError("it has a header, but no rows of data")

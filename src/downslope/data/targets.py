@@ -1,14 +1,14 @@
 """What is to be predicted: the task, the classes, and their spelling."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
-from downslope._checks import Array, require_finite
-from downslope.data.columns.cells import Coded, Measured, from_array
+from downslope._checks import Array, InputError, require_finite
+from downslope.data import hints
+from downslope.data.columns.cells import Coded, Numeric, from_array
 from downslope.data.columns.typed import Column, filled
 from downslope.data.columns.values import as_text, has_fractions
 from downslope.data.names import listed
@@ -19,14 +19,6 @@ _FEW_CLASSES = 20
 # Many codes are classes if each has this many rows, and none this many times another's. Counts and
 # ages have thin tails.
 _ROWS_OF_A_CLASS, _UNEVENNESS = 10, 3
-_CLASS_NAME = re.compile(
-    r"(?i)(^|[\W_])(class|label|category|type|kind|digit|species|cluster|group|code)(es|s|_?id)?$"
-    r"|(종류|분류|유형|등급|클래스|레이블|라벨|種類|分類|クラス|ラベル)$"
-)
-_AMOUNT_NAME = re.compile(
-    r"(?i)(^|[\W_])(n|num|number|count|cnt|total|amount|quantity|qty|age|price|score|days|years)"
-    r"($|[\W_])|(개수|수량|횟수|건수|점수|가격|数|価格)$"
-)
 
 
 def likely_task(column: Column) -> str:
@@ -38,9 +30,9 @@ def likely_task(column: Column) -> str:
         return "regression"
     distinct, counts = np.unique(values.astype(np.float64), return_counts=True)
     repeated = len(values) >= 2 * len(distinct)
-    if len(distinct) == 2 or (repeated and _CLASS_NAME.search(column.name)):
+    if len(distinct) == 2 or (repeated and hints.CLASS.search(column.name)):
         return "classification"
-    if not repeated or not len(distinct) or _AMOUNT_NAME.search(column.name):
+    if not repeated or not len(distinct) or hints.AMOUNT.search(column.name):
         return "regression"
     counted = distinct[0] in (-1, 0, 1) and distinct[-1] - distinct[0] + 1 == len(distinct)
     balanced = counts.min() >= _ROWS_OF_A_CLASS and counts.max() <= _UNEVENNESS * counts.min()
@@ -63,14 +55,14 @@ def array_labels(y: Array) -> Array:
     if is_one_hot(y):
         return np.asarray(y.argmax(axis=1))
     if _are_flags(y):
-        raise ValueError("it has several labels in a row; use MLPClassifier in Python")
+        raise InputError("it has several labels in a row; use MLPClassifier in Python")
     return y
 
 
 def array_column(name: str, y: Array) -> Column:
     """Return a 1-D array of labels or numbers as a column."""
     cells = from_array(y)
-    if isinstance(cells, Measured):
+    if isinstance(cells, Numeric):
         return Column(name, cells.kind, cells.values, cells)
     names = list(map(as_text, cells.coded.distinct))
     return Column(name, "category", Coded(cells.coded.codes, names), cells)
@@ -93,9 +85,9 @@ class Target:
         """Work out the task, unless it is given, and the classes."""
         name, rows = column.name, int(filled(column.values).sum())
         if not rows:
-            raise ValueError(f"the target {name!r} is empty in every row")
+            raise InputError(f"the target {name!r} is empty in every row")
         if task is None and column.kind in ("date", "time", "duration"):
-            raise ValueError(
+            raise InputError(
                 f"the target {name!r} holds dates or times; turn them into numbers, such as days"
             )
         if (task or likely_task(column)) == "regression":
@@ -105,7 +97,7 @@ class Target:
             return cls(name)
         spellings = column.spellings()
         if task is None and len(spellings) > max(_FEW_CLASSES, rows // 2):
-            raise ValueError(
+            raise InputError(
                 f"the target {name!r} has {len(spellings):,} different values in {rows:,} rows, too"
                 " many to be classes; choose another `target`, or name it in `numeric`"
             )
@@ -148,7 +140,7 @@ class Target:
         present = filled(column.values)
         if not self.labels:
             if column.kind not in ("number", "boolean", "empty"):
-                raise ValueError(
+                raise InputError(
                     f"the target {self.name!r} holds values such as"
                     f" {str(column.cells[int(present.argmax())])!r:.60}, but regression needs"
                     " numbers; choose another `target`, or set `task` to classification"
@@ -161,7 +153,7 @@ class Target:
         """Return the class of each label."""
         indices = class_positions(labels, self.labels)
         if -1 in indices:
-            raise ValueError(
+            raise InputError(
                 f"the target {self.name!r} has the label {labels[indices.index(-1)]!r:.60}, which"
                 f" is not among the classes seen in training: {listed(self.labels)}"
             )
@@ -172,5 +164,5 @@ class Target:
         return self.classes[y] if self.labels else y
 
 
-def _constant(name: str, value: object) -> ValueError:
-    return ValueError(f"the target {name!r} is always {value!r}, so there is nothing to learn")
+def _constant(name: str, value: object) -> InputError:
+    return InputError(f"the target {name!r} is always {value!r}, so there is nothing to learn")

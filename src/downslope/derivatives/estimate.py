@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from downslope._checks import Array
+from downslope._checks import Array, InputTypeError
 
 Status: TypeAlias = Literal["ok", "unreliable", "kink", "jump"]
 
@@ -42,7 +42,7 @@ class Estimate(NDArrayOperatorsMixin):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if isinstance(self.value, dict):
-            raise TypeError("this estimate is a dict of arrays; pick one by its key")
+            raise InputTypeError("this estimate is a dict of arrays; pick one by its key")
         return np.array(self.value, dtype=dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:

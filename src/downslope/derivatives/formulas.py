@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.derivatives.estimate import UNRELIABLE
 from downslope.derivatives.lines import Derivatives, Lines
 from downslope.derivatives.precision import DOUBLE, SINGLE, looks_single
@@ -45,7 +45,7 @@ _FORMULAS = {
 def differences(lines: Lines, order: int, method: str, step: Array | None) -> Derivatives:
     """Apply one formula. Where it leaves the domain, shrink a chosen step or change sides."""
     if step is not None and (step < 2 * lines.storage * np.abs(lines.origin)).any():
-        raise ValueError("step is so small beside x that x + step rounds to x; take a larger one")
+        raise InputError("step is so small beside x that x + step rounds to x; take a larger one")
     derivatives = Derivatives.unknown(lines.centre.shape)
     derivatives.value[:], derivatives.error[:] = np.nan, np.inf
     cramped = np.ones(lines.centre.shape, bool)

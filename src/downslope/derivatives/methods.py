@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from downslope._checks import Array, one_of
+from downslope._checks import Array, InputError, one_of
 from downslope.derivatives.adaptive.driver import adaptive
 from downslope.derivatives.formulas import complex_step, complex_step_lines, differences
 from downslope.derivatives.lines import Derivatives, Lines
@@ -22,7 +22,7 @@ _SCALE_PER_STEP = 16
 def check_method(method: str, in_place: bool = False) -> None:
     one_of(method, "method", _METHODS)
     if in_place and method == "complex":
-        raise ValueError(
+        raise InputError(
             'in_place=True cannot write the points of method="complex" into real arrays'
         )
 

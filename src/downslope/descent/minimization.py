@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from downslope._checks import number, whole_number
+from downslope._checks import InputTypeError, number, whole_number
 from downslope.derivatives.calling.policy import with_args
 from downslope.derivatives.calling.workers import Workers, mapper
 from downslope.descent.diagnosis import diagnose, with_advice
@@ -72,7 +72,7 @@ def minimize(
     """
     if from_scipy:
         if not from_scipy.keys() >= ALWAYS_PASSED:
-            raise TypeError(
+            raise InputTypeError(
                 f"minimize() has no argument {min(from_scipy)!r}; its main ones are grad,"
                 " optimizer, max_steps and tol, and a rate goes in optimizer=SGD(rate)"
             )
@@ -82,7 +82,7 @@ def minimize(
         return cast(Result, run_for_scipy(minimize, f, x0, args, from_scipy))
     _check_callables(f, grad, callback)
     if not isinstance(optimizer, Optimizer | None):
-        raise TypeError(
+        raise InputTypeError(
             f"optimizer must be like SGD(0.1) or Adam(0.01), or None, not {optimizer!r}"
         )
     max_steps = whole_number(max_steps, "max_steps", minimum=0)
@@ -140,9 +140,9 @@ def scipy_method(
 
 def _check_callables(f: object, grad: object, callback: object) -> None:
     if not callable(f):
-        raise TypeError(f"f must be a function of x, not {type(f).__name__}")
+        raise InputTypeError(f"f must be a function of x, not {type(f).__name__}")
     if isinstance(grad, Optimizer):
-        raise TypeError("the third argument is grad; pass the optimiser as optimizer=")
+        raise InputTypeError("the third argument is grad; pass the optimiser as optimizer=")
     for name, given in (("grad", None if isinstance(grad, bool) else grad), ("callback", callback)):
         if given is not None and not callable(given):
-            raise TypeError(f"{name} must be a function or None, not {type(given).__name__}")
+            raise InputTypeError(f"{name} must be a function or None, not {type(given).__name__}")

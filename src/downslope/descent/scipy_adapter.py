@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from downslope._checks import InputError
 from downslope.descent.problem.objective import Function
 from downslope.descent.result import Callback, Progress, Result
 
@@ -60,7 +61,7 @@ def run_for_scipy(
 
     given = {name: value for name, value in given.items() if value is not None}
     if given.pop("constraints", ()):
-        raise ValueError("this method takes bounds but no constraints; use method='SLSQP'")
+        raise InputError("this method takes bounds but no constraints; use method='SLSQP'")
     options = {name: given.pop(name) for name in _OWN_OPTIONS & given.keys()}
     for name in _COUNTS.keys() & given.keys():
         if np.isfinite(count := given.pop(name)):

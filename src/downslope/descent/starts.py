@@ -8,7 +8,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from downslope._checks import real_array, require_finite
+from downslope._checks import InputError, real_array, require_finite
 from downslope.derivatives.calling.policy import UndefinedError
 from downslope.derivatives.calling.workers import Workers, mapper
 from downslope.descent.minimization import minimize
@@ -72,13 +72,13 @@ def find_minima(
     if not (isinstance(starts, Sequence) and starts and isinstance(starts[0], Mapping)):
         points = real_array(starts, "starts")
         if points.ndim == 0 or len(points) == 0:
-            raise ValueError("starts must list at least one starting point, one to a row")
+            raise InputError("starts must list at least one starting point, one to a row")
         require_finite(points, "starts")
     options.setdefault("suggest_rate", False)
     with mapper(workers) as run_all:
         runs = run_all(partial(_run_from, f, grad, options), list(points))
     if all(run is None for run in runs):
-        raise ValueError("f or its gradient is not finite at any of the starts")
+        raise InputError("f or its gradient is not finite at any of the starts")
     converged = sorted((run for run in runs if run and run.converged), key=lambda run: run.value)
     return Minima(*_distinct(converged), runs)
 

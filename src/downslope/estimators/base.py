@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from downslope._checks import Array, whole_number
+from downslope._checks import Array, InputError, InputTypeError, whole_number
 from downslope.data.encoding import Encoder
 from downslope.estimators.defaults.recipe import Defaults, Plan
 from downslope.estimators.ensemble.fit import EnsembleBuilder
-from downslope.estimators.ensemble.folds import Splitter
+from downslope.estimators.ensemble.folds import FoldSource
 from downslope.estimators.ensemble.increments import train_once
 from downslope.estimators.ensemble.streams import OfRows, split_stream
 from downslope.estimators.labels import Labels
@@ -111,11 +111,11 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         estimator is fitted with the best weights so far, and the KeyboardInterrupt goes on.
         """
         if (X_val is None) != (y_val is None):
-            raise ValueError("X_val and y_val must be given together")
+            raise InputError("X_val and y_val must be given together")
         if X_val is None and sample_weight_val is not None:
-            raise ValueError("sample_weight_val needs X_val and y_val")
+            raise InputError("sample_weight_val needs X_val and y_val")
         if X_val is not None and not (groups is None and time is None):
-            raise ValueError("groups and time choose the rows to hold out, so cannot go with X_val")
+            raise InputError("groups and time choose the rows to hold out, so cannot go with X_val")
         builder = self._builder(X, self._labels(y), sample_weight)
         plan = builder.plan()
         if X_val is None:
@@ -163,11 +163,11 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
     ) -> Iterator[tuple[object, Labels, object]]:
         for batch in batches:
             if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
-                raise TypeError("each batch must be a pair (X, y), or (X, y, sample_weight)")
+                raise InputTypeError("each batch must be a pair (X, y), or (X, y, sample_weight)")
             if len(batch[1]):
                 yield batch[0], self._labels(batch[1]), batch[2] if len(batch) == 3 else None
 
-    def _train(self, builder: EnsembleBuilder, plan: Plan, split: Splitter) -> Self:
+    def _train(self, builder: EnsembleBuilder, plan: Plan, split: FoldSource) -> Self:
         try:
             builder.train(plan, split)
         except KeyboardInterrupt:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.estimators.base import Auto, NetworkEstimator
 from downslope.estimators.labels import Labels, class_targets
 
@@ -39,7 +39,7 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc
             and "model_" in vars(self)
             and not np.array_equal(labels.classes, self.classes_)
         ):
-            raise ValueError(
+            raise InputError(
                 f"classes is {labels.classes.tolist()}, but the model has {self.classes_.tolist()}"
             )
         return self._partial_fit(X, labels, sample_weight)

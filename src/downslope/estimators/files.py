@@ -3,6 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
+from downslope._checks import InputError
 from downslope.estimators import format_1
 from downslope.estimators.defaults.images import ImageRecipe
 from downslope.estimators.model import Model
@@ -19,15 +20,15 @@ def open_model(path: str | os.PathLike[str]) -> Model | Network:
     try:
         tree = read_tree(path, migrations={1: format_1.migrate})
         if tree["kind"] == "checkpoint":
-            raise ValueError(f"{path} is a checkpoint, not a model; resume training from it")
+            raise InputError(f"{path} is a checkpoint, not a model; resume training from it")
         try:
             if tree["kind"] == "network":
                 return Network.from_tree(tree["network"])
             return Model.from_tree(tree["model"])
         except ValueError as error:
-            raise ValueError(f"{path} is damaged: {error}") from None
+            raise InputError(f"{path} is damaged: {error}") from None
     except (KeyError, TypeError, AttributeError, IndexError) as error:
-        raise ValueError(f"{path} is damaged: part of the model is missing ({error!r})") from None
+        raise InputError(f"{path} is damaged: part of the model is missing ({error!r})") from None
 
 
 def load(

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from downslope._checks import whole_number
+from downslope._checks import InputError, whole_number
 from downslope.data.encoding import Encoder
 from downslope.data.images.encoding import ImageEncoder
 from downslope.estimators.base import Auto
@@ -35,7 +35,7 @@ class ImageClassifier(NetworkClassifier):
         if (shape := self.image_shape) is None:
             return ImageEncoder.fit(X)
         if not isinstance(shape, tuple | list) or len(shape) not in (2, 3):
-            raise ValueError(
+            raise InputError(
                 f"image_shape must be (height, width) or (height, width, channels), not {shape!r}"
             )
         return ImageEncoder.fit(X, [whole_number(side, "image_shape") for side in shape])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array, one_of
+from downslope._checks import Array, InputError, one_of
 from downslope.data.encoding import Encoded, Encoder
 from downslope.data.images.encoding import ImageEncoder
 from downslope.estimators.member import Member
@@ -75,7 +75,7 @@ class Model:
     def scaled(self, encoded: Encoded) -> Rows:
         numbers, sparse = encoded
         if not len(numbers):
-            raise ValueError("X is empty: it has 0 sample(s) while a minimum of 1 is required")
+            raise InputError("X is empty: it has 0 sample(s) while a minimum of 1 is required")
         if sparse is not None and self.sparse_scale is not None:
             sparse = sparse._replace(values=sparse.values * self.sparse_scale[sparse.indices])
         return Rows(numbers, sparse)
@@ -115,13 +115,13 @@ class Model:
     ) -> tuple[Array, Array]:
         """Give what was `predicted` for these rows, if it is at hand."""
         if not isinstance(coverage, Real) or not 0 < coverage < 1:
-            raise ValueError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage!r}")
+            raise InputError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage!r}")
         if self.task != "regression":
-            raise ValueError(
+            raise InputError(
                 "intervals are for numbers; this model gives classes their probabilities"
             )
         if self.intervals is None:
-            raise ValueError(
+            raise InputError(
                 "this model has no intervals. They need a fit with early stopping, some 40 rows"
                 f" and at most {MOST_OUTPUTS} outputs; partial_fit and earlier releases keep none"
             )
@@ -208,6 +208,6 @@ class Model:
             member.network.rows(row, "its encoder")
             member.network.rows(self.background or row, "its background")
         if not all(0 < member.weight < np.inf for member in self.members):
-            raise ValueError("its networks' weights in the average are not all positive")
+            raise InputError("its networks' weights in the average are not all positive")
         if {member.network.n_outputs for member in self.members} != {self.n_outputs}:
-            raise ValueError("its networks do not fit its targets")
+            raise InputError("its networks do not fit its targets")

@@ -26,7 +26,7 @@ class Moments(NamedTuple):
         added = present.sum(axis=0)
         count = self.count_of + added
         divisor = np.maximum(count, 1)
-        # Measured from one of its own values, a constant column has no rounding to pass for spread.
+        # Numeric from one of its own values, a constant column has no rounding to pass for spread.
         first = rows[present.argmax(axis=0), np.arange(rows.shape[1])]
         origin = np.where((self.count_of > 0) | (added == 0), self.mean, first)
         offsets = np.where(present, rows - origin, 0)

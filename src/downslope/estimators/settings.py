@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from downslope._checks import number, one_of, whole_number
+from downslope._checks import InputError, InputTypeError, number, one_of, whole_number
 from downslope.estimators.defaults.recipe import SOLVERS, Plan, Recipe
 from downslope.layers.activation import ACTIVATIONS
 from downslope.losses.catalogue import LOSSES
@@ -40,7 +40,7 @@ def _is_auto(value: object) -> bool:
 
 def _layers(sizes: Any, name: str) -> tuple[int, ...]:
     if isinstance(sizes, str) or not (isinstance(sizes, Integral) or hasattr(sizes, "__iter__")):
-        raise TypeError(
+        raise InputTypeError(
             f"{name} must be a tuple of whole numbers, such as (100, 50), not {sizes!r}"
         )
     return tuple(
@@ -50,7 +50,7 @@ def _layers(sizes: Any, name: str) -> tuple[int, ...]:
 
 def _filters(sizes: Any, name: str) -> tuple[int, ...]:
     if not (filters := _layers(sizes, name)):
-        raise ValueError(f"{name} needs at least one size; for dense layers, use MLPClassifier")
+        raise InputError(f"{name} needs at least one size; for dense layers, use MLPClassifier")
     return filters
 
 
@@ -115,7 +115,7 @@ class EstimatorSettings:
         self.parameters, self.choices = parameters, chosen(parameters)
         self.loss = loss_for(task, parameters["loss"])
         if not (isinstance(scoring := parameters["scoring"], str | None) or callable(scoring)):
-            raise TypeError(f"scoring must be one scorer or its name, not {scoring!r}")
+            raise InputTypeError(f"scoring must be one scorer or its name, not {scoring!r}")
 
     @property
     def runs_users_code(self) -> bool:
@@ -149,7 +149,7 @@ class EstimatorSettings:
 def _require_code(parameters: Parameters) -> None:
     for name in ("loss", "scoring"):
         if isinstance(parameters[name], str) and parameters[name] == NOT_SAVED:
-            raise ValueError(
+            raise InputError(
                 f"this model was trained with your own {name}, and files hold no code; pass it"
                 f" again with set_params({name}=...) to train on"
             )
@@ -165,7 +165,7 @@ def loss_for(task: str, loss: Any) -> AnyLoss:
             _DEFAULT_LOSSES.get(task, "softmax_cross_entropy") if name == "auto" else name
         ]
     if not (isinstance(loss, OwnLoss) or callable(loss)):
-        raise TypeError(f"loss must be the name of a loss, a loss or a function, not {loss!r}")
+        raise InputTypeError(f"loss must be the name of a loss, a loss or a function, not {loss!r}")
     return builtin_loss(loss) or loss
 
 

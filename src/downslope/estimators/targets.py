@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.losses import sigmoid_cross_entropy, softmax_cross_entropy
 from downslope.losses.loss import Loss
 from downslope.network.links import linked
@@ -28,7 +28,7 @@ def link_for(task: str, loss: AnyLoss) -> str | None:
     """What turns the logits that `loss` trains into a prediction. None is a change of scale."""
     link, builtin = link_of(loss), builtin_loss(loss)
     if task == "multilabel" and link == "softmax":
-        raise ValueError(
+        raise InputError(
             f"{loss} is for one class in a row; for several labels use sigmoid_cross_entropy"
         )
     if task != "regression":
@@ -70,7 +70,7 @@ class TargetTransform:
     ) -> "TargetTransform":
         outputs = y[0].size if task == "regression" else len(classes)
         if outputs > MAX_OUTPUTS:
-            raise ValueError(f"y has {outputs:,} classes or outputs; the limit is {MAX_OUTPUTS:,}")
+            raise InputError(f"y has {outputs:,} classes or outputs; the limit is {MAX_OUTPUTS:,}")
         link = link_for(task, loss)
         flat = task == "regression" and y.ndim == 1
         plain = cls(task, link, np.zeros(outputs), np.ones(outputs), classes, flat)
@@ -109,13 +109,13 @@ class TargetTransform:
             except TypeError:  # Text and numbers have no order.
                 indices = np.zeros(len(y), int)
             if (unknown := self.classes[indices] != y).any():
-                raise ValueError(
+                raise InputError(
                     f"y has the label {y[unknown.argmax()]!s}, which is not among the model's"
                     f" classes {self.classes[:20].tolist()}"
                 )
             return indices
         if y[0].size != self.n_outputs:
-            raise ValueError(
+            raise InputError(
                 f"y has {y[0].size} columns, but the model has {self.n_outputs} outputs"
             )
         if self.task != "regression" or builtin_loss(loss) is None:

@@ -25,7 +25,7 @@ from downslope.evaluation.quantiles import (
     trained_network,
     typical_parts,
 )
-from downslope.evaluation.splitting.folds import Fold, Folds, Ties
+from downslope.evaluation.splitting.folds import Fold, SplitKeys, Splitter
 from downslope.network import Network
 from downslope.network.rows import Rows
 from downslope.network.training.datasets import Dataset
@@ -62,7 +62,7 @@ class Intervals:
     _mixings: dict[float, Array] = field(default_factory=dict, init=False, repr=False)  # by tail
 
     @classmethod
-    def learn(cls, held: HeldOutErrors, ties: Ties, n_folds: int, seed: int) -> "Intervals":
+    def learn(cls, held: HeldOutErrors, ties: SplitKeys, n_folds: int, seed: int) -> "Intervals":
         errors, count = held.actual - held.predicted, len(held.actual)
         drift = None
         if ties.time is not None:
@@ -152,11 +152,11 @@ class Intervals:
         return cls(networks, tree["typical"], tree["scores"], tree["n_rows"], tree["limits"], drift)
 
 
-def _halves(count: int, ties: Ties, seed: int) -> list[Fold]:
+def _halves(count: int, ties: SplitKeys, seed: int) -> list[Fold]:
     if ties.time is not None and ties.groups is None:
-        ties = Ties(groups=(ties.time > np.median(ties.time)).astype(float))
-    folds = Folds(np.ones(count, bool), None, ties._replace(time=None), seed)
-    return folds.partition(2) if folds.n_units > 1 else _halves(count, Ties(), seed)
+        ties = SplitKeys(groups=(ties.time > np.median(ties.time)).astype(float))
+    folds = Splitter(np.ones(count, bool), None, ties._replace(time=None), seed)
+    return folds.partition(2) if folds.n_units > 1 else _halves(count, SplitKeys(), seed)
 
 
 def _ensemble_factor(errors: Array, disagreement: Array) -> Array:

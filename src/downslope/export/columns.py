@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.data.columns.cells import Coded
 from downslope.data.columns.conversion import Converter
 from downslope.data.encoding import Encoder
 from downslope.data.encoding.features import CategoryFeature
 from downslope.data.names import quoted
 from downslope.data.notes import Notes
-from downslope.data.schema import Field, ReadOptions
+from downslope.data.options import ReadOptions
+from downslope.data.schema import Field
 from downslope.data.spelling.words import TRUTH
 from downslope.evaluation.encoded import padded
 from downslope.export import codes, dates
@@ -146,12 +147,12 @@ def _is_code(feature: CategoryFeature) -> bool:
 
 def _require_no_text(texts: list[CategoryFeature], known_text_only: bool) -> None:
     if free := [feature.name for feature in texts if feature.is_open]:
-        raise ValueError(
+        raise InputError(
             f"the model reads {quoted(free)} as free text, which ONNX's standard operators cannot"
             " split into letters and words; to export it, train without such columns"
         )
     if texts and not known_text_only:
-        raise ValueError(
+        raise InputError(
             f"the model reads rare and new categories of {quoted([f.name for f in texts])} by their"
             " spelling, which ONNX's standard operators cannot do; set `known_text_only` for a file"
             " that takes them all as one rare category, or train without such columns"

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.storage import replacing
 
 MAX_BYTES = 2**31 - 2**24  # of constants: a protocol buffer holds 2 GiB
@@ -72,7 +72,7 @@ class OnnxGraph:
                 nodes.append(node)
         constants = {name: array for name, array in self._constants.items() if name in needed}
         if sum(array.nbytes for array in constants.values()) > MAX_BYTES:
-            raise ValueError("the model is too large for an ONNX file, which holds 2 GiB")
+            raise InputError("the model is too large for an ONNX file, which holds 2 GiB")
         tensors = [numpy_helper.from_array(array, name) for name, array in constants.items()]
         version = max(_NEWER_OPERATORS.get(node.op_type, _OPSET) for node in nodes)
         opsets = [helper.make_opsetid("", version)]
@@ -91,7 +91,7 @@ class OnnxGraph:
         reserved = {"", *(output.name for output in self._outputs)}
         for name in (given.name for given in self._inputs):
             if name in reserved or name.startswith(_OWN):
-                raise ValueError(
+                raise InputError(
                     f"column {name!r} has a name that the ONNX file needs for something else;"
                     " rename it, and train again"
                 )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputTypeError
 from downslope.data.images.encoding import ImageEncoder
 from downslope.engine.layer import Layer, predict_layers, walk
 from downslope.estimators.model import Model
@@ -92,7 +92,9 @@ def _mean_logits(networks: list[Network], shares: list[float], numbers: Any, spa
 def _logits(network: Network, numbers: Any, sparse: Any) -> Any:
     for node in walk(network.structure.nodes):
         if type(node.layer).predict is Layer.predict:
-            raise TypeError(f"{type(node.layer).__name__} needs a predict method to be exported")
+            raise InputTypeError(
+                f"{type(node.layer).__name__} needs a predict method to be exported"
+            )
     if numbers is None:
         inputs: Any = None
     elif network.features:

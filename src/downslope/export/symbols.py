@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
-from downslope._checks import Array
+from downslope._checks import Array, InputTypeError
 from downslope.export.graph import OnnxGraph, element_type
 
 TRANSLATIONS: dict[Any, Callable[..., "Symbol"]] = {}  # by NumPy's function or ufunc
@@ -139,4 +139,4 @@ class Symbol(NDArrayOperatorsMixin):
 
 
 def refuse(what: str) -> NoReturn:
-    raise TypeError(f"export cannot follow {what}")
+    raise InputTypeError(f"export cannot follow {what}")

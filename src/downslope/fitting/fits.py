@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from downslope._checks import number, one_of, whole_number
+from downslope._checks import InputError, number, one_of, whole_number
 from downslope.derivatives.calling.policy import with_args
 from downslope.descent.problem.function import CountedFunction
 from downslope.descent.problem.parameters import Parameters
@@ -53,7 +53,7 @@ def least_squares(
     if loss_scale is not None:
         loss_scale = number(loss_scale, "loss_scale", above=0)
         if loss == "linear":
-            raise ValueError('loss_scale goes with a robust loss, such as loss="huber"')
+            raise InputError('loss_scale goes with a robust loss, such as loss="huber"')
     parameters = Parameters(x0, bounds, fixed)
     function = CountedFunction(with_args(residuals, args, "residuals"), parameters, max_evaluations)
     with np.errstate(all="ignore"):

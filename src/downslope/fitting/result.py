@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from downslope._checks import Array, number, real_array, whole_number
+from downslope._checks import Array, InputError, number, real_array, whole_number
 from downslope.derivatives import jacobian
 from downslope.derivatives.calling.policy import with_args
 from downslope.fitting.criterion import Criterion, Optimum
@@ -160,11 +160,11 @@ class FitResult:
         parameters = self._criterion.parameters
         entry, *others = parameters.entries(name)
         if others:
-            raise ValueError(f"{name!r} is an array; name one entry, such as {self.names[entry]!r}")
+            raise InputError(f"{name!r} is an array; name one entry, such as {self.names[entry]!r}")
         if entry not in parameters.free:
-            raise ValueError(f"{parameters.layout.label(entry)} is fixed, so it has no profile")
+            raise InputError(f"{parameters.layout.label(entry)} is fixed, so it has no profile")
         if np.isnan(self._axes).any() or not self._statistics.deviation >= 0:
-            raise ValueError(f"this fit has no intervals. {self.message}")
+            raise InputError(f"this fit has no intervals. {self.message}")
         index = int(np.searchsorted(parameters.free, entry))
         self._criterion.function.budget = math.inf  # the budget was for the fit
         unit = max(self._statistics.deviance_unit, self._criterion.resolution(self._optimum))

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.font_manager import get_font_names
 from matplotlib.text import Text
 
-from downslope._checks import Array, number
+from downslope._checks import Array, InputError, InputTypeError, number
 from downslope.derivatives.calling.policy import call_at_trial_point, real_or_nan
 
 Function: TypeAlias = Callable[[Any], Any]
@@ -37,7 +37,7 @@ def axes(ax: Axes | None, xlabel: str, ylabel: str, projection: str | None = Non
 
         ax = pyplot.figure(layout="constrained").add_subplot(projection=projection)
     elif not isinstance(ax, Axes):
-        raise TypeError(f"ax must be one Matplotlib Axes, not {type(ax).__name__}")
+        raise InputTypeError(f"ax must be one Matplotlib Axes, not {type(ax).__name__}")
     ax.set(xlabel=xlabel, ylabel=ylabel)
     return ax
 
@@ -57,7 +57,7 @@ def plain_text(text: Text, words: object) -> None:
 
 def interval(limits: Limits, name: str) -> Limits:
     if np.shape(limits) != (2,):
-        raise ValueError(f"{name} must be a pair (low, high), not {limits!r}")
+        raise InputError(f"{name} must be a pair (low, high), not {limits!r}")
     low = number(limits[0], f"{name}[0]")
     return low, number(limits[1], f"{name}[1]", above=low)
 
@@ -68,7 +68,7 @@ def sample(f: Function, points: Iterable[Any]) -> Array:
         results, refusals = zip(*(call_at_trial_point(f, point) for point in points), strict=True)
     values = real_or_nan(results, "the value of f")
     if values.size != len(values):
-        raise ValueError(f"f must return one number, not an array of shape {values.shape[1:]}")
+        raise InputError(f"f must return one number, not an array of shape {values.shape[1:]}")
     if not np.isfinite(values).any():
-        raise ValueError("f is not finite anywhere in the range to be drawn") from refusals[0]
+        raise InputError("f is not finite anywhere in the range to be drawn") from refusals[0]
     return np.where(np.isfinite(values), values, math.nan).ravel()

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 
-from downslope._checks import number
+from downslope._checks import InputError, number
 from downslope.derivatives import derivative
 from downslope.plot.canvas import Function, Limits, axes, interval, legend, sample
 
@@ -26,7 +26,7 @@ def tangent(
     grid = np.linspace(*interval(xlim or (x - 2 * step, x + 2 * step), "xlim"), 300)
     behind, here, ahead = sample(f, [x - step, x, x + step])
     if np.isnan([behind, here, ahead]).any():
-        raise ValueError(f"f must be finite at x and x ± step, but is not with step={step:g}")
+        raise InputError(f"f must be finite at x and x ± step, but is not with step={step:g}")
     curve, central = sample(f, grid), (ahead - behind) / (2 * step)
     lines = (
         ("tangent", float(derivative(f, x)), [x], [here], "-"),

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from downslope._checks import Array, real_array, require_finite
+from downslope._checks import Array, InputError, InputTypeError, real_array, require_finite
 from downslope.fitting import FitResult
 from downslope.plot.canvas import axes, legend, plain_text
 
@@ -34,7 +34,7 @@ def fit(
     _require_fit(result)
     xs, ys = real_array(x, "x"), real_array(y, "y")
     if xs.ndim != 1 or xs.shape != ys.shape or not xs.size:
-        raise ValueError(
+        raise InputError(
             f"x and y must be lists of one length, not of shapes {xs.shape}, {ys.shape}"
         )
     require_finite(xs, "x")
@@ -92,7 +92,7 @@ def profile(result: FitResult, name: Any, *, level: float = 0.95, ax: Axes | Non
 
 def _require_fit(result: object) -> None:
     if not isinstance(result, FitResult):
-        raise TypeError(
+        raise InputTypeError(
             "the first argument must come from least_squares or maximum_likelihood, not be a"
             f" {type(result).__name__}"
         )

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from downslope._checks import Array, real_array
+from downslope._checks import Array, InputError, real_array
 from downslope.derivatives import gradient
 from downslope.descent import minimize
 from downslope.descent.result import Result
@@ -55,7 +55,7 @@ def gradient_field(
     with np.errstate(all="ignore"):
         slopes = np.array([grad(x) if grad else gradient(f, x).value for x in points], dtype=float)
     if slopes.shape != points.shape:
-        raise ValueError(f"grad must return two numbers, not shape {slopes.shape[1:]}")
+        raise InputError(f"grad must return two numbers, not shape {slopes.shape[1:]}")
     ax = _contours(f, xlim, ylim, ax)
     if 1 / 3 < np.ptp(xs) / np.ptp(ys) < 3:
         ax.set_aspect("equal")  # so that arrows cross contours at right angles
@@ -120,9 +120,9 @@ def _named_runs(
             (f"rate {rate:g}", minimize(f, runs, optimizer=SGD(rate), **options)) for rate in rates
         ]
     if learning_rates is not None:
-        raise ValueError("learning_rates goes with a starting point, not with finished runs")
+        raise InputError("learning_rates goes with a starting point, not with finished runs")
     if not named or not all(_is_run(run) for _, run in named):
-        raise ValueError(
+        raise InputError(
             "descent_path needs at least one result of minimize or array of points, or a start"
         )
     return named
@@ -136,17 +136,17 @@ def _is_run(run: Any) -> bool:
 def _path(name: str, run: Any) -> _Path:
     if isinstance(run, Result):
         if isinstance(run.path, dict):
-            raise ValueError("descent_path draws functions of an array, not of a dict")
+            raise InputError("descent_path draws functions of an array, not of a dict")
         label = ": ".join(filter(None, [name, run.status.replace("_", " ")]))
         points, diverged = run.path.reshape(len(run.path), -1), run.status == "diverged"
     else:
         label, points = name or "path", real_array(run, "the path").astype(np.float64)
         sizes = np.abs(points).max(axis=1)
         if not np.isfinite(sizes[0]):
-            raise ValueError("a path must start at a finite point")
+            raise InputError("a path must start at a finite point")
         diverged = not sizes.max() <= _DIVERGED_GROWTH * sizes[:2].max()
     if points.shape[1] != 2:
-        raise ValueError("descent_path draws functions of exactly two variables")
+        raise InputError("descent_path draws functions of exactly two variables")
     return _Path(label, points[np.isfinite(points).all(axis=1)], diverged)
 
 

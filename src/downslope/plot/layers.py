@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 
-from downslope._checks import require_finite, whole_number
+from downslope._checks import InputError, require_finite, whole_number
 from downslope.layers import Activation
 from downslope.plot.canvas import axes
 
@@ -24,7 +24,7 @@ def activation_histograms(network: "Network", X: object, *, ax: Axes | None = No
         if isinstance(layer, Activation)
     ]
     if not outputs:
-        raise ValueError("the network has no Activation layer outside a Residual")
+        raise InputError("the network has no Activation layer outside a Residual")
     for values in outputs:
         require_finite(values, "an activation")
     # From zero, so that values that have all shrunk to nothing look like it.
@@ -45,7 +45,7 @@ def filters(network: "Network", index: int = 0, *, ax: Axes | None = None) -> Ax
     """
     convolutions = [weights for weights in network.weights if weights.ndim == 4]
     if whole_number(index, "index", 0) >= len(convolutions):
-        raise ValueError(f"index is {index}, but the network has {len(convolutions)} Conv layers")
+        raise InputError(f"index is {index}, but the network has {len(convolutions)} Conv layers")
     tiles = np.moveaxis(convolutions[index], 3, 0)
     tiles = tiles if tiles.shape[3] == 3 else tiles.mean(axis=3, keepdims=True)
     tiles = 0.5 + 0.5 * tiles / (np.abs(tiles).max() or 1)

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
-from downslope._checks import Array, number, real_array, whole_number
+from downslope._checks import Array, InputError, InputTypeError, number, real_array, whole_number
 from downslope.descent.result import Result
 from downslope.losses import (
     binary_cross_entropy,
@@ -47,7 +47,7 @@ def loss_curve(runs: Any, *, log: bool | None = None, ax: Axes | None = None) ->
     """
     named = dict(runs) if isinstance(runs, Mapping) else {"": runs}
     if not named:
-        raise ValueError("loss_curve needs at least one run")
+        raise InputError("loss_curve needs at least one run")
     ax = axes(ax, "step", "loss")
     handles: list[Line2D] = []
     for name, run in named.items():
@@ -72,7 +72,9 @@ def loss_curve(runs: Any, *, log: bool | None = None, ax: Axes | None = None) ->
 def learning_rate_search(search: Any, *, ax: Axes | None = None) -> Axes:
     """The loss against the rate, from `downslope.learning_rate_search`, and the rate it chose."""
     if not hasattr(search, "suggestion"):
-        raise TypeError("pass the result of downslope.learning_rate_search(network, X, y, ...)")
+        raise InputTypeError(
+            "pass the result of downslope.learning_rate_search(network, X, y, ...)"
+        )
     losses = np.asarray(search.losses, dtype=np.float64)
     ax = axes(ax, "learning rate", "loss")
     ax.semilogx(search.rates, losses, ".-")
@@ -113,7 +115,7 @@ def loss_and_accuracy(
     _, gradient = moved.value_and_grad(X, y, loss=loss)
     index = int(np.abs(gradient).argmax()) if index is None else whole_number(index, "index", 0)
     if index >= len(gradient):
-        raise ValueError(f"index must be below {len(gradient)}, the number of parameters")
+        raise InputError(f"index must be below {len(gradient)}, the number of parameters")
     labels = _classes(real_array(y, "y"))
     present = float(moved.parameters[index])
     weights = np.linspace(present - span, present + span, 301)
@@ -144,7 +146,7 @@ def _classes(targets: Array) -> Array:
 def _losses(run: object) -> Array:
     losses = real_array(run, "the losses")
     if losses.ndim != 1:
-        raise ValueError("pass one loss for each step; for several runs, pass a dict of them")
+        raise InputError("pass one loss for each step; for several runs, pass a dict of them")
     return losses
 
 

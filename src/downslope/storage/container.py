@@ -11,7 +11,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError, InputTypeError
 from downslope.storage.atomic import replacing
 from downslope.storage.partial import scratch_folder
 
@@ -45,13 +45,13 @@ def write(
     """Write numeric arrays and JSON metadata to `path`, replacing any earlier file atomically."""
     stored = {name: _storable(name, array) for name, array in arrays.items()}
     if sum(array.nbytes for array in stored.values()) > MAX_FILE_BYTES:
-        raise ValueError(f"a model file holds at most {MAX_FILE_BYTES >> 30} GiB")
+        raise InputError(f"a model file holds at most {MAX_FILE_BYTES >> 30} GiB")
     plain = json.loads(json.dumps(dict(metadata), default=_plain))
     entry = {"version": FORMAT_VERSION, "sha256": _checksum(stored, plain), "metadata": plain}
     try:
         content = safetensors.numpy.save(stored, {_ENTRY: json.dumps(entry)})
     except safetensors.SafetensorError as error:
-        raise ValueError(f"the model cannot be stored in one file ({error})") from None
+        raise InputError(f"the model cannot be stored in one file ({error})") from None
     with replacing(path) as temporary:
         temporary.write_bytes(content)
 
@@ -80,40 +80,42 @@ def _checked(source: str | os.PathLike[str], path: object) -> StoredFile:
             arrays, entry["metadata"]
         )
     except _SIGNS_OF_DAMAGE:
-        raise ValueError(f"{path} is damaged: it is cut off or its header is broken") from None
+        raise InputError(f"{path} is damaged: it is cut off or its header is broken") from None
     if newer:
-        raise ValueError(
+        raise InputError(
             f"{path} was written by a newer Downslope (format {version}; this one reads up to"
             f" {FORMAT_VERSION}); upgrade Downslope to load it"
         )
     if not whole:
-        raise ValueError(f"{path} is damaged: its contents do not match its checksum")
+        raise InputError(f"{path} is damaged: its contents do not match its checksum")
     writable = {name: np.require(arrays[name], requirements=["A", "W"]) for name in sorted(arrays)}
     return StoredFile(writable, entry["metadata"], version)
 
 
 def _require_model_file(path: str | os.PathLike[str], start: bytes) -> None:
     if not _SIGNATURE.startswith(start[_LENGTH_BYTES:]):
-        raise ValueError(f"{path} is not a Downslope model file")
+        raise InputError(f"{path} is not a Downslope model file")
     if len(start) <= _LENGTH_BYTES:
-        raise ValueError(f"{path} is damaged or not a Downslope model file: it is too short")
+        raise InputError(f"{path} is damaged or not a Downslope model file: it is too short")
     if Path(path).stat().st_size > MAX_FILE_BYTES:
-        raise ValueError(f"{path} is over the limit of {MAX_FILE_BYTES >> 30} GiB for a model")
+        raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES >> 30} GiB for a model")
 
 
 def _storable(name: str, values: Array) -> Array:
     array = np.asarray(values)
     if not isinstance(name, str) or name == "__metadata__":
-        raise TypeError(f"{name!r} cannot be the name of a stored array")
+        raise InputTypeError(f"{name!r} cannot be the name of a stored array")
     if array.dtype.kind not in "biuf" or array.itemsize > 8:
-        raise TypeError(f"array {name!r} holds {array.dtype} values; only numbers can be stored")
+        raise InputTypeError(
+            f"array {name!r} holds {array.dtype} values; only numbers can be stored"
+        )
     return np.asarray(array, dtype=array.dtype.newbyteorder("<"), order="C")
 
 
 def _plain(value: object) -> object:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
-    raise TypeError(f"metadata must be JSON data, but holds a {type(value).__name__}")
+    raise InputTypeError(f"metadata must be JSON data, but holds a {type(value).__name__}")
 
 
 def _checksum(arrays: Mapping[str, Array], metadata: object) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.storage.container import FORMAT_VERSION, read, write
 
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
@@ -51,5 +51,5 @@ def read_tree(
             try:
                 tree = migrations[step](tree)
             except ValueError as error:
-                raise ValueError(f"{path} is damaged: {error}") from None
+                raise InputError(f"{path} is damaged: {error}") from None
     return tree

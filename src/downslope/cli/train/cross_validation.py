@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from downslope._checks import InputError
 from downslope.cli.arguments import Train
 from downslope.cli.examples import LabelledRows
 from downslope.cli.terminal import Transcript, is_refusal, shows_progress
@@ -39,7 +40,7 @@ def cross_validate(dataset: TrainingData, command: Train, transcript: Transcript
         results = track(results, "Cross-validating", count, console=Console(stderr=True))
     scores = list(results)
     if refusals := [score for score in scores if isinstance(score, str)]:
-        raise ValueError(f"in cross-validation: {refusals[0]}")
+        raise InputError(f"in cross-validation: {refusals[0]}")
     summary: dict[str, Any] = {"folds": count}
     parts = [_FOLD_KINDS[rule.kind]] if rule.kind in _FOLD_KINDS else []
     for name in scores[0]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.cli.arguments import Train
 from downslope.cli.examples import LabelledRows, array_rows, labels_of, table_rows, unlabelled_note
 from downslope.cli.terminal import Transcript
@@ -104,9 +104,9 @@ def asked_rule(table: Table, command: Train, transcript: Transcript) -> SplitRul
     """Say what was understood of a table, and return how the options would split it."""
     schema = table.schema
     if schema.target is None:
-        raise ValueError(f"say which column to predict with --target: {listed([*schema.kinds])}")
+        raise InputError(f"say which column to predict with --target: {listed([*schema.kinds])}")
     if len(schema.fields) < 2:
-        raise ValueError(f"there is no column besides {schema.target!r} to predict it from")
+        raise InputError(f"there is no column besides {schema.target!r} to predict it from")
     transcript.say("Data", f"{command.data}: {_format(schema)}", encoding=schema.encoding)
     spared = set(command.read_options().drop) - set(read_options(command).drop)
     rule = SplitRule.asked(table.columns, command.group, command.time, sorted(spared))
@@ -153,7 +153,7 @@ def read_test(
     table = read_table(command.test, read_options(command), schema=schema)
     rows, unlabelled = labelled(table, target, rule)
     if not len(rows.y):
-        raise ValueError(f"{command.test}: the target {target.name!r} is empty in every row")
+        raise InputError(f"{command.test}: the target {target.name!r} is empty in every row")
     for note in table.notes + unlabelled_note(unlabelled):
         transcript.note(f"{command.test}: {note}")
     return rows
@@ -163,7 +163,7 @@ def array_dataset(
     arrays: Arrays, command: Train, transcript: Transcript, kind: str = "arrays"
 ) -> TrainingData:
     if command.drop:
-        raise ValueError(f"--drop is for tables, but {command.data} holds arrays")
+        raise InputError(f"--drop is for tables, but {command.data} holds arrays")
     y = labels_of(arrays.y, command.data)
     name = command.target or "y"
     target = Target(name)
@@ -178,7 +178,7 @@ def array_dataset(
     held = None
     if test[0] is not None:
         if test[0].shape[1] != arrays.X.shape[1]:
-            raise ValueError(f"{source} has {test[0].shape[1]} values in each row, not {shape}")
+            raise InputError(f"{source} has {test[0].shape[1]} values in each row, not {shape}")
         held = array_rows(test[0], labels_of(test[1], source), target)
     rule = SplitRule.asked(arrays.X, command.group, command.time)
     dataset = _split(array_rows(arrays.X, y, target), held, target, rule, command)

@@ -1,21 +1,21 @@
 """Images for `train`: a folder of pictures, and arrays or tables that turn out to hold pixels."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
 
+from downslope._checks import InputError
 from downslope.cli.arguments import Train
 from downslope.cli.examples import LabelledRows
 from downslope.cli.terminal import Transcript
 from downslope.cli.train.datasets import TrainingData, array_dataset, read_dataset
+from downslope.data import hints
 from downslope.data.arrays import Arrays
 from downslope.data.columns.typed import TypedColumns
 from downslope.data.images.encoding import ImageEncoder
 from downslope.data.images.folders import as_text, find_labelled, holds_pictures
 from downslope.data.images.pixels import SMALLEST_SIDE, PixelFormat, look_like_images, square_shape
 
-_PIXEL_NAME = re.compile(r"(?i)(pixel|px)[\W_]?\d+([\W_]\d+)*|\d+x\d+")
 _SAMPLED_ROWS = 500
 
 
@@ -24,7 +24,7 @@ def read_examples(command: Train, transcript: Transcript) -> TrainingData:
     if holds_pictures(command.data):
         return _picture_dataset(command, transcript)
     if command.image_size:
-        raise ValueError(f"--image-size is for a folder of pictures, which {command.data} is not")
+        raise InputError(f"--image-size is for a folder of pictures, which {command.data} is not")
     dataset = read_dataset(command, transcript)
     X, shape = dataset.training.X, dataset.item_shape
     if isinstance(X, TypedColumns):
@@ -49,7 +49,7 @@ def _are_pixel_columns(X: TypedColumns) -> bool:
     columns = list(map(np.asarray, X.values.values()))
     if any(np.isnan(column).any() for column in columns):
         return False
-    if all(map(_PIXEL_NAME.fullmatch, X.values)):
+    if all(map(hints.PIXEL.fullmatch, X.values)):
         return True
     return look_like_images(np.column_stack([c[:: 1 + len(X) // _SAMPLED_ROWS] for c in columns]))
 
@@ -73,7 +73,7 @@ def _picture_dataset(command: Train, transcript: Transcript) -> TrainingData:
     from downslope.data.images.pictures import read_pictures
 
     if command.task == "regression" or command.target or command.drop:
-        raise ValueError(
+        raise InputError(
             f"the subfolders of {command.data} are its classes, so it takes no --target, --drop or"
             " --task regression"
         )

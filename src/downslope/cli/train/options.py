@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from downslope._checks import InputError
 from downslope.cli.arguments import ESTIMATOR_NAMES, Train, names
 from downslope.cli.train.datasets import TrainingData
 from downslope.data.names import listed
@@ -18,7 +19,7 @@ def checked_parameters(command: Train) -> dict[str, Any]:
         try:
             sizes = tuple(map(int, command.layers.replace(",", " ").split()))
         except ValueError:
-            raise ValueError(
+            raise InputError(
                 f"--layers must be whole numbers, such as 128,64, not {command.layers!r}"
             ) from None
         parameters["hidden_layer_sizes"] = () if sizes == (0,) else sizes
@@ -42,11 +43,11 @@ def estimator_for(command: Train, dataset: TrainingData) -> Any:
             flip="auto" if command.flip is None else command.flip,
         )
     if command.flip:
-        raise ValueError("--flip is for classifying images, and without --layers")
+        raise InputError("--flip is for classifying images, and without --layers")
     if target.labels:
         return MLPClassifier(**parameters, class_weight=_class_weights(weights, target))
     if weights:
-        raise ValueError(f"--class-weight is for classes, but {target.name!r} holds numbers")
+        raise InputError(f"--class-weight is for classes, but {target.name!r} holds numbers")
     return MLPRegressor(**parameters)
 
 
@@ -62,7 +63,7 @@ def _class_weights(given: str | None, target: Target) -> Any:
         except ValueError:
             position = -1
         if position < 0:
-            raise ValueError(
+            raise InputError(
                 f"--class-weight must be balanced, or pairs such as {target.labels[0]}=5, not"
                 f" {pair!r}; the classes are {listed(target.labels)}"
             )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.cli.arguments import Train
 from downslope.cli.examples import LabelledRows, unlabelled_note
 from downslope.cli.terminal import Transcript
@@ -25,7 +25,7 @@ from downslope.data.files.parquet import ParquetFile
 from downslope.data.files.streams import about
 from downslope.data.tables import ParquetTable, Schema, is_parquet, read_batches
 from downslope.data.targets import Target
-from downslope.evaluation.splitting.folds import StreamFold
+from downslope.evaluation.splitting.folds import StreamSplitter
 
 LARGE_CELLS = 30_000_000
 _SAMPLE_CELLS = 2_000_000
@@ -39,7 +39,7 @@ class StreamedData(TrainingData):
 
     command: Train
     schema: Schema
-    fold: StreamFold
+    fold: StreamSplitter
     training_rows: int = 0
     total: Any = 0  # of the training targets: a count for each class, or a sum
 
@@ -95,10 +95,10 @@ class StreamedData(TrainingData):
 
 def should_stream(command: Train) -> bool:
     if command.stream and command.cv:
-        raise ValueError("--cv needs the rows in memory; leave out --cv or --stream")
+        raise InputError("--cv needs the rows in memory; leave out --cv or --stream")
     if not is_parquet(command.data):
         if command.stream:
-            raise ValueError(f"--stream needs a Parquet file, which {command.data} is not")
+            raise InputError(f"--stream needs a Parquet file, which {command.data} is not")
         return False
     if command.stream is not None or command.cv:
         return bool(command.stream)
@@ -131,7 +131,7 @@ def streamed_dataset(command: Train, transcript: Transcript) -> TrainingData:
     most_held = max(_FEWEST_ROWS, _TEST_CELLS // width)
     fraction = 0 if test else min(command.test_fraction, most_held / rows)
     ties = rule.ties(examples.X, examples.y)
-    fold = StreamFold(ties, fraction, command.seed)
+    fold = StreamSplitter(ties, fraction, command.seed)
     dataset = StreamedData(
         target, examples, test, rule=rule, command=command, schema=schema, fold=fold
     )

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from downslope._checks import InputError
 from downslope.cli.arguments import Train
 from downslope.cli.destinations import require_writable, unused, writing
 from downslope.cli.terminal import Transcript, shows_progress
@@ -41,7 +42,7 @@ class Training:
         self._line = shlex.join(["downslope", *arguments])
         checked_parameters(command)
         if math.isnan(command.test_fraction):
-            raise ValueError("--test-fraction must be a number from 0 to 0.9")
+            raise InputError("--test-fraction must be a number from 0 to 0.9")
         stem = "" if command.data == "-" else Path(command.data).resolve().name.partition(".")[0]
         self._path = command.model or unused(Path(f"{stem or 'model'}.downslope"))
         first = command.checkpoint
@@ -50,9 +51,9 @@ class Training:
         outputs = {"--model": self._path, "--report": command.report, "--checkpoint": first}
         require_writable(outputs | {"--refit": second}, [command.data, command.test])
         if command.resume and not first:
-            raise ValueError("--resume needs --checkpoint FILE")
+            raise InputError("--resume needs --checkpoint FILE")
         if first and first.exists() and not command.resume:
-            raise ValueError(f"{first} exists; add --resume to go on from it, or delete it")
+            raise InputError(f"{first} exists; add --resume to go on from it, or delete it")
 
     def run(self, dataset: TrainingData) -> Run:
         # Held-out and shuffled rows are bound to hold things that training did not.
@@ -96,7 +97,7 @@ class Training:
                 dataset.fit(estimator, with_test=with_test)
         except DivergedError as error:
             self.transcript.close(status="diverged", message=str(error), metrics={})
-            raise ValueError(f"no model was saved. {error}") from None
+            raise InputError(f"no model was saved. {error}") from None
         except KeyboardInterrupt:
             kept = "Nothing was saved, since training had not begun."
             if hasattr(estimator, "model_"):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.data.columns.values import (
     EPOCH,
     as_object,
@@ -86,7 +86,7 @@ class Coded:
 
 
 @dataclass(eq=False)
-class Measured:
+class Numeric:
     """Values that their source has typed, with NaN in the gaps. Times are in seconds."""
 
     kind: str
@@ -236,20 +236,20 @@ class Text:
         return rows, self.coded if count == len(self) else Text(self.series[rows]).coded
 
 
-Cells = Measured | Coded | Text
+Cells = Numeric | Coded | Text
 
 
 def from_array(values: Array) -> Cells:
     """Convert a 1-D NumPy array of any type."""
     kind = values.dtype.kind
     if kind in "biuf":
-        return Measured("boolean" if kind == "b" else "number", values)
+        return Numeric("boolean" if kind == "b" else "number", values)
     if kind == "M":
-        return Measured("date", seconds(values), zoned=False)
+        return Numeric("date", seconds(values), zoned=False)
     if kind == "m":
-        return Measured("duration", seconds(values))
+        return Numeric("duration", seconds(values))
     if kind == "c":
-        raise ValueError("holds complex numbers. Complex data not supported")
+        raise InputError("holds complex numbers. Complex data not supported")
     return from_objects(values.tolist())
 
 
@@ -259,7 +259,7 @@ def from_objects(items: list[Any], stored: str | None = None) -> Cells:
     if stored is None and types <= {float, int, type(None)}:
         whole = (item for item in items if type(item) is int) if int in types else ()
         if max(map(abs, whole), default=0) <= EXACT_INTEGERS:
-            return Measured("number", np.array(items, dtype=np.float64))
+            return Numeric("number", np.array(items, dtype=np.float64))
     try:
         distinct = [item for item in dict.fromkeys(items) if item is not None]
     except TypeError:

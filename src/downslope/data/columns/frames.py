@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError, InputTypeError
 from downslope.data.columns.cells import (
     EXACT_INTEGERS,
     Cells,
     Coded,
-    Measured,
+    Numeric,
     Text,
     from_array,
     from_objects,
@@ -27,7 +27,7 @@ _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT",
 _WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 
 
-class Columns(NamedTuple):
+class RawColumns(NamedTuple):
     """A table's shape, and a function that converts the column at a position."""
 
     labels: Sequence[Any] | None
@@ -55,14 +55,14 @@ if hasattr(os, "register_at_fork"):
 def require_polars_threads() -> None:
     """Call this before work that only Polars' threads can do."""
     if _PolarsThreads.lost:
-        raise ValueError(
+        raise InputError(
             "Polars cannot work in a process that was forked after it ran; read the data before"
             ' the fork, or start the process with the "spawn" method'
         )
     _PolarsThreads.used = True
 
 
-def frame_columns(table: Any) -> Columns | None:
+def frame_columns(table: Any) -> RawColumns | None:
     """Return the columns of a frame, a dict or a list of dicts, or None for anything else."""
     if isinstance(table, Mapping):
         return _dict_columns(table)
@@ -72,18 +72,18 @@ def frame_columns(table: Any) -> Columns | None:
         return array_columns(table) if table.dtype.names and table.ndim == 1 else None
     if _is(table, "pandas", "DataFrame"):
         keys, arrays = table.columns.tolist(), _pandas_arrays(table)
-        return Columns(keys, len(table), len(keys), lambda at: _from_pandas(arrays[at]))
+        return RawColumns(keys, len(table), len(keys), lambda at: _from_pandas(arrays[at]))
     if _is(table, "polars", "LazyFrame"):
         require_polars_threads()
         table = table.collect()
     if _is(table, "polars", "DataFrame"):
-        return Columns(
+        return RawColumns(
             table.columns, len(table), table.shape[1], lambda at: from_polars(table.to_series(at))
         )
     if _is(table, "pyarrow", "RecordBatchReader"):
         table = table.read_all()
     if _is(table, "pyarrow", "Table") or _is(table, "pyarrow", "RecordBatch"):
-        return Columns(
+        return RawColumns(
             table.schema.names, len(table), table.shape[1], lambda at: _from_arrow(table.column(at))
         )
     import narwhals as nw
@@ -112,11 +112,11 @@ def only_row(table: Any) -> dict[Any, Any] | None:
     return None
 
 
-def array_columns(array: Array) -> Columns:
+def array_columns(array: Array) -> RawColumns:
     """Return the columns of a 2-D array, or the fields of a structured one."""
     if fields := array.dtype.names:
-        return Columns(fields, len(array), len(fields), lambda at: from_array(array[fields[at]]))
-    return Columns(None, len(array), array.shape[1], lambda at: from_array(array[:, at]))
+        return RawColumns(fields, len(array), len(fields), lambda at: from_array(array[fields[at]]))
+    return RawColumns(None, len(array), array.shape[1], lambda at: from_array(array[:, at]))
 
 
 def from_polars(series: Any) -> Cells:
@@ -140,11 +140,11 @@ def from_polars(series: Any) -> Cells:
         coded = Text(series.cast(pl.String)).coded
         return Coded(coded.codes, coded.distinct, stored)
     if isinstance(dtype, pl.Datetime):
-        return Measured("date", seconds(series.to_numpy()), dtype.time_zone is not None)
+        return Numeric("date", seconds(series.to_numpy()), dtype.time_zone is not None)
     if isinstance(dtype, pl.Date | pl.Duration) or dtype.is_float():
         return from_array(series.to_numpy())
     if dtype == pl.Time:
-        return Measured("time", series.to_physical().to_numpy() / 1e9)
+        return Numeric("time", series.to_physical().to_numpy() / 1e9)
     if dtype.is_numeric() or dtype == pl.Boolean:
         kind = "boolean" if dtype == pl.Boolean else "number"
         return _numbers(
@@ -161,29 +161,29 @@ def _numbers(kind: str, values: Array, whole: bool, exact: Callable[[], list[Any
     """Whole numbers that a float cannot hold stay exact, since they may be codes."""
     if whole and (np.abs(values) >= EXACT_INTEGERS).any():
         return from_objects(exact())
-    return Measured(kind, values)
+    return Numeric(kind, values)
 
 
-def _dict_columns(table: Mapping[Any, Any]) -> Columns:
+def _dict_columns(table: Mapping[Any, Any]) -> RawColumns:
     """One row if any value is a single one, and otherwise a column for each key."""
     keys, values = list(table), list(table.values())
     if not all(hasattr(v, "__len__") and not isinstance(v, str | bytes | dict) for v in values):
         return _record_columns([table])
     if len(heights := set(map(len, values))) > 1:
-        raise ValueError(f"the columns of X must have one length, but have {sorted(heights)[:9]}")
-    return Columns(keys, min(heights, default=0), len(keys), lambda at: _from_any(values[at]))
+        raise InputError(f"the columns of X must have one length, but have {sorted(heights)[:9]}")
+    return RawColumns(keys, min(heights, default=0), len(keys), lambda at: _from_any(values[at]))
 
 
-def _record_columns(records: Sequence[Any]) -> Columns:
+def _record_columns(records: Sequence[Any]) -> RawColumns:
     if not all(isinstance(record, Mapping) for record in records):
-        raise TypeError("the rows of X must all be dicts, or none of them")
+        raise InputTypeError("the rows of X must all be dicts, or none of them")
     keys = list(dict.fromkeys(itertools.chain.from_iterable(records)))
 
     def cells(at: int) -> Cells:
         key = keys[at]
         return from_objects([record.get(key) for record in records])
 
-    return Columns(keys, len(records), len(keys), cells)
+    return RawColumns(keys, len(records), len(keys), cells)
 
 
 def _from_any(column: Any) -> Cells:
@@ -224,7 +224,7 @@ def _from_pandas(array: Any) -> Cells:
     if dtype.name.startswith("period"):
         return from_array(np.asarray(array.to_timestamp(how="start")))
     if dtype.kind == "M" and getattr(dtype, "tz", None) is not None:
-        return Measured("date", seconds(np.asarray(array.tz_convert(None))), zoned=True)
+        return Numeric("date", seconds(np.asarray(array.tz_convert(None))), zoned=True)
     if len(array) <= _FEW_ROWS:
         return from_objects(np.asarray(array, dtype=object).tolist())
     try:
@@ -248,7 +248,7 @@ def _from_arrow(column: Any) -> Cells:
     if types.is_nested(kind):
         raise not_a_cell("nested")
     if types.is_timestamp(kind):
-        return Measured("date", seconds(column.to_numpy(False)), kind.tz is not None)
+        return Numeric("date", seconds(column.to_numpy(False)), kind.tz is not None)
     if types.is_date(kind) or types.is_duration(kind) or types.is_floating(kind):
         return from_array(column.to_numpy(False))
     if len(column) > _FEW_ROWS and (types.is_integer(kind) or types.is_boolean(kind)):
@@ -279,4 +279,4 @@ def _from_extension(storage: Cells, name: str, metadata: Any) -> Cells:
         starts = counts.astype(f"M8[{_PERIOD_UNITS.get(unit, unit)}]")
     gaps = [count is None for count in coded.distinct]
     moments = np.where(gaps, np.nan, seconds(starts)).tolist()
-    return Measured("date", coded.spread(moments, np.nan, np.float64), zoned=False)
+    return Numeric("date", coded.spread(moments, np.nan, np.float64), zoned=False)

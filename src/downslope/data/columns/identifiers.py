@@ -1,8 +1,8 @@
 """Columns that name their rows, and so can teach a model nothing about new ones."""
 
-import re
 from collections.abc import Mapping
 
+from downslope.data import hints
 from downslope.data.columns.cells import Coded
 from downslope.data.columns.typed import Values, as_numbers, filled
 from downslope.data.columns.values import count_distinct, has_fractions
@@ -11,26 +11,16 @@ from downslope.data.spelling.prose import are_words
 _MIN_ROWS = 10
 _NEARLY_ALL = 0.95
 _FIRST_ROWS = 500
-_IDENTIFIER = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|guid|key|no|nr)\.?$|^id[\W_]|^(row|serial)[\W_]?(names?|num\w*)?$"
-    r"|^((row|record|sample)[\W_]?)?(index|idx)$|^unnamed|^__index|^#$)|[a-z\d](ID|Id)$"
-    r"|(번호|순번|연번|아이디|番号)$"
-)
-_POSTCODE = re.compile(r"(?i)(^|[\W_])(zip|zipcode|postal|post[\W_]?code|plz)($|[\W_])|우편|郵便")
-_QUANTITY = re.compile(
-    r"(?i)(^|[\W_])([xtn]|time|step|day|week|month|year|hour|minute|age|size|epoch)s?$"
-    r"|(^|[\W_])(price|cost|amount|count|score|level|rate|value|weight|height)($|[\W_])"
-)
 
 
 def named_as_identifier(name: str) -> bool:
     """Whether a name is like "id", "customerID" or "row_number"."""
-    return _IDENTIFIER.search(name) is not None
+    return hints.IDENTIFIER.search(name) is not None
 
 
 def named_as_quantity(name: str) -> bool:
     """Whether a name is like "hour", "age" or "price_index"."""
-    return _QUANTITY.search(name) is not None and not name.lower().endswith("code")
+    return hints.QUANTITY.search(name) is not None and not name.lower().endswith("code")
 
 
 def find_identifiers(features: Mapping[str, Values], kinds: Mapping[str, str]) -> list[str]:
@@ -58,7 +48,7 @@ def _identifies(name: str, column: Values, *, first: bool) -> bool:
     if len(part) < max(3 if named else _MIN_ROWS, len(values) // 2):
         return False
     if isinstance(column, Coded) and (
-        _POSTCODE.search(name) or (not named and are_words(column.sample(_FIRST_ROWS)))
+        hints.POSTCODE.search(name) or (not named and are_words(column.sample(_FIRST_ROWS)))
     ):
         return False  # Its prefixes or its words say something, though the whole never repeats.
     if named or text:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from downslope._checks import Array
-from downslope.data.columns.cells import EXACT_INTEGERS, Cells, Coded, Measured, Text
+from downslope.data import hints
+from downslope.data.columns.cells import EXACT_INTEGERS, Cells, Coded, Numeric, Text
 from downslope.data.columns.conversion import Converter
 from downslope.data.columns.conversion.dates import is_zoned
 from downslope.data.columns.identifiers import named_as_identifier, named_as_quantity
@@ -34,20 +35,13 @@ from downslope.data.spelling.words import (
 _CLASS_SHARE = 0.05  # A class holds more of the rows than slips in labelling do.
 _SLIP_SHARE = 0.02  # of a column's cells, which may be typed wrongly
 _SAMPLED_CELLS = 300
-_DATE_NAME = re.compile(
-    r"(?i)(^|[\W_])(date(time)?|datum|fecha)$|^day$|(날짜|일자|일시|[^파]일|日付|日時|日)$"
-)
-_BIRTH_NAME = re.compile(
-    r"(?i)birth|born|(^|[\W_])dob($|[\W_])|geb|naiss|nacim|생년|생일|生年|誕生"
-)
-_CODE_NAME = re.compile(r"(?i)(^|[\W_])(zip|postal|plz|(zip|post)?code)($|[\W_])|코드|コード")
 _FIGURES = re.compile(r"[\W_]*\d|([^\W\d_]{1,10}[$., -]+){1,2}\d|[午오].\s?\d|-?pt?\d")
 _PADDED_CODE = re.compile(r"\n *+0[0-9]++ *+\n")
 
 
 def likely_field(name: str, cells: Cells, markers: frozenset[str]) -> Field:
     """Return the kind that reads at least half of a sample of the cells."""
-    if isinstance(cells, Measured):
+    if isinstance(cells, Numeric):
         return Field(name, cells.kind)
     if isinstance(cells, Coded) and cells.stored == "category":
         return Field(name, "category")
@@ -118,7 +112,7 @@ def are_codes(name: str, cells: Cells, numbers: Array) -> bool:
     """Whether whole numbers are few or repeat, and a float would lose leading zeros or digits."""
     if has_fractions(first := numbers[:_SAMPLED_CELLS]):
         return False
-    padded = not isinstance(cells, Measured) and _PADDED_CODE.search(cells.excerpt)
+    padded = not isinstance(cells, Numeric) and _PADDED_CODE.search(cells.excerpt)
     if not (padded or (np.abs(first) >= EXACT_INTEGERS).any()) or named_as_quantity(name):
         return False
     filled = numbers[present := np.isfinite(numbers)].astype(np.float64)
@@ -130,7 +124,7 @@ def are_codes(name: str, cells: Cells, numbers: Array) -> bool:
 
 def are_spelled_apart(cells: Cells, values: Array) -> bool:
     """Whether labels would be lost as numbers, as 1.1 and 1.10 would."""
-    if isinstance(cells, Measured):
+    if isinstance(cells, Numeric):
         return False
     coded = cells.coded
     written = np.unique(coded.codes[~np.isnan(values)]).tolist()
@@ -144,7 +138,7 @@ def are_dates(name: str, numbers: Array) -> bool:
         return False
     low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
     if dates.SERIAL_RANGE[0] <= low and high <= dates.SERIAL_RANGE[1]:
-        return _DATE_NAME.search(name) is not None
+        return hints.DATE.search(name) is not None
     if not dates.COMPACT_RANGE[0] <= low <= high <= dates.COMPACT_RANGE[1]:
         return False
     read = dates.from_numbers(numbers)
@@ -154,10 +148,10 @@ def are_dates(name: str, numbers: Array) -> bool:
 
 def are_categories(name: str, cells: Cells, values: Array, kind: str) -> bool:
     """Whether the odd cells are too many to be slips, as "3+" is among 0, 1 and 2."""
-    if isinstance(cells, Measured):
+    if isinstance(cells, Numeric):
         return False
     read, odd = values[np.isfinite(values)], cells.coded.codes[np.isinf(values)]
-    if named_as_identifier(name) or _CODE_NAME.search(name) or len(odd) >= len(read):
+    if named_as_identifier(name) or hints.CODE.search(name) or len(odd) >= len(read):
         return True
     slips = int(_SLIP_SHARE * len(read))
     few = len(odd) <= max(1, slips)
@@ -181,7 +175,7 @@ def with_habits(field: Field, cells: Cells, values: Array, converter: Converter)
     if field.kind != "date":
         return field
     if short_years := converter.dates.short_years.get(field.name):
-        past = _BIRTH_NAME.search(field.name) is not None
+        past = hints.BIRTH.search(field.name) is not None
         last_year = dates.likely_last_year(short_years, past=past)
     else:
         ends = np.array([np.nanmin(values), np.nanmax(values)]).astype("M8[s]").astype("M8[Y]")

@@ -7,19 +7,20 @@ from functools import partial
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope._compiled.threads import map_in_threads, thread_count
 from downslope.data.columns import inference
-from downslope.data.columns.cells import Cells, Coded, Measured, Text
+from downslope.data.columns.cells import Cells, Coded, Numeric, Text
 from downslope.data.columns.conversion import Ambiguous, Converter
-from downslope.data.columns.frames import Columns
+from downslope.data.columns.frames import RawColumns
 from downslope.data.columns.identifiers import find_identifiers
 from downslope.data.columns.oddities import note_lone_value, without_slips
 from downslope.data.columns.typed import Table, TypedColumns, Values, as_numbers
 from downslope.data.columns.values import as_text
 from downslope.data.names import match_columns, resolve_column
 from downslope.data.notes import Notes
-from downslope.data.schema import Field, ReadOptions, Schema
+from downslope.data.options import ReadOptions
+from downslope.data.schema import Field, Schema
 from downslope.data.spelling import numerals
 from downslope.data.spelling.words import word
 
@@ -50,7 +51,7 @@ class ColumnReader:
             target = None if target is None else resolve_column(target, names)
             dropped = {resolve_column(name, names) for name in options.drop}
             if target in dropped:
-                raise ValueError(f"the target {target!r} cannot also be in `drop`")
+                raise InputError(f"the target {target!r} cannot also be in `drop`")
             self.sources = {name: name for name in names if name not in dropped}
             self._forced |= {resolve_column(name, names): "number" for name in options.numeric}
             self._forced |= {resolve_column(n, names): "category" for n in options.categorical}
@@ -62,28 +63,28 @@ class ColumnReader:
             self._forced |= {resolve_column(name, needed): "number" for name in options.numeric}
             self.schema = known
         if not self.sources and known is None:
-            raise ValueError("no columns are left to read")
+            raise InputError("no columns are left to read")
         if len(set(names)) < len(names):
             counts = Counter(names)
             if twice := [name for name in self.sources.values() if counts[name] > 1]:
-                raise ValueError(
+                raise InputError(
                     f"it has duplicate columns named {twice[0]!r}; give each its own name"
                 )
         self._positions = {name: position for position, name in enumerate(names)}
         self._notes = notes
         self._converter = Converter(options, source, known)
 
-    def cells(self, columns: Columns, name: str) -> Cells:
+    def cells(self, columns: RawColumns, name: str) -> Cells:
         """Return one of the schema's columns as the source holds it."""
         if name not in self.sources:
-            return Measured("number", np.full(columns.height, np.nan))
+            return Numeric("number", np.full(columns.height, np.nan))
         try:
             return columns.cells(self._positions[self.sources[name]])
         except (TypeError, ValueError) as error:
             error.args = (f"column {name!r} {error}",)
             raise
 
-    def read(self, columns: Columns, rows: Array) -> TypedColumns:
+    def read(self, columns: RawColumns, rows: Array) -> TypedColumns:
         """Return a block's columns as numbers, booleans, dates and categories."""
         learning = not self.schema.fields
         names = self.sources if learning else self.schema.kinds
@@ -100,7 +101,7 @@ class ColumnReader:
             self._adopt(tuple(done[name][0] for name in names), values, columns.labels is not None)
         return TypedColumns(self.schema, values, rows)
 
-    def read_table(self, columns: Columns, rows: Array, raw: object) -> Table:
+    def read_table(self, columns: RawColumns, rows: Array, raw: object) -> Table:
         """Return what `read` does, with the notes and the cells behind it."""
         learning = not self.schema.fields
         typed = self.read(columns, rows)
@@ -140,7 +141,7 @@ class ColumnReader:
             return Field(name, "number", lenient=bool(forced))
         if not forced:
             return inference.likely_field(name, cells, markers)
-        sample = {} if isinstance(cells, Measured) else inference.filled_sample(cells, markers)
+        sample = {} if isinstance(cells, Numeric) else inference.filled_sample(cells, markers)
         unit = inference.commonest_unit(inference.unit_counts(sample))
         return Field(name, forced, unit=unit, lenient=True)
 
@@ -156,7 +157,7 @@ class ColumnReader:
         as_categories = Field(name, "category")
         if field.kind == "number" and free and not field.unit and not target:
             if inference.are_dates(name, values):
-                return self._learn(Field(name, "date"), Measured("number", values), rows)
+                return self._learn(Field(name, "date"), Numeric("number", values), rows)
             if inference.are_codes(name, cells, values):
                 return self._learn(as_categories, cells, rows)
         if target and self._classes and free and inference.are_spelled_apart(cells, values):
@@ -209,7 +210,7 @@ class ColumnReader:
             fixes.append("set `date_order`")
         if not self.schema.fields:
             fixes.append("name the column in `categorical` or `drop`")
-        raise ValueError(
+        raise InputError(
             f"row {rows[first]} has {cell!r} in column {name!r}, which holds {held}{more};"
             f" correct it, or {', or '.join(fixes)}"
         )

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from downslope._checks import Array
-from downslope.data.columns.cells import Cells, Coded, Measured
-from downslope.data.columns.frames import Columns
+from downslope._checks import Array, InputError
+from downslope.data.columns.cells import Cells, Coded, Numeric
+from downslope.data.columns.frames import RawColumns
 from downslope.data.columns.values import as_object, as_text
 from downslope.data.schema import Schema
 from downslope.data.spelling.words import class_positions
@@ -87,7 +87,7 @@ class Column(NamedTuple):
 
     def _coded(self) -> Coded:
         values = self.values
-        return values if isinstance(values, Coded) else Measured(self.kind, values).coded
+        return values if isinstance(values, Coded) else Numeric(self.kind, values).coded
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +97,7 @@ class Table:
     columns: TypedColumns
     raw: Any  # Every column as it was written, under the file's own names: a Polars frame.
     notes: list[str]
-    source: Columns
+    source: RawColumns
     cells: Callable[[str], Cells]  # One of the schema's columns, as the source holds it.
 
     @property
@@ -121,7 +121,7 @@ class Table:
     def column(self, name: str | None = None) -> Column:
         """Return one column, by default the target."""
         if (name := name or self.schema.target) is None:
-            raise ValueError("the table was read without a target")
+            raise InputError("the table was read without a target")
         return Column(name, self.schema.kinds[name], self.columns.values[name], self.cells(name))
 
     def labels(self) -> "pl.Series":
@@ -136,7 +136,7 @@ class Table:
         values = {name: self.columns.values[name] for name in schema.kinds}
         return replace(self, columns=replace(self.columns, schema=schema, values=values))
 
-    def as_columns(self, names: Sequence[str], kinds: Sequence[str]) -> Columns:
+    def as_columns(self, names: Sequence[str], kinds: Sequence[str]) -> RawColumns:
         """Return some columns for another schema: as read where `kinds` agree, else as written."""
         read_as = self.schema.kinds
 
@@ -144,9 +144,9 @@ class Table:
             values = self.columns.values[names[at]]
             if isinstance(values, Coded) or read_as[names[at]] != kinds[at]:
                 return self.cells(names[at])
-            return Measured(kinds[at], values)
+            return Numeric(kinds[at], values)
 
-        return Columns(None, len(self.columns), len(names), cells)
+        return RawColumns(None, len(self.columns), len(names), cells)
 
 
 def at_rows(column: Values, rows: Array | slice) -> Values:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputTypeError
 
 EPOCH = dt.datetime(1970, 1, 1)
 MANY_VALUES = 20  # More distinct numbers than this are measurements, and not grades or sizes.
@@ -105,9 +105,9 @@ def seconds(values: Array) -> Array:
     return result
 
 
-def not_a_cell(found: str) -> TypeError:
+def not_a_cell(found: str) -> InputTypeError:
     """The error for values that no column can hold. scikit-learn's checks look for its words."""
-    return TypeError(
+    return InputTypeError(
         f"holds {found} values, but each argument must be a string, a number, a boolean or a date;"
         " split the column into several, or name it in `drop`"
     )

@@ -7,9 +7,9 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.data.columns.cells import Coded
-from downslope.data.columns.frames import Columns, array_columns, only_row
+from downslope.data.columns.frames import RawColumns, array_columns, only_row
 from downslope.data.columns.oddities import note_lone_value
 from downslope.data.columns.typed import Table, TypedColumns
 from downslope.data.encoding.features import CategoryFeature, NumberFeature
@@ -31,7 +31,7 @@ from downslope.data.notes import Notes
 from downslope.data.schema import Field, Schema
 from downslope.data.spelling.words import MISSING_MARKERS
 
-_TABLES = (Table, TypedColumns, Columns)
+_TABLES = (Table, TypedColumns, RawColumns)
 
 
 @dataclass(eq=False)
@@ -56,7 +56,7 @@ class Encoder:
         self.number_width = sum(feature.width for feature in self.numbers)
         self.indicator_width = sum(feature.width for feature in self.categories)
         if self.indicator_width > MAX_INDICATORS:
-            raise ValueError(
+            raise InputError(
                 f"X has {self.indicator_width:,} categories in all; the limit is {MAX_INDICATORS:,}"
             )
         if self.layout == "dense":
@@ -72,7 +72,7 @@ class Encoder:
         if isinstance(rows, Table | TypedColumns):
             typed = rows.columns if isinstance(rows, Table) else rows
             return cls._of_columns(typed, [field.name for field in typed.schema.features], "name")
-        if isinstance(rows, Columns):
+        if isinstance(rows, RawColumns):
             encoder = cls._of_frame(rows, notes)
         else:
             encoder = cls._of_matrix(rows, notes)
@@ -92,7 +92,7 @@ class Encoder:
         return cls("dense", width, ranges=Ranges.of(columns))
 
     @classmethod
-    def _of_frame(cls, frame: Columns, notes: Notes) -> Self:
+    def _of_frame(cls, frame: RawColumns, notes: Notes) -> Self:
         require_few_columns("X", frame.width)
         names = list(map(str, frame.labels or default_names(frame.width)))
         typed = read_frame(frame, names, notes, known=None)
@@ -158,7 +158,7 @@ class Encoder:
     def labelled_schema(self, target: str, labels: Sequence[str]) -> Schema:
         """Return what a table must hold to be scored on `target`, whose classes are `labels`."""
         if target in self.input_schema.kinds:
-            raise ValueError(f"{target!r} is one of the model's inputs, so it is not the target")
+            raise InputError(f"{target!r} is one of the model's inputs, so it is not the target")
         verbatim = tuple(label for label in labels if label.lower() in MISSING_MARKERS)
         guess = Field(target, "category" if labels else "number", verbatim=verbatim)
         known = next((f for f in self.schema.fields if f.name == self.schema.target), guess)
@@ -230,12 +230,12 @@ class Encoder:
 
     def _require_width(self, width: int) -> None:
         if width != self.n_features:
-            raise ValueError(
+            raise InputError(
                 f"X has {width} features, but Downslope is expecting {self.n_features} features as"
                 " input, as in training"
             )
 
-    def _typed(self, rows: Table | TypedColumns | Columns, notes: Notes) -> TypedColumns:
+    def _typed(self, rows: Table | TypedColumns | RawColumns, notes: Notes) -> TypedColumns:
         known = self.input_schema
         if isinstance(rows, Table):
             if self.matching == "name" and set(rows.schema.fields).issuperset(known.fields):
@@ -245,20 +245,20 @@ class Encoder:
             else:
                 names = [name for name in rows.schema.kinds if name != rows.schema.target]
                 if len(names) != self.n_features:
-                    raise ValueError(
+                    raise InputError(
                         f"the model learned from an array of {self.n_features} unnamed columns or"
                         f" pixels, so the table must have just those, in order; it has {len(names)}"
                     )
                 rows = rows.as_columns(names, [known.kinds.get(n, "") for n in self.inputs])
         elif isinstance(rows, TypedColumns):
             if not known.kinds.items() <= rows.schema.kinds.items():
-                raise ValueError("X was not read with this model's schema")
+                raise InputError("X was not read with this model's schema")
             return rows
         names = list(map(str, rows.labels or ()))
         if not (self._are_labels(names) or (self.matching == "name" and rows.labels is not None)):
             self._require_width(rows.width)
             if len(set(names)) < len(names):
-                raise ValueError("X has duplicate columns; give each its own name")
+                raise InputError("X has duplicate columns; give each its own name")
             names = list(self.inputs)
         return read_frame(rows, names, notes, known=known)
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.data.columns.cells import Coded
 from downslope.data.encoding.matrices import Indicators, joined, one_hot, take_rows
 from downslope.data.encoding.text import Vocabulary
@@ -87,7 +87,7 @@ class CategoryFeature:
         least = 2 if np.count_nonzero(counts) > MANY_CATEGORIES else 1
         kept = [column.distinct[code] for code in np.flatnonzero(counts >= least).tolist()]
         if len(kept) > MAX_CATEGORIES:
-            raise ValueError(
+            raise InputError(
                 f"column {field.name!r} has {len(kept):,} repeated categories; the limit is"
                 f" {MAX_CATEGORIES:,}. Drop it, or group its values"
             )
@@ -178,7 +178,7 @@ class CategoryFeature:
         typed = column.stored not in (None, "category")
         matcher = self._for_typed if typed else self._for_text
         if typed and matcher.knows_only_words and not self.rare:
-            raise ValueError(
+            raise InputError(
                 f"column {self.name!r} held categories such as {self.categories[0]!r:.40} in"
                 f" training, but now holds {column.stored}s"
             )
@@ -196,7 +196,7 @@ class CategoryFeature:
                 if not typed and category_name(meant[0]) != name:
                     respelled.append(code)
             elif meant and typed:
-                raise ValueError(
+                raise InputError(
                     f"column {self.name!r} holds {name}, which could be any of {meant}; pass it as"
                     " text"
                 )

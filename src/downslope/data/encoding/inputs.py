@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from downslope.data.columns.frames import Columns, array_columns, frame_columns
+from downslope._checks import InputError
+from downslope.data.columns.frames import RawColumns, array_columns, frame_columns
 from downslope.data.columns.reader import ColumnReader
 from downslope.data.columns.typed import Table, TypedColumns
 from downslope.data.encoding.matrices import as_matrix, is_sparse
 from downslope.data.notes import Notes
-from downslope.data.schema import ReadOptions, Schema
+from downslope.data.options import ReadOptions
+from downslope.data.schema import Schema
 
 FRAME = Schema("frame")
 _NO_OPTIONS = ReadOptions()
@@ -17,10 +19,10 @@ _WHERE_OPTIONS_GO = ". Such settings are ReadOptions, for read_table in downslop
 
 
 def as_rows(X: Any) -> Any:
-    """Return `X` as a table that has been read, as `Columns`, or as a matrix of numbers."""
+    """Return `X` as a table that has been read, as `RawColumns`, or as a matrix of numbers."""
     if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf":
         return X
-    if isinstance(X, Table | TypedColumns | Columns):
+    if isinstance(X, Table | TypedColumns | RawColumns):
         return X
     if not is_sparse(X) and (columns := frame_columns(X)) is not None:
         return columns
@@ -33,16 +35,16 @@ def require_filled(rows: Any) -> None:
     if isinstance(rows, Table | TypedColumns):
         shape = len(rows.row_numbers), len(rows.schema.features)
     else:
-        shape = (rows.height, rows.width) if isinstance(rows, Columns) else rows.shape
+        shape = (rows.height, rows.width) if isinstance(rows, RawColumns) else rows.shape
     for count, unit in zip(shape, ("sample", "feature"), strict=True):
         if count == 0:
-            raise ValueError(
+            raise InputError(
                 f"X is empty: it has 0 {unit}(s) (shape={shape}) while a minimum of 1 is required."
             )
 
 
 def read_frame(
-    frame: Columns, names: list[str], notes: Notes, known: Schema | None
+    frame: RawColumns, names: list[str], notes: Notes, known: Schema | None
 ) -> TypedColumns:
     """Type a frame's columns under `names`: as `known` says, or else as they suggest."""
     try:

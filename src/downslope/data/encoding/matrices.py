@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from downslope._checks import Array, sparse_parts
+from downslope._checks import Array, InputError, sparse_parts
 
 _CACHED_ELEMENTS = 60_000  # With a power of two, a tile's lines would evict each other.
 _TILE_COLUMNS = 24  # at least, so that whole cache lines are written
@@ -36,12 +36,12 @@ def as_matrix(X: Any) -> Any:
     if not is_sparse(X):
         X = _array(X)
     if X.ndim != 2:
-        raise ValueError(
+        raise InputError(
             f"X must be 2-D, with one row for each example, but has shape {X.shape}. Reshape your"
             " data with X.reshape(len(X), -1), or with X.reshape(1, -1) if it is a single example"
         )
     if X.dtype.kind == "c":
-        raise ValueError("Complex data not supported: X must hold real numbers")
+        raise InputError("Complex data not supported: X must hold real numbers")
     return X
 
 
@@ -120,7 +120,7 @@ def _array(X: Any) -> Array:
     try:
         array = np.asarray(X)
     except ValueError:
-        raise ValueError("the rows of X must all have the same length") from None
+        raise InputError("the rows of X must all have the same length") from None
     if array.dtype.kind in "SU" and isinstance(X, list | tuple):
         return np.array(X, dtype=object)  # NumPy has turned the numbers among the text into text.
     return array

@@ -15,7 +15,8 @@ from downslope.data.encoding.features import CategoryFeature, NumberFeature
 from downslope.data.encoding.matrices import Encoded, Indicators
 from downslope.data.encoding.ranges import Ranges
 from downslope.data.notes import Notes
-from downslope.data.schema import Field, ReadOptions, Schema
+from downslope.data.options import ReadOptions
+from downslope.data.schema import Field, Schema
 from downslope.data.spelling.numerals import PERCENT
 
 _NUMBERS: set[type] = {float, int, np.float64, np.float32, np.int64, np.int32}

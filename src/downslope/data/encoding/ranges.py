@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.data.columns.values import largest
 from downslope.data.notes import Notes
 
@@ -92,7 +92,7 @@ def require_float32(name: str, values: Array, rows: Array) -> None:
     """Refuse numbers that a network cannot hold."""
     if largest(values) > _LARGEST / 2:
         first = np.argmax(np.abs(values) > np.float64(_LARGEST / 2))
-        raise ValueError(
+        raise InputError(
             f"column {name!r} contains {values[first]:g} in row {rows[first]}, too large"
             " for float32; rescale it"
         )

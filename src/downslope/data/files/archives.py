@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
+from downslope._checks import InputError
 from downslope.data.limits import require_unpackable
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
@@ -22,4 +23,4 @@ def open_archive(file: IO[bytes]) -> Iterator[zipfile.ZipFile]:
             require_unpackable(sum(member.file_size for member in archive.infolist()), size)
             yield archive
     except (*_DAMAGE, UnicodeError) as error:
-        raise ValueError(f"it is cut off, damaged or not what its name says ({error})") from None
+        raise InputError(f"it is cut off, damaged or not what its name says ({error})") from None

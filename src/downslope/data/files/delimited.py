@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
 
+from downslope._checks import InputError
 from downslope.data.files.grids import Grid, Request
 from downslope.data.files.headers import TOP_ROWS, find_header
 from downslope.data.files.records import RecordParser, split_lines, split_records
@@ -62,7 +63,7 @@ def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
             rest = b""
         rest, held = rest + held[cut:], chunk
         if len(rest) > MAX_RECORD_BYTES:
-            raise ValueError(f"it has a line longer than the limit of {MAX_RECORD_BYTES >> 20} MiB")
+            raise InputError(f"it has a line longer than the limit of {MAX_RECORD_BYTES >> 20} MiB")
     yield rest + held
 
 

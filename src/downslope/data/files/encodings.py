@@ -2,6 +2,8 @@
 
 import codecs
 
+from downslope._checks import InputError
+
 _WESTERN = "cp1252"
 _LATIN = (_WESTERN, "cp1250", "cp1254")
 # Of code pages that give the same text, the first names it.
@@ -23,7 +25,7 @@ def likely_encoding(chunk: bytes, expected: str | None) -> str:
     if _decodes(chunk, "utf-8"):
         return "utf-8"
     if has_zeros:
-        raise ValueError("not a table in CSV, Parquet or xlsx; if it is text, set `encoding`")
+        raise InputError("not a table in CSV, Parquet or xlsx; if it is text, set `encoding`")
     words = _words_outside_ascii(chunk)
     # UTF-8 with a stray byte is still UTF-8, and the read stops at that byte.
     if 2 * sum(_decodes(word, "utf-8") for word in words) >= len(words):
@@ -48,7 +50,7 @@ def _code_page(words: list[bytes], expected: str | None) -> str:
         return _WESTERN
     example = b" ".join(words[:3])
     shown = "".join(f"; `encoding` {page} gives {example.decode(page)[:20]!r}" for page in readings)
-    raise ValueError(f"its encoding is unclear, so set `encoding`{shown}")
+    raise InputError(f"its encoding is unclear, so set `encoding`{shown}")
 
 
 def _scores(sample: bytes, encodings: tuple[str, ...]) -> dict[str, float]:

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import polars as pl
 
+from downslope._checks import InputError
 from downslope.data.columns.cells import Cells
 from downslope.data.columns.frames import from_polars
 from downslope.data.notes import Notes
-from downslope.data.schema import ReadOptions, Schema
+from downslope.data.options import ReadOptions
+from downslope.data.schema import Schema
 
 
 class Request(NamedTuple):
@@ -37,7 +39,7 @@ class Block(NamedTuple):
 def _stored_cells(block: Block, name: str) -> Cells:
     cells = block.cells.get_column(name)
     if cells.dtype.is_nested():
-        raise ValueError(f"holds {cells.dtype.base_type()} values; leave it out with `drop`")
+        raise InputError(f"holds {cells.dtype.base_type()} values; leave it out with `drop`")
     return from_polars(cells)
 
 

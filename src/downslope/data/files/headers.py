@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from downslope._checks import InputError
 from downslope.data.files.grids import Request
 from downslope.data.limits import require_few_columns
 from downslope.data.names import name_key
@@ -42,12 +43,12 @@ def find_header(top: list[list[str]], request: Request) -> Header:
         if any(map(str.strip, row))
     }
     if not rows:
-        raise ValueError("it is empty")
+        raise InputError("it is empty")
     figures = _figure_columns(list(rows.values()))
     if header_row == 0:
         return Header([""] * width, 0, 0)
     if header_row and header_row not in rows:
-        raise ValueError(f"`header_row` is {header_row}, but that row is empty")
+        raise InputError(f"`header_row` is {header_row}, but that row is empty")
     given = header_row or _row_naming(known, rows)
     start, has_header = (given, True) if given else _likely_start(rows, figures)
     notes.rows("skipped above the table", [number for number in rows if number < start])

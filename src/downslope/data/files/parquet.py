@@ -8,6 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
+from downslope._checks import InputError
 from downslope.data.columns.frames import require_polars_threads
 from downslope.data.files.grids import Block, Grid, numbered
 from downslope.data.limits import require_few_columns, require_loadable
@@ -61,7 +62,7 @@ def _reading() -> Iterator[None]:
             yield
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
             reason = str(error).partition("\n")[0]
-            raise ValueError(f"the Parquet file is cut off or damaged ({reason})") from None
+            raise InputError(f"the Parquet file is cut off or damaged ({reason})") from None
         finally:
             if borrowed:
                 del os.environ[_ANY_TIME_ZONE]

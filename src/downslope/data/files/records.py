@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from downslope._checks import InputError
 from downslope.data.files.grids import Block, Request, numbered
 from downslope.data.files.headers import REMARK, is_figure
 from downslope.data.files.rows import BLANK
@@ -131,7 +132,7 @@ class RecordParser:
         """Refuse a wide header above millions of near-empty lines, each padded to its width."""
         padded_cells = _count(piece, "\n") * self._width if self._width > _NARROW else 0
         if padded_cells > _CELLS_AT_ONCE + 4 * len(piece):
-            raise ValueError(
+            raise InputError(
                 f"most of its rows have far fewer than the header's {self._width} cells"
             )
 
@@ -193,14 +194,14 @@ class RecordParser:
             if end - start > 1:
                 self._require_closed(lines[start:end], row)
             if any(map(str.strip, record[self._width :])):
-                raise ValueError(
+                raise InputError(
                     f"row {row} has {len(record)} cells, but the header has {self._width}; put"
                     f" quotes around cells that hold {self._separator!r}, or set `separator` or"
                     " `header_row`"
                 )
             if 1 < len(record) < self._width:
                 if not lines[end - 1].endswith("\n") and not short:
-                    raise ValueError(
+                    raise InputError(
                         f"it looks cut off: row {row} ends after {len(record)} of"
                         f" {self._width} cells"
                     )
@@ -231,10 +232,10 @@ class RecordParser:
         unspaced = self._width > 2 and f"{self._separator} " not in "".join(lines)
         alike = len(shapes) == 1 and len(split[0]) == self._width > 1 and (unspaced or any(*shapes))
         if alike and not self._separator_given:
-            raise ValueError(
+            raise InputError(
                 f'row {row} opens a quote (") that would make one cell of {len(lines)} lines that'
                 " each look like a row; remove it, or set `separator` if that is meant"
             )
 
-    def _unclosed(self, row: int) -> ValueError:
-        return ValueError(f'row {row} opens a quote (") that is not closed; close or remove it')
+    def _unclosed(self, row: int) -> InputError:
+        return InputError(f'row {row} opens a quote (") that is not closed; close or remove it')

@@ -12,6 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, TypeAlias
 
+from downslope._checks import InputError
 from downslope.data.files.encodings import likely_encoding
 from downslope.data.limits import require_unpackable
 from downslope.data.notes import Notes
@@ -31,7 +32,7 @@ def about(path: PathLike) -> Iterator[None]:
         error.args = (f"{name}: {error}",)  # It keeps its traceback, in case it is a bug.
         raise
     except OSError as error:
-        raise ValueError(f"{name}: {error.strerror or error}") from None
+        raise InputError(f"{name}: {error.strerror or error}") from None
 
 
 def read_chunks(path: PathLike, *, in_memory: bool) -> Iterator[bytes]:
@@ -57,9 +58,9 @@ def as_utf8(
     return encoding, _with_line_feeds(_transcoded(first, chunks, encoding))
 
 
-def not_text(encoding: str) -> ValueError:
+def not_text(encoding: str) -> InputError:
     """The error for bytes that `encoding` cannot decode."""
-    return ValueError(f"not all of it is {encoding} text; set `encoding`")
+    return InputError(f"not all of it is {encoding} text; set `encoding`")
 
 
 class _Counted(io.RawIOBase):
@@ -90,7 +91,7 @@ def _unpacked(file: IO[bytes], in_memory: bool) -> Iterator[bytes]:
             yield chunk
             chunk = stream.read(CHUNK_BYTES)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise ValueError(f"the gzip file is cut off or damaged ({error})") from None
+        raise InputError(f"the gzip file is cut off or damaged ({error})") from None
 
 
 def _whole_characters(start: bytes) -> bytes:

@@ -11,6 +11,7 @@ from typing import IO, Any, NamedTuple
 import polars as pl
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
+from downslope._checks import InputError
 from downslope.data.columns.cells import Cells, from_objects
 from downslope.data.columns.values import measure
 from downslope.data.files.archives import open_archive
@@ -74,7 +75,7 @@ def _parsing() -> Iterator[None]:
         raise
     except BaseException as error:  # A panic in Rust is no Exception.
         reason = str(error).partition("\n")[0]
-        raise ValueError(f"the workbook is damaged ({reason})") from None
+        raise InputError(f"the workbook is damaged ({reason})") from None
 
 
 def _shown(column: list[Any]) -> pl.Series:
@@ -116,11 +117,11 @@ def _fill_across(sheet: _Sheet, first_row: int) -> None:
 
 def _require_workbook(archive: zipfile.ZipFile) -> None:
     if "xl/workbook.xml" not in archive.namelist():
-        raise ValueError("it is a zip archive, but not an xlsx workbook; unpack the table first")
+        raise InputError("it is a zip archive, but not an xlsx workbook; unpack the table first")
     for member in archive.infolist():
         with archive.open(member) as part:
             if _claimed_cells(part) > MAX_SHEET_CELLS:
-                raise ValueError(
+                raise InputError(
                     f"a sheet spans more than the limit of {MAX_SHEET_CELLS:,} cells; clear stray"
                     " cells far from the table, or save it as CSV"
                 )
@@ -176,7 +177,7 @@ def _chosen_sheet(workbook: CalamineWorkbook, request: Request) -> _Sheet:
         if narrow is None and width:
             narrow = sheet
     if narrow is None:
-        raise ValueError("it is empty")
+        raise InputError("it is empty")
     return narrow
 
 

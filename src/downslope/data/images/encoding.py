@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from downslope._checks import Array, real_array, require_finite
+from downslope._checks import Array, InputError, InputTypeError, real_array, require_finite
 from downslope.data.columns.frames import frame_columns
 from downslope.data.columns.typed import Table, TypedColumns
 from downslope.data.encoding import Encoded, Encoder
@@ -38,7 +38,7 @@ class ImageEncoder(Encoder):
         else:
             images = _array(X)
             if images.ndim < 2 or not images.size:
-                raise ValueError(
+                raise InputError(
                     f"X is empty, or its rows are no images: its shape is {images.shape}"
                 )
             columns = replace(Encoder.fit(images[:1].reshape(1, -1)), ranges=Ranges())
@@ -73,9 +73,9 @@ def _is_table(X: Any) -> bool:
 
 def _array(X: Any) -> Array:
     if is_sparse(X):
-        raise TypeError("images cannot be a sparse matrix; give X.toarray()")
+        raise InputTypeError("images cannot be a sparse matrix; give X.toarray()")
     if isinstance(X, str) or hasattr(X, "__fspath__"):
-        raise TypeError(
+        raise InputTypeError(
             "X must be images, or a list of picture files; find_pictures and find_labelled in"
             " downslope.data.images.folders list those of a folder"
         )
@@ -85,7 +85,7 @@ def _array(X: Any) -> Array:
 def _of_pixel_columns(columns: Encoder) -> Encoder:
     """Pixels share one scale, so no column keeps a centre or a range of its own."""
     if others := [field.name for field in columns.schema.features if field.kind != "number"]:
-        raise ValueError(
+        raise InputError(
             f"every column must be a pixel, but these hold no numbers: {quoted(others)}"
         )
     numbers = [replace(number, centre=0.0) for number in columns.numbers]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from downslope._checks import InputError
 from downslope.data.arrays import holds_idx_files
 from downslope.data.files.streams import PathLike, about
 from downslope.data.names import listed
@@ -64,7 +65,7 @@ def find_pictures(path: PathLike) -> tuple[list[Path], list[str]]:
                 is_picture = name.lower().endswith(_SUFFIXES) and not _is_hidden(name)
                 (pictures if is_picture else others).append(here / name)
         if not pictures:
-            raise ValueError(
+            raise InputError(
                 "the folder has no PNG, JPEG, WebP, BMP, TIFF or GIF pictures, and no MNIST-format"
                 " images, such as train-images-idx3-ubyte(.gz); for a table, give the file itself"
             )
@@ -78,7 +79,7 @@ def find_labelled(path: PathLike) -> PictureFolder:
     test/ with classes in it.
     """
     if not Path(path).is_dir():
-        raise ValueError(f"{path} is not a folder; give one with a subfolder for each class")
+        raise InputError(f"{path} is not a folder; give one with a subfolder for each class")
     files, notes = find_pictures(path)
     top, places = Path(path), [file.relative_to(path).parts for file in files]
     depth = _wrapping_depth(places)
@@ -95,7 +96,7 @@ def find_labelled(path: PathLike) -> PictureFolder:
         else:
             loose.append(file)
     if not found:
-        raise ValueError(
+        raise InputError(
             f"{path}: the pictures have no classes; put each class in its own subfolder"
         )
     notes += _left_out(loose, top, "not in the subfolder of a class")
@@ -145,4 +146,4 @@ def _left_out(paths: Sequence[Path], top: Path, reason: str) -> list[str]:
 
 
 def _raise(error: OSError) -> None:
-    raise ValueError(f"{error.filename}: {error.strerror}")
+    raise InputError(f"{error.filename}: {error.strerror}")

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 from PIL import ExifTags, Image, ImageChops, ImageFile, ImageOps, UnidentifiedImageError
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope._compiled.threads import map_in_threads, thread_count
 from downslope.data.limits import require_loadable
 
@@ -38,13 +38,13 @@ def read_pictures(
     `side`, the area is that of such a square.
     """
     if not len(pictures):
-        raise ValueError("there are no pictures to read")
+        raise InputError("there are no pictures to read")
     # Pillow warns of large pictures and odd metadata, and then reads them well.
     with warnings.catch_warnings(action="ignore"):
         sizes = _sampled_sizes(pictures)
         height, width, *channels = shape or _usual_size(sizes, side)
         if channels not in ([], [1], [3]):
-            raise ValueError(f"pictures have 1 channel or 3, but {channels[0]} are needed")
+            raise InputError(f"pictures have 1 channel or 3, but {channels[0]} are needed")
         threaded = len(pictures) > 1 and sizes.prod(axis=1).mean() >= _THREADED_PIXELS
         threads = thread_count() if threaded else 1
         pixels = _read_all(pictures, (height, width, *(channels or [3])), threads)
@@ -92,7 +92,7 @@ def _read_all(pictures: Sequence[Picture], shape: tuple[int, ...], threads: int)
 
     if faults := list(filter(None, map_in_threads(read, range(len(pictures)), threads))):
         more = len(faults) - _NAMED_FAULTS
-        raise ValueError(
+        raise InputError(
             f"{len(faults):,} of {len(pictures):,} pictures cannot be read; mend or remove"
             f" {'; '.join(faults[:_NAMED_FAULTS])}" + f"; and {more:,} more" * (more > 0)
         )
@@ -111,7 +111,7 @@ def _pixels(picture: Picture, height: int, width: int, channels: int) -> Array:
         scale = _DEEP_WHITE if image.mode == "F" else 1
         values = np.asarray(image, np.float32) * scale
         if not (values.min() >= 0 and values.max() <= _DEEP_WHITE):
-            raise ValueError(f"its values are not all from 0 to {_DEEP_WHITE // scale}")
+            raise InputError(f"its values are not all from 0 to {_DEEP_WHITE // scale}")
         image = Image.fromarray(values)
     else:
         image = _opaque(image)
@@ -160,7 +160,7 @@ def _opened(picture: Picture) -> Iterator[Image.Image]:
         fault = "it is damaged, or not a PNG, JPEG, WebP, BMP, TIFF or GIF picture"
     except Exception as error:  # Pillow's decoders raise many kinds.
         fault = getattr(error, "strerror", None) or f"it is damaged: {error}"
-    raise ValueError(fault)
+    raise InputError(fault)
 
 
 def _opaque(image: Image.Image) -> Image.Image:

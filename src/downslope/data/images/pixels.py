@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from downslope._checks import Array, require_finite
+from downslope._checks import Array, InputError, require_finite
 from downslope.data.notes import Notes
 
 _SAMPLED_PIXELS, _FEWEST_SAMPLED_IMAGES = 1 << 20, 64
@@ -53,7 +53,7 @@ class PixelFormat:
         if len(stored) == 1:
             stored = _stored_square(sample)
         if len(stored) > 3:
-            raise ValueError(
+            raise InputError(
                 f"X must be rows × height × width, with any channels last, but each row is {stored}"
             )
         first = len(stored) == 3 and stored[0] in (1, 3, 4) and min(stored[1:]) >= SMALLEST_SIDE
@@ -75,7 +75,7 @@ class PixelFormat:
             images = np.moveaxis(images.reshape(len(images), *planes), 1, 3)
         elif found not in (*pixels, flat):
             given = f"{found[0]} features" if len(found) == 1 else f"the shape {images.shape}"
-            raise ValueError(
+            raise InputError(
                 f"X has {given}, but Downslope is expecting {self.size} features as input: images"
                 f" of {height} × {width} × {channels}"
             )
@@ -155,7 +155,7 @@ def look_like_images(rows: Array) -> bool:
 def _stored_square(rows: Array) -> tuple[int, int, int]:
     """The shape of flat rows. Colours are planes, as in CIFAR, if the images are smoother so."""
     if (shape := square_shape(rows.shape[1])) is None:
-        raise ValueError(
+        raise InputError(
             f"X has {rows.shape[1]} feature(s) in each row, which make no square image; give"
             " rows × height × width, with any channels last, or set image_shape"
         )

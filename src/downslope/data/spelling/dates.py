@@ -8,7 +8,8 @@ from functools import lru_cache
 import numpy as np
 
 from downslope._checks import Array
-from downslope.data.schema import DATE_ORDERS, POSIX_LAST_YEAR
+from downslope.data.options import DATE_ORDERS
+from downslope.data.schema import POSIX_LAST_YEAR
 from downslope.data.spelling.words import word
 
 DAY = 86_400.0

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.derivatives.calling.layout import PointLayout
 
 
@@ -22,12 +22,12 @@ def read_bounds(
         return np.full(layout.size, -math.inf), np.full(layout.size, math.inf)
     lower, upper = _sides(bounds, layout)
     for entry in np.flatnonzero(~(lower <= upper if allow_equal else lower < upper))[:1]:
-        raise ValueError(
+        raise InputError(
             f"the lower bound of {layout.label(entry)}, {lower[entry]:g}, must be below its upper"
             f" bound, {upper[entry]:g}"
         )
     for entry in np.flatnonzero((layout.flat < lower) | (layout.flat > upper))[:1]:
-        raise ValueError(
+        raise InputError(
             f"{layout.label(entry)} = {layout.flat[entry]:g} lies outside its bounds"
             f" ({lower[entry]:g}, {upper[entry]:g})"
         )
@@ -61,7 +61,7 @@ def _by_index(bounds: Mapping[Any, Any], layout: PointLayout) -> tuple[Array, Ar
     sides = np.full((2, layout.size), None)
     for index, pair in bounds.items():
         if isinstance(index, str):
-            raise ValueError("bounds by name need a point that is a dict of named values")
+            raise InputError("bounds by name need a point that is a dict of named values")
         sides[:, layout.entry_at(index)] = _pair(pair, f"bounds[{index!r}]")
     return _flat_sides(sides[0], sides[1], layout)
 
@@ -75,7 +75,7 @@ def _either_reading(
     if not _is_possible(*by_entry, layout):
         return by_side
     (a, b), (c, d) = np.asarray(bounds, object).tolist()
-    raise ValueError(
+    raise InputError(
         f"these bounds are ambiguous. For a pair for each entry, write [({a}, {b}), ({c}, {d})];"
         f" for (lower, upper), write ([{a}, {b}], [{c}, {d}])"
     )
@@ -106,7 +106,7 @@ def _pair(value: Any, name: str) -> tuple[Any, Any]:
     if value is None:
         return None, None
     if not _has_length(value, 2):
-        raise ValueError(f"{name} must be (lower, upper) or a pair for each entry, not {value!r}")
+        raise InputError(f"{name} must be (lower, upper) or a pair for each entry, not {value!r}")
     return value[0], value[1]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError, InputTypeError
 from downslope.derivatives.calling.layout import PointBlock, PointLayout
 from downslope.derivatives.calling.policy import Caller, require_finite_centre, value_at_centre
 from downslope.derivatives.calling.workers import Map, Workers, in_turn, mapper
@@ -92,7 +92,7 @@ class Evaluator:
             first = first[0] if elementwise else layout.point()
         centre, self.precision = value_at_centre(f, first)
         if vectorized and centre.shape[:1] != (1,):
-            raise ValueError(
+            raise InputError(
                 "with vectorized=True, f takes points stacked along a new first axis and returns"
                 f" one value for each, but for one point it returned shape {centre.shape}"
             )
@@ -107,7 +107,7 @@ class Evaluator:
 
     def require_scalar(self, advice: str) -> None:
         if math.prod(self.shape) != 1:
-            raise ValueError(f"f must return one number, but returned shape {self.shape}; {advice}")
+            raise InputError(f"f must return one number, but returned shape {self.shape}; {advice}")
 
     def evaluate(self, entries: Array | None, values: Array) -> Array:
         """A row of outputs for each row of the request; see `_BatchCall`."""
@@ -162,7 +162,7 @@ class Evaluator:
                 block.given[...] = nudged if block.given.dtype.kind == "f" else np.ceil(nudged)
             value = self._batch_call((None, flat[None].copy()))
         if not np.array_equal(value, self.centre):
-            raise ValueError(
+            raise InputError(
                 "f ignores its argument and reads the array that was passed as x, so every"
                 " difference is zero. Pass in_place=True, or make f use its argument"
             )
@@ -180,9 +180,9 @@ def evaluator_for(
 ) -> Iterator[Evaluator]:
     """Yield the evaluator, with NumPy's warnings off; the caller's arrays end as they began."""
     if layout.size == 0:
-        raise ValueError("x is empty, so there is nothing to differentiate")
+        raise InputError("x is empty, so there is nothing to differentiate")
     if in_place and (vectorized or workers is not None):
-        raise ValueError(
+        raise InputError(
             "in_place=True changes one shared x, so it excludes vectorized and workers"
         )
     with _preserved(layout.blocks), np.errstate(all="ignore"), mapper(workers) as run:
@@ -193,7 +193,7 @@ def evaluator_for(
 
 def require_room(entries: int) -> None:
     if entries > _MOST_ENTRIES:
-        raise ValueError(
+        raise InputError(
             f"the result would have {entries:,} entries, and the limit is {_MOST_ENTRIES:,};"
             " differentiate with respect to part of x"
         )
@@ -217,13 +217,13 @@ def _preserved(blocks: list[PointBlock]) -> Iterator[None]:
 def _storage_of(layout: PointLayout) -> float:
     for block in layout.blocks:
         if not _is_writable(block.given) or block.given.dtype not in (np.float32, np.float64):
-            raise TypeError(
+            raise InputTypeError(
                 f"in_place=True writes into {block.name}, so it must be a writable NumPy array"
                 " of float64 or float32"
             )
     for first, second in combinations(layout.blocks, 2):
         if np.shares_memory(first.given, second.given):
-            raise ValueError(f"{first.name} and {second.name} are the same weights; pass only one")
+            raise InputError(f"{first.name} and {second.name} are the same weights; pass only one")
     return min(SINGLE, max(precision_of(block.given.dtype) for block in layout.blocks))
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from downslope._checks import Array, real_array, require_finite
+from downslope._checks import Array, InputError, InputTypeError, real_array, require_finite
 
 
 class PointBlock(NamedTuple):
@@ -62,7 +62,7 @@ class PointLayout:
         if isinstance(values, Mapping):
             unknown = set(values) - {block.key for block in self.blocks}
             if unknown:
-                raise ValueError(f"{name} has keys that x lacks: {sorted(map(str, unknown))}")
+                raise InputError(f"{name} has keys that x lacks: {sorted(map(str, unknown))}")
         for block in self.blocks:
             item = values.get(block.key) if isinstance(values, Mapping) else values
             if item is not None:
@@ -73,7 +73,7 @@ class PointLayout:
                 try:
                     flat[block.start : block.stop] = np.broadcast_to(array, block.shape).ravel()
                 except ValueError:
-                    raise ValueError(
+                    raise InputError(
                         f"{name} has shape {array.shape}, which does not fit {block.name}"
                         f" with shape {block.shape}"
                     ) from None
@@ -85,7 +85,7 @@ class PointLayout:
             return None
         steps = self.spread(step, "step", math.nan)
         if not (np.isfinite(steps) & (steps > 0)).all():
-            raise ValueError(f"step must be positive and finite for every entry, not {step!r}")
+            raise InputError(f"step must be positive and finite for every entry, not {step!r}")
         return steps
 
     def block_of(self, entry: int) -> PointBlock:
@@ -106,17 +106,17 @@ class PointLayout:
         if self.is_dict:
             keyed = {block.key: block for block in self.blocks}
             if not parts or parts[0] not in keyed:
-                raise ValueError(f"index must start with one of x's keys {list(keyed)}")
+                raise InputError(f"index must start with one of x's keys {list(keyed)}")
             block, parts = keyed[parts[0]], parts[1:]
             if len(parts) == 1 and isinstance(parts[0], tuple):
                 parts = parts[0]
         if not all(isinstance(part, int | np.integer) for part in parts):
-            raise TypeError(f"index must be a whole number or a tuple of them, not {index!r}")
+            raise InputTypeError(f"index must be a whole number or a tuple of them, not {index!r}")
         shape = block.shape or (1,) * len(parts)
         if len(parts) != len(shape) or not all(
             -length <= part < length for part, length in zip(parts, shape, strict=True)
         ):
-            raise ValueError(
+            raise InputError(
                 f"index {index!r} does not name one entry of {block.name}, of shape {block.shape}"
             )
         return block.start + (int(np.ravel_multi_index(parts, shape, mode="wrap")) if parts else 0)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array, real_array
+from downslope._checks import Array, InputError, InputTypeError, real_array
 from downslope.derivatives.precision import precision_of
 
 # What a function raises outside its domain; LinAlgError and OverflowError are among them.
@@ -25,7 +25,7 @@ _NOT_COMPLEX = (
 )
 
 
-class UndefinedError(ValueError):
+class UndefinedError(InputError):
     """The function, or its gradient, is not finite at the caller's own point."""
 
 
@@ -43,7 +43,7 @@ class _WithArgs:
 def with_args(f: Callable[..., Any], args: object, name: str = "f") -> Callable[[Any], Any]:
     """`f` as a function of x alone. As in SciPy, `args` that is no tuple is one argument."""
     if not callable(f):
-        raise TypeError(f"{name} must be a function, not {type(f).__name__}")
+        raise InputTypeError(f"{name} must be a function, not {type(f).__name__}")
     extra = args if isinstance(args, tuple) else (args,)
     return _WithArgs(f, extra) if extra else f
 
@@ -80,7 +80,7 @@ def value_at_centre(f: Callable[[Any], Any], point: Any) -> tuple[Array, float]:
     """Return f at the point as a float64 array of its own, and the precision of its type."""
     result = call_at_given_point(f, point, "f", "x")
     if result is None:
-        raise TypeError("f returned None; it must return a number or an array")
+        raise InputTypeError("f returned None; it must return a number or an array")
     array = real_array(result, "the value of f")
     return array.astype(np.float64), precision_of(array.dtype)
 
@@ -116,7 +116,7 @@ class Caller:
                 value = _undefined(self.shape, is_complex)
             except TypeError as error:
                 if is_complex:
-                    raise TypeError(_NOT_COMPLEX.format(f"raised {error!r}")) from error
+                    raise InputTypeError(_NOT_COMPLEX.format(f"raised {error!r}")) from error
                 raise
             if is_scalar and isinstance(value, float):
                 values.append(value)
@@ -141,12 +141,12 @@ class Caller:
     def _checked(self, value: Any, shape: tuple[int, ...], is_complex: bool) -> Array:
         array = np.asarray(value)
         if array.shape != shape:
-            raise ValueError(
+            raise InputError(
                 f"f returned shape {array.shape} where shape {shape} was expected;"
                 " its shape must be the same at every point"
             )
         if is_complex:
             if array.dtype.kind != "c":
-                raise TypeError(_NOT_COMPLEX.format("returned real ones"))
+                raise InputTypeError(_NOT_COMPLEX.format("returned real ones"))
             return array.astype(np.complex128)
         return real_or_nan(array, "the value of f")

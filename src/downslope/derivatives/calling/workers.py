@@ -6,6 +6,8 @@ from functools import partial
 from numbers import Integral
 from typing import Any, TypeAlias
 
+from downslope._checks import InputError, InputTypeError
+
 Map: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
 Workers: TypeAlias = int | Callable[..., Iterable[Any]] | None
 
@@ -23,11 +25,11 @@ def mapper(workers: Workers) -> Iterator[Map]:
     elif callable(workers):
         yield partial(_gather, workers)
     elif isinstance(workers, bool) or not isinstance(workers, Integral):
-        raise TypeError(
+        raise InputTypeError(
             f"workers must be a count or a map function such as pool.map, not {workers!r}"
         )
     elif workers == 0:
-        raise ValueError("workers must be at least 1, or -1 for every core, not 0")
+        raise InputError("workers must be at least 1, or -1 for every core, not 0")
     else:
         from joblib import Parallel, delayed
 

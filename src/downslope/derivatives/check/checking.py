@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array, number, real_array
+from downslope._checks import Array, InputError, InputTypeError, number, real_array
 from downslope.derivatives.calling.bounds import read_bounds
 from downslope.derivatives.calling.evaluator import Evaluator, evaluator_for
 from downslope.derivatives.calling.layout import PointLayout
@@ -86,7 +86,9 @@ def check_gradient(
     'the gradient has its sign flipped.'
     """
     if not callable(grad):
-        raise TypeError("grad must be a function of x; for a fixed array, pass lambda x: array")
+        raise InputTypeError(
+            "grad must be a function of x; for a fixed array, pass lambda x: array"
+        )
     layout = PointLayout(x)
     f, grad = with_args(f, args), with_args(grad, args, "grad")
     lower, upper = read_bounds(bounds, layout)
@@ -123,13 +125,13 @@ def _flat_gradient(result: Any, layout: PointLayout) -> tuple[Array, float]:
     keys = [block.key for block in layout.blocks]
     if layout.is_dict and not (isinstance(result, Mapping) and set(result) == set(keys)):
         found = list(result) if isinstance(result, Mapping) else type(result).__name__
-        raise ValueError(f"grad must return a dict with x's keys {keys}, but returned {found}")
+        raise InputError(f"grad must return a dict with x's keys {keys}, but returned {found}")
     arrays = []
     for block in layout.blocks:
         array = real_array(result[block.key] if layout.is_dict else result, "the value of grad")
         if array.shape != block.shape and not array.size == block.stop - block.start == 1:
             hint = "; it looks transposed" if array.shape[::-1] == block.shape else ""
-            raise ValueError(
+            raise InputError(
                 f"grad returned shape {array.shape} for {block.name} of shape {block.shape}{hint}"
             )
         arrays.append(array.ravel())

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array, real_array, whole_number
+from downslope._checks import Array, InputError, InputTypeError, real_array, whole_number
 from downslope.derivatives.calling.policy import (
     UndefinedError,
     call_at_given_point,
@@ -115,14 +115,14 @@ def first_value(value: object) -> tuple[float, float]:
 
 def _single_number(value: object) -> Array:
     if value is None:
-        raise TypeError("f returned None; it must return the number to minimise")
+        raise InputTypeError("f returned None; it must return the number to minimise")
     if isinstance(value, tuple):
-        raise TypeError(
+        raise InputTypeError(
             "f returned a tuple; return the value alone, or pass grad=True for (value, gradient)"
         )
     array = real_array(value, "the result of f")
     if array.size != 1:
-        raise ValueError(
+        raise InputError(
             f"f must return one number, not an array of shape {array.shape}; sum or average it"
         )
     return array.reshape(())

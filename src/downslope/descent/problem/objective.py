@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from downslope._checks import Array, real_array
+from downslope._checks import Array, InputError, InputTypeError, real_array
 from downslope.derivatives import gradient
 from downslope.derivatives.calling.policy import (
     UndefinedError,
@@ -64,7 +64,7 @@ class Objective:
         first = function.at_start()
         if grad is True:
             if not (isinstance(first, tuple | list) and len(first) == 2):
-                raise TypeError("with grad=True, f must return a pair (value, gradient)")
+                raise InputTypeError("with grad=True, f must return a pair (value, gradient)")
             first, slopes = first
             self._remembered = x, self._flatten(slopes)
         value, self.epsilon = first_value(first)
@@ -226,13 +226,13 @@ class Objective:
             return np.full(len(free), math.nan)
         keys = [block.key for block in layout.blocks]
         if layout.is_dict and not (isinstance(given, Mapping) and given.keys() >= set(keys)):
-            raise ValueError(f"grad must return a dict with the keys of x0, {keys}")
+            raise InputError(f"grad must return a dict with the keys of x0, {keys}")
         parts = []
         for block in layout.blocks:
             part = real_array(given[block.key] if layout.is_dict else given, "the result of grad")
             if part.squeeze().shape != tuple(length for length in block.shape if length != 1):
                 owner = f"x0[{block.key!r}]" if layout.is_dict else "x0"
-                raise ValueError(
+                raise InputError(
                     f"grad must return arrays shaped like {owner}, {block.shape}, not {part.shape}"
                 )
             parts.append(part.ravel())

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError, InputTypeError
 from downslope.derivatives.calling.bounds import read_bounds
 from downslope.derivatives.calling.layout import PointLayout
 from downslope.derivatives.vectors import replaced
@@ -21,7 +21,7 @@ class Parameters:
     def __init__(self, x0: object, bounds: object = None, fixed: Any = ()) -> None:
         self.layout = layout = PointLayout(x0, "x0")
         if layout.size == 0:
-            raise ValueError("x0 is empty; it needs at least one number")
+            raise InputError("x0 is empty; it needs at least one number")
         lower, upper = read_bounds(bounds, layout, allow_equal=True)
         self.free = np.flatnonzero((lower < upper) & ~self._chosen(fixed))
         self.start, self.box = layout.flat[self.free], Box(lower[self.free], upper[self.free])
@@ -85,12 +85,12 @@ class Parameters:
                 advice = f"x0 has shape {blocks[0].shape}, so give an index"
             else:
                 advice = f"the names are {known if any(known.values()) else list(known)}"
-            raise ValueError(f"there is no parameter {name!r}; {advice}") from None
+            raise InputError(f"there is no parameter {name!r}; {advice}") from None
         return range(entry, entry + 1)
 
     def _chosen(self, fixed: Any) -> Array:
         if isinstance(fixed, Mapping):
-            raise TypeError("fixed takes a list of names; the values come from x0")
+            raise InputTypeError("fixed takes a list of names; the values come from x0")
         if fixed is None:
             fixed = ()
         names = (
@@ -99,7 +99,7 @@ class Parameters:
         if any(isinstance(name, bool | np.bool_ | np.ndarray | list) for name in names):
             mask = np.ravel(names)
             if mask.dtype != bool or mask.size != self.layout.size:
-                raise ValueError(
+                raise InputError(
                     "fixed must list names or indices, or be True or False for each entry of x0"
                 )
             return mask

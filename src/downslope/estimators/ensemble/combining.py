@@ -9,7 +9,7 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.estimators.defaults.recipe import Recipe
-from downslope.estimators.ensemble.folds import Splitter
+from downslope.estimators.ensemble.folds import FoldSource
 from downslope.estimators.ensemble.jobs import MemberJob
 from downslope.estimators.member import Member
 from downslope.estimators.model import Model
@@ -147,7 +147,7 @@ def _too_long(trials: Sequence[Member]) -> set[Recipe]:
 
 
 def calibrated(
-    model: Model, members: Sequence[Member], split: Splitter, threads: int | None
+    model: Model, members: Sequence[Member], split: FoldSource, threads: int | None
 ) -> TargetTransform:
     """The model's targets, with the temperature that suits the members on their held-out rows."""
     held: list[tuple[Array, Array, Array]] = []

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from downslope._checks import Array
-from downslope.estimators.ensemble.folds import Split, Splitter
+from downslope.estimators.ensemble.folds import FoldData, FoldSource
 from downslope.estimators.member import Member
 from downslope.estimators.model import Model
 from downslope.evaluation import intervals
@@ -17,7 +17,7 @@ from downslope.network.training.datasets import Dataset
 _FEWEST_ROWS = 2  # One error has no spread.
 
 
-def keep_evidence(model: Model, dataset: Dataset, split: Splitter, threads: int | None) -> None:
+def keep_evidence(model: Model, dataset: Dataset, split: FoldSource, threads: int | None) -> None:
     if dataset.weights is not None:
         dataset = dataset.subset(np.flatnonzero(dataset.weights))
     model.background = model.background_from(dataset.rows, threads)
@@ -25,8 +25,8 @@ def keep_evidence(model: Model, dataset: Dataset, split: Splitter, threads: int 
         model.intervals = _intervals(model, split, threads)
 
 
-def _intervals(model: Model, split: Splitter, threads: int | None) -> Intervals | None:
-    holders: dict[int, tuple[Split, list[Member]]] = {}
+def _intervals(model: Model, split: FoldSource, threads: int | None) -> Intervals | None:
+    holders: dict[int, tuple[FoldData, list[Member]]] = {}
     splits = {fold: split(fold) for fold in sorted({member.fold for member in model.members})}
     for member in model.members:  # With the user's own validation rows, all hold out the same.
         holders.setdefault(id(splits[member.fold]), (splits[member.fold], []))[1].append(member)
@@ -55,7 +55,7 @@ def _intervals(model: Model, split: Splitter, threads: int | None) -> Intervals 
 
 
 def _errors(
-    model: Model, holders: list[Member], split: Split, chosen: Array, threads: int | None
+    model: Model, holders: list[Member], split: FoldData, chosen: Array, threads: int | None
 ) -> HeldOutErrors:
     assert split.validation is not None
     assert split.given_y is not None

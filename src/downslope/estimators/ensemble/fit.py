@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.data.encoding import Encoder
 from downslope.estimators.defaults.recipe import Defaults, Plan, Recipe
 from downslope.estimators.ensemble import inputs
 from downslope.estimators.ensemble.combining import calibrated, compare_trials
 from downslope.estimators.ensemble.evidence import keep_evidence
-from downslope.estimators.ensemble.folds import Split, Splitter, validation_splits
+from downslope.estimators.ensemble.folds import FoldData, FoldSource, validation_splits
 from downslope.estimators.ensemble.jobs import MemberJob, new_member, with_recipe
 from downslope.estimators.ensemble.pool import MemberPool, progress_bar
 from downslope.estimators.ensemble.scoring import needs_given_rows, scorer_for, take_rows
@@ -85,7 +85,7 @@ class EnsembleBuilder:
         defaults = self._defaults.plan(rows or self.dataset.rows.used, self._settings.choices)
         return self._settings.applied_to_plan(defaults)
 
-    def folds(self, fraction: float, groups: object = None, time: object = None) -> Splitter:
+    def folds(self, fraction: float, groups: object = None, time: object = None) -> FoldSource:
         """Each fold holds out another `fraction` of the rows."""
 
         def given(held: Array) -> tuple[object, Array]:
@@ -95,19 +95,21 @@ class EnsembleBuilder:
             self.dataset, self.model, fraction, groups=groups, time=time, given=given
         )
 
-    def own_validation(self, X: object, labels: Labels, sample_weight: object) -> Splitter:
+    def own_validation(self, X: object, labels: Labels, sample_weight: object) -> FoldSource:
         """Every network trains on all the rows, and is judged on these."""
         training, validation = self.folds(0)(0).training, self.encode(X, labels, sample_weight)
-        split = Split(training, validation, X if self.keeps_given_rows else None, labels.y)
+        split = FoldData(training, validation, X if self.keeps_given_rows else None, labels.y)
         return lambda fold: split
 
-    def train(self, plan: Plan, split: Splitter) -> None:
+    def train(self, plan: Plan, split: FoldSource) -> None:
         """Give `model` its members, and the evidence for its intervals and explanations."""
         with progress_bar(self._settings.parameters["verbose"]) as progress:
             self._train(plan, split, progress)
             keep_evidence(self.model, self.dataset, split, self._settings.parameters["threads"])
 
-    def _train(self, plan: Plan, split: Splitter, progress: Callable[[float], None] | None) -> None:
+    def _train(
+        self, plan: Plan, split: FoldSource, progress: Callable[[float], None] | None
+    ) -> None:
         job_for, earlier = functools.partial(self._job, split), self.model.members
         rivals = plan.recipes if not earlier and split(0).validation else plan.recipes[:1]
         # About half of the networks are trials, in which every rival holds out the same rows.
@@ -179,7 +181,7 @@ class EnsembleBuilder:
         )
         return with_recipe(member, self._settings.applied_to(recipe))
 
-    def _job(self, splitter: Splitter, member: Member) -> MemberJob:
+    def _job(self, splitter: FoldSource, member: Member) -> MemberJob:
         split, settings = splitter(member.fold), self._settings
         loss = self.model.targets.training_loss(settings.loss, member.recipe.label_smoothing)
         scorer = scorer_for(settings.parameters["scoring"], self.model, split, self._as_estimator)
@@ -197,7 +199,7 @@ class EnsembleBuilder:
             digest = fingerprint(settings, network, job.training, job.validation, job.loss, score)
             self._checkpoint.claim(digest)
 
-    def _adopt(self, results: Sequence[Member | None], split: Splitter) -> None:
+    def _adopt(self, results: Sequence[Member | None], split: FoldSource) -> None:
         """Make a model of the members that finished, or else of those that began."""
         model, parameters = self.model, self._settings.parameters
         results = [member and replace(member, last_values=None) for member in results]
@@ -225,4 +227,4 @@ class EnsembleBuilder:
 
 def _require_some_weight(dataset: Dataset) -> None:
     if dataset.weights is not None and not dataset.weights.any():
-        raise ValueError("every sample weight is zero, so there is nothing to learn from")
+        raise InputError("every sample weight is zero, so there is nothing to learn from")

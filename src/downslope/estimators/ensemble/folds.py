@@ -5,30 +5,30 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.estimators.model import Model
 from downslope.evaluation.encoded import ColumnOwners, original_columns
 from downslope.evaluation.splitting.dependence import Dependence, may_be_time
-from downslope.evaluation.splitting.folds import Folds, Ties
+from downslope.evaluation.splitting.folds import SplitKeys, Splitter
 from downslope.evaluation.splitting.repeats import copies
-from downslope.evaluation.splitting.ties import given_ties
+from downslope.evaluation.splitting.ties import given_keys
 from downslope.network.training.datasets import Dataset, Shards
 
 FEWEST_VALIDATION_ROWS = 5  # fewer would choose an epoch by chance
 _FEWEST_OF_A_CLASS = 3  # a rarer class keeps all its rows for training
 
 
-class Split(NamedTuple):
+class FoldData(NamedTuple):
     """The rows of one network. A scorer sees the validation rows as the user gave them."""
 
     training: Dataset | Shards
     validation: Dataset | None = None
     given_X: object = None  # only for a scorer that needs it
     given_y: Array | None = None
-    ties: Ties = Ties()  # numbered like the validation's `y`
+    ties: SplitKeys = SplitKeys()  # numbered like the validation's `y`
 
 
-Splitter: TypeAlias = Callable[[int], Split]  # from a member's fold
+FoldSource: TypeAlias = Callable[[int], FoldData]  # from a member's fold
 
 
 def validation_splits(
@@ -39,45 +39,45 @@ def validation_splits(
     groups: Any,
     time: Any,
     given: Callable[[Array], tuple[object, Array]],
-) -> Splitter:
+) -> FoldSource:
     """Each fold holds out another `fraction` of the rows, so each row trains the other networks.
 
     `given` returns some rows as the user gave them.
     """
-    rows, ties = dataset.rows.used, given_ties(groups, time, dataset.rows.used)
+    rows, ties = dataset.rows.used, given_keys(groups, time, dataset.rows.used)
     usable = np.ones(rows, bool) if dataset.weights is None else dataset.weights > 0
     size = round(fraction * np.count_nonzero(usable))
-    everything = Split(dataset if usable.all() else dataset.subset(np.flatnonzero(usable)))
+    everything = FoldData(dataset if usable.all() else dataset.subset(np.flatnonzero(usable)))
     if size < FEWEST_VALIDATION_ROWS:
         return lambda fold: everything
     if groups is None and time is None:
         ties = _found_ties(dataset, model)
     labels = dataset.y if model.task == "classes" else None
-    folds = Folds(usable, labels, ties, model.split_seed, _FEWEST_OF_A_CLASS)
+    folds = Splitter(usable, labels, ties, model.split_seed, _FEWEST_OF_A_CLASS)
     if folds.n_units < 2 and not (groups is None and time is None):
-        raise ValueError(
+        raise InputError(
             f"{'time' if groups is None else 'groups'} needs two or more different values, so that"
             " some rows can be held out"
         )
 
-    def split(fold: int) -> Split:
+    def split(fold: int) -> FoldData:
         kept, held = folds.stretch(fold, size)
         if not len(held):
             return everything
-        return Split(dataset.subset(kept), dataset.subset(held), *given(held), ties)
+        return FoldData(dataset.subset(kept), dataset.subset(held), *given(held), ties)
 
     return split
 
 
-def _found_ties(dataset: Dataset, model: Model) -> Ties:
+def _found_ties(dataset: Dataset, model: Model) -> SplitKeys:
     """Rows that come in the order of a date are a record over time. Shuffled ones are a sample."""
     kinds = model.encoder.schema.kinds
     if any(may_be_time(name, kind) for name, kind in kinds.items()):
         columns = original_columns(dataset.rows, model.encoder)
         dependence = Dependence(columns, kinds, dataset.y, model.task == "classes")
         if name := dependence.time(only_in_order=True):
-            return Ties(time=np.asarray(columns[name], np.float64))
-    return Ties(copies=copied_rows(dataset, model))
+            return SplitKeys(time=np.asarray(columns[name], np.float64))
+    return SplitKeys(copies=copied_rows(dataset, model))
 
 
 def copied_rows(dataset: Dataset, model: Model) -> Array | None:

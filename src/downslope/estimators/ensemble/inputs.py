@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.data.encoding import Encoded, Encoder
 from downslope.estimators.defaults import scaling
 from downslope.estimators.labels import Labels
@@ -21,7 +21,7 @@ def new_model(
     task, y, classes = labels
     encoded, scale = encoder.transform(X), None
     if task != "regression" and len(classes) < 2:
-        raise ValueError(f"y has only 1 class, {classes[0]!s}; a classifier needs two or more")
+        raise InputError(f"y has only 1 class, {classes[0]!s}; a classifier needs two or more")
     if encoder.layout == "sparse" and encoded.indicators:
         scale = scaling.sparse_scale(scaling.likely_maxima(encoded.indicators))
     weights = checked_weights(encoded, labels, sample_weight)
@@ -39,7 +39,7 @@ def continued_model(earlier: Model, labels: Labels, loss: AnyLoss) -> Model:
         or network_output(transform.task, loss) != earlier.members[0].network.output
         or not transform.scale_suits(loss)
     ):
-        raise ValueError(
+        raise InputError(
             f"the loss cannot change to {getattr(loss, '__name__', loss)} while training on, since"
             " it gives the networks' outputs another meaning; fit afresh, with warm_start=False"
         )
@@ -48,12 +48,12 @@ def continued_model(earlier: Model, labels: Labels, loss: AnyLoss) -> Model:
 
 def require_same_task(model: Model, labels: Labels) -> None:
     if labels.task != model.task:
-        raise ValueError(f"y poses a {labels.task} task, but the model's is {model.task}")
+        raise InputError(f"y poses a {labels.task} task, but the model's is {model.task}")
 
 
 def checked_weights(encoded: Encoded, labels: Labels, sample_weight: object) -> Array | None:
     if len(labels.y) != (rows := len(encoded.numbers)):
-        raise ValueError(
+        raise InputError(
             f"X has {rows} rows, but y has {len(labels.y)}: inconsistent numbers of samples"
         )
     return None if sample_weight is None else sample_weights(sample_weight, [(rows,)])[0]

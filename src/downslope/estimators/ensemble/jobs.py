@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.estimators.defaults.recipe import Defaults, Recipe
 from downslope.estimators.member import Member
 from downslope.estimators.model import Model
@@ -21,7 +21,7 @@ ValidationScorer: TypeAlias = Callable[[Sequence[Member]], float]  # of their en
 _SLOWDOWN, _MOST_SLOWDOWN = 4.0, 4.0**5
 
 
-class DivergedError(ValueError):
+class DivergedError(InputError):
     """Training blew up. The message has the diagnosis, and `history` the run."""
 
     def __init__(self, message: str, history: History | None = None) -> None:
@@ -42,7 +42,7 @@ def with_recipe(member: Member, recipe: Recipe) -> Member:
     """The member, to be trained on by another recipe for the same network."""
     for name in ("hidden_layer_sizes", "activation", "embedding_bins", "filters", "shift", "flip"):
         if getattr(recipe, name, None) != getattr(member.recipe, name, None):
-            raise ValueError(f"{name} cannot change while training on; fit afresh instead")
+            raise InputError(f"{name} cannot change while training on; fit afresh instead")
     same_rate = recipe.learning_rate_init == member.recipe.learning_rate_init
     return replace(member, recipe=recipe, slowdown=member.slowdown if same_rate else 1.0)
 

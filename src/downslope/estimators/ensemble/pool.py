@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping
 
+from downslope._checks import InputError
 from downslope._compiled.threads import map_in_threads, thread_count
 from downslope.estimators.ensemble.jobs import MemberJob
 from downslope.estimators.member import Member
@@ -125,7 +126,7 @@ class MemberPool:
 
         settings, parameters = self._settings, self._settings.parameters
         if parameters["callback"]:
-            raise ValueError(
+            raise InputError(
                 "a callback cannot watch networks in other processes; leave n_jobs unset"
             )
         calls = (

@@ -14,7 +14,7 @@ from sklearn.utils import _safe_indexing  # public, despite its name
 
 from downslope._checks import Array
 from downslope.data.columns.typed import Table, TypedColumns
-from downslope.estimators.ensemble.folds import Split
+from downslope.estimators.ensemble.folds import FoldData
 from downslope.estimators.ensemble.jobs import ValidationScorer
 from downslope.estimators.member import Member
 from downslope.estimators.model import Model
@@ -38,7 +38,7 @@ def needs_given_rows(scoring: object) -> bool:
 
 
 def scorer_for(
-    scoring: Any, model: Model, split: Split, as_estimator: Callable[[Model], object]
+    scoring: Any, model: Model, split: FoldData, as_estimator: Callable[[Model], object]
 ) -> ValidationScorer | None:
     """None if the validation loss is to be the score."""
     if scoring is None or scoring == "loss" or split.validation is None:
@@ -54,7 +54,7 @@ class _FunctionScorer:
     """scikit-learn's contract: `scoring(estimator, X, y)`, with a fitted estimator and raw rows."""
 
     def __init__(
-        self, scoring: Any, model: Model, split: Split, as_estimator: Callable[[Model], object]
+        self, scoring: Any, model: Model, split: FoldData, as_estimator: Callable[[Model], object]
     ) -> None:
         assert split.validation is not None
         self._scoring, self._model, self._as_estimator = scoring, model, as_estimator
@@ -94,7 +94,7 @@ class _PredictedClasses(ClassifierMixin, _Predictions):  # type: ignore[misc]
 class _MetricScorer:
     """One of scikit-learn's scorers, on validation rows that may lack a class."""
 
-    def __init__(self, scorer: Any, model: Model, split: Split) -> None:
+    def __init__(self, scorer: Any, model: Model, split: FoldData) -> None:
         assert split.validation is not None
         assert split.given_y is not None
         self._scorer, self._model, self._rows = scorer, model, split.validation.rows

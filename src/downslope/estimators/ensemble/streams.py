@@ -6,14 +6,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError, InputTypeError
 from downslope.estimators.ensemble.fit import EnsembleBuilder
-from downslope.estimators.ensemble.folds import FEWEST_VALIDATION_ROWS, Split, copied_rows
+from downslope.estimators.ensemble.folds import FEWEST_VALIDATION_ROWS, FoldData, copied_rows
 from downslope.estimators.ensemble.scoring import join_rows, take_rows
 from downslope.estimators.labels import Labels
 from downslope.evaluation.encoded import taken
-from downslope.evaluation.splitting.folds import StreamFold, Ties
-from downslope.evaluation.splitting.ties import given_ties
+from downslope.evaluation.splitting.folds import SplitKeys, StreamSplitter
+from downslope.evaluation.splitting.ties import given_keys
 from downslope.network.rows import Rows
 from downslope.network.training.datasets import Dataset, Shards
 
@@ -32,14 +32,14 @@ def split_stream(
     sample_X: object,
     groups: OfRows | None,
     time: OfRows | None,
-) -> Split:
+) -> FoldData:
     """Read about `rows` rows once, into shards in `folder`, and hold out about `fraction`."""
 
-    def ties_of(X: object, count: int) -> Ties:
-        return given_ties(groups(X) if groups else None, time(X) if time else None, count)
+    def ties_of(X: object, count: int) -> SplitKeys:
+        return given_keys(groups(X) if groups else None, time(X) if time else None, count)
 
     if not all(function is None or callable(function) for function in (groups, time)):
-        raise TypeError("in fit_stream, groups and time are functions of a batch's X")
+        raise InputTypeError("in fit_stream, groups and time are functions of a batch's X")
     sample, rng = builder.dataset, np.random.default_rng(builder.seed)
     row_bytes = sample.rows.numbers[0].nbytes + 8 * sample.rows.entries_in_a_row
     shards = 1 + int(rows * (row_bytes + sample.y[:1].nbytes + 16) / SHARD_BYTES)
@@ -47,7 +47,7 @@ def split_stream(
     fraction = fraction if fraction * rows >= FEWEST_VALIDATION_ROWS else 0
     training, validation = _ShardFiles(folder / "training", shards), _ShardFiles(folder / "held", 1)
     ties = ties_of(sample_X, sample.rows.used)._replace(copies=copied_rows(sample, builder.model))
-    fold, given_X, given_y, read = StreamFold(ties, fraction, builder.seed), [], [], 0
+    fold, given_X, given_y, read = StreamSplitter(ties, fraction, builder.seed), [], [], 0
     for X, labels, sample_weight in batches:
         batch = builder.encode(X, labels, sample_weight)
         order = rng.permutation(batch.rows.used)
@@ -64,12 +64,12 @@ def split_stream(
         training.deal(validation.load(0), np.arange(validation.sizes[0]))
         given_y = []
     if not training.sizes.any():
-        raise ValueError("the batches hold no rows, or none with a weight above zero")
+        raise InputError("the batches hold no rows, or none with a weight above zero")
     filled = Shards([int(size) for size in training.sizes if size], training.load)
     if not given_y:
-        return Split(filled)
+        return FoldData(filled)
     X = join_rows(given_X) if given_X else None
-    return Split(filled, validation.load(0), X, np.concatenate(given_y))
+    return FoldData(filled, validation.load(0), X, np.concatenate(given_y))
 
 
 def _fields(dataset: Dataset, chosen: Array) -> dict[str, Array]:

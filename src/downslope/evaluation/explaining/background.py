@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.evaluation.encoded import ColumnOwners, padded, stacked, taken, unpadded
 from downslope.network.rows import Rows
 
@@ -128,5 +128,5 @@ def rows_from_tree(tree: Mapping[str, Any]) -> Rows:
     whole = len(starts) == len(tree["numbers"]) + 1 and len(slots) == len(values) == starts[-1]
     inside = starts[0] == 0 and (np.diff(starts) >= 0).all()
     if not (whole and inside and ((slots >= 0) & (slots < sparse["width"])).all()):
-        raise ValueError("the parts of its background rows do not fit together")
+        raise InputError("the parts of its background rows do not fit together")
     return Rows(tree["numbers"], (starts, slots, values, sparse["width"]))

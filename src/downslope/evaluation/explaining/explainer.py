@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.data.encoding import Encoder
 from downslope.evaluation.encoded import ColumnOwners
 from downslope.evaluation.explaining import background, shapley
@@ -39,7 +39,7 @@ class Explainer:
     def given_background(self, rows: Rows) -> Rows | None:
         """The user's rows serve as they are, if they are few enough."""
         if self.encoder.layout == "sparse":
-            raise ValueError(
+            raise InputError(
                 "a sparse matrix is explained against zeros, so it takes no background"
             )
         return rows if rows.used <= _MOST_GIVEN and not self.image_shape else self.background(rows)
@@ -52,9 +52,9 @@ class Explainer:
         if self.encoder.layout == "sparse":
             return _sparse_explanation(shapley.of_entries(outputs, rows), rows, names)
         if self._is_too_wide(rows):
-            raise ValueError(f"explain takes at most {_MOST_COLUMNS:,} columns, unless X is sparse")
+            raise InputError(f"explain takes at most {_MOST_COLUMNS:,} columns, unless X is sparse")
         if against is None:
-            raise ValueError(
+            raise InputError(
                 "this model keeps no background rows, since it comes from partial_fit or from an"
                 " earlier release; fit it again, or give explain some typical rows as background="
             )
@@ -82,7 +82,7 @@ def _sparse_explanation(found: shapley.Contributions, rows: Rows, names: list[st
 
     assert rows.sparse is not None
     if found.values.shape[2] > 1:
-        raise ValueError("with a sparse X, explain one output at a time; name it with output=")
+        raise InputError("with a sparse X, explain one output at a time; name it with output=")
     starts, columns, _, width = rows.sparse
     entries = found.values[0, :, 0], columns.copy(), starts.copy()
     return Explanation(csr_array(entries, shape=(rows.used, width)), found.baseline[:, 0], names)

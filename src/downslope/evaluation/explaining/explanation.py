@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 
 _CELLS_AT_ONCE = 1 << 22  # of a sparse explanation that is made dense
 _REGIONS = (
@@ -44,7 +44,7 @@ class Explanation:
     def pictures(self) -> Array:
         """Rows × height × width: each pixel's contribution, over all its channels."""
         if self.image_shape is None:
-            raise ValueError("these rows are not images; see `values`")
+            raise InputError("these rows are not images; see `values`")
         pixels: Array = self.values.reshape(len(self.values), *self.image_shape[:2], -1).sum(axis=3)
         return pixels
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.data.names import listed
 from downslope.data.spelling.words import TRUTH, class_positions
 
@@ -19,7 +19,7 @@ def positive_class(
     if named is not None:
         if (position := class_positions([named], labels)[0]) < 0:
             known = f"the classes are {listed(labels)}" if labels else "the target holds numbers"
-            raise ValueError(f"`positive` names {named!r}, but {known}")
+            raise InputError(f"`positive` names {named!r}, but {known}")
         return position
     if len(labels) != 2:
         return None
@@ -35,11 +35,11 @@ def check_threshold(
     if threshold is None:
         return
     if not 0 <= threshold <= 1:
-        raise ValueError(f"`threshold` must be a probability from 0 to 1, not {threshold}")
+        raise InputError(f"`threshold` must be a probability from 0 to 1, not {threshold}")
     if not labels:
-        raise ValueError("`threshold` is for classes, but this target holds numbers")
+        raise InputError("`threshold` is for classes, but this target holds numbers")
     if positive is None and not multilabel:
-        raise ValueError(
+        raise InputError(
             f"there are {len(labels)} classes; name the one that `threshold` is for with"
             f" `positive`: {listed(labels)}"
         )

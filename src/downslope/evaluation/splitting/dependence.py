@@ -4,12 +4,12 @@ Both checks look at what the other columns leave unexplained. If neighbours shar
 look it up from them, which it cannot do for later rows or for new people.
 """
 
-import re
 from collections.abc import Mapping
 
 import numpy as np
 
 from downslope._checks import Array
+from downslope.data import hints
 from downslope.data.columns.cells import Coded
 from downslope.data.columns.identifiers import named_as_identifier
 from downslope.data.columns.typed import Values, as_numbers, filled
@@ -32,27 +32,11 @@ _LEAST_CORRELATION = 0.1
 _STANDARD_ERRORS = 4  # Several columns and orders are tried, so two would raise false alarms.
 _LEAST_SHARE = 0.004  # of the target's variance; a binned smooth trend leaves a little
 
-_CLOCK = re.compile(
-    r"(?i)^(t|(unix|event)?[\W_]?(date|time|datetime|timestamp|ts)|(time[\W_]?)?step|tick|period"
-    r"|day|week|month|quarter|year|yyyymm(dd)?|날짜|일자|일시|시각|연도|日付|日時|時刻|年)$"
-)
-_BIRTH = re.compile(r"(?i)birth|born|(^|[\W_])dob($|[\W_])|생년|생일|生年|誕生")
-# Dates that describe a person or thing, and not when its row was recorded.
-_TRAIT = re.compile(
-    r"(?i)hire|join|sign[\W_]?up|regist|enrol|built|found|releas|입사|가입|入社|登録"
-)
-_ENTITY = re.compile(
-    r"(?i)(^|[\W_])(person|people|individual|patient|subject|participant|respondent|user|customer"
-    r"|client|student|employee|worker|player|speaker|household|firm|company|store|shop|device"
-    r"|machine|sensor|session|account)([\W_]?(id|no|nr|name|code|number|#))?$"
-    r"|환자|고객|사용자|회원|매장|患者|顧客|会員|店舗"
-)
-
 
 def may_be_time(name: str, kind: str) -> bool:
     if kind == "date":
-        return not _BIRTH.search(name)
-    return kind == "number" and bool(_CLOCK.search(name))
+        return not hints.BIRTH.search(name)
+    return kind == "number" and bool(hints.CLOCK.search(name))
 
 
 class Dependence:
@@ -78,7 +62,7 @@ class Dependence:
             moments = len(np.unique(column[present]))
             ordered = _runs(column[present])
             # The day of a month, or a car's year, is no clock. A clock runs down the file.
-            any_order = dated and not only_in_order and not _TRAIT.search(name)
+            any_order = dated and not only_in_order and not hints.TRAIT.search(name)
             if moments >= _FEWEST_MOMENTS and (ordered or any_order):
                 rows = present[np.argsort(column[present], kind="stable")][-_MOST_ROWS:]
                 if dated or _is_sorted(column[present]) or moments > _WEEKS:
@@ -89,7 +73,7 @@ class Dependence:
         """The column of people or things whose rows give one another's target away, if any."""
         strengths = {}
         for name, column in self._columns.items():
-            named = named_as_identifier(name) or _ENTITY.search(name)
+            named = named_as_identifier(name) or hints.ENTITY.search(name)
             if self._kinds[name] not in (("category", "number") if named else ("category",)):
                 continue
             values, rows = as_numbers(column), np.flatnonzero(filled(column))
@@ -121,7 +105,7 @@ class Dependence:
         series = [
             as_numbers(column)[rows]
             for other, column in self._columns.items()
-            if isinstance(column, Coded) or named_as_identifier(other) or _ENTITY.search(other)
+            if isinstance(column, Coded) or named_as_identifier(other) or hints.ENTITY.search(other)
         ]
         for codes in sorted(series, key=lambda codes: -len(np.unique(codes)))[:_MOST_PANELS]:
             order = np.argsort(codes, kind="stable")

@@ -6,23 +6,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.data.columns.typed import Values, as_numbers, at_rows, filled
 from downslope.evaluation.splitting.repeats import lots, row_keys
 
 _STRATIFIED_UP_TO = 1_000_000  # units; past this, chance shares the classes out well enough
 
 
-class Ties(NamedTuple):
+class SplitKeys(NamedTuple):
     """What binds rows together. Each has a value for every row, or is None."""
 
     groups: Values | None = None  # A row with a gap is a group of its own.
     time: Array | None = None  # A row with a gap is never held out.
     copies: Array | None = None  # from `repeats.copies`
 
-    def of_rows(self, rows: Array) -> "Ties":
+    def of_rows(self, rows: Array) -> "SplitKeys":
         groups = None if self.groups is None else at_rows(self.groups, rows)
-        return Ties(groups, *(None if part is None else part[rows] for part in self[1:]))
+        return SplitKeys(groups, *(None if part is None else part[rows] for part in self[1:]))
 
 
 class Fold(NamedTuple):
@@ -32,7 +32,7 @@ class Fold(NamedTuple):
     held: Array
 
 
-class Folds:
+class Splitter:
     """Puts units in an order, and holds out stretches of it.
 
     A unit is a group; failing that, the rows of one moment, a row with its copies, or a row. With a
@@ -45,7 +45,7 @@ class Folds:
         self,
         usable: Array,
         labels: Array | None,
-        ties: Ties,
+        ties: SplitKeys,
         seed: int,
         fewest_of_a_class: int = 2,
     ) -> None:
@@ -87,7 +87,7 @@ class Folds:
         """Cross-validation. With a time, each fold trains only on what came before it."""
         parts = count + self._by_time
         if self.n_units < parts:
-            raise ValueError(
+            raise InputError(
                 f"{count} folds need at least {parts} rows, groups or moments to hold out, but"
                 f" there are {self.n_units}"
             )
@@ -119,19 +119,19 @@ class Folds:
         return Fold(np.flatnonzero(training), np.flatnonzero(held & ~training))
 
 
-class StreamFold:
+class StreamSplitter:
     """The same rules for rows that come in batches. `sample` has the ties of rows from all over."""
 
-    def __init__(self, sample: Ties, fraction: float, seed: int) -> None:
+    def __init__(self, sample: SplitKeys, fraction: float, seed: int) -> None:
         self._fraction, self._seed, self._has_copies = fraction, seed, sample.copies is not None
         self._cut = math.inf
         if sample.time is not None:
             usable, rows = np.ones(len(sample.time), bool), len(sample.time)
             size = math.ceil(fraction * rows)
-            latest = Folds(usable, None, Ties(time=sample.time), seed).stretch(0, size).held
+            latest = Splitter(usable, None, SplitKeys(time=sample.time), seed).stretch(0, size).held
             self._cut = sample.time[latest].min(initial=math.inf)
 
-    def holds(self, X: Any, row_numbers: Array, ties: Ties) -> Array:
+    def holds(self, X: Any, row_numbers: Array, ties: SplitKeys) -> Array:
         """A mask of the rows of a batch that are held out. It is the same on every reading."""
         if ties.time is not None and ties.groups is None:
             return ties.time >= self._cut
@@ -141,7 +141,7 @@ class StreamFold:
         return lots(keys, self._seed) < self._fraction
 
 
-def _units(ties: Ties, rows: int) -> Array:
+def _units(ties: SplitKeys, rows: int) -> Array:
     """A number below `rows` for each row's unit."""
     column = ties.time if ties.groups is None else ties.groups
     column = ties.copies if column is None else column

@@ -6,31 +6,31 @@ from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array
-from downslope.data.columns.cells import Coded, Measured, from_array
+from downslope._checks import Array, InputError
+from downslope.data.columns.cells import Coded, Numeric, from_array
 from downslope.data.columns.typed import TypedColumns, Values, as_numbers, filled
 from downslope.data.columns.values import as_object
 from downslope.data.names import resolve_column
 from downslope.data.tables import read_table
 from downslope.evaluation.splitting.dependence import Dependence
-from downslope.evaluation.splitting.folds import Fold, Folds, Ties
+from downslope.evaluation.splitting.folds import Fold, SplitKeys, Splitter
 from downslope.evaluation.splitting.repeats import copies
 
 
-def given_ties(groups: Any, time: Any, rows: int) -> Ties:
+def given_keys(groups: Any, time: Any, rows: int) -> SplitKeys:
     """`fit`'s arguments: any labels for the groups; numbers, dates or their text for the time."""
     for name, given in (("groups", groups), ("time", time)):
         if given is not None and np.shape(given) not in ((rows,), (rows, 1)):
-            raise ValueError(
+            raise InputError(
                 f"{name} must have one value for each of the {rows} rows, as in"
                 f" {name}=X[column], but has shape {np.shape(given)}"
             )
-    ties = Ties()
+    ties = SplitKeys()
     if groups is not None:
-        ties = Ties(groups=from_array(np.ravel(groups)).coded)
+        ties = SplitKeys(groups=from_array(np.ravel(groups)).coded)
     if time is not None:
         cells = from_array(np.ravel(time))
-        if isinstance(cells, Measured):
+        if isinstance(cells, Numeric):
             return ties._replace(time=_moments("time", cells.values))
         column = read_table({"time": np.ravel(time)}, every_row=True).columns.values["time"]
         ties = ties._replace(time=_moments("time", column))
@@ -40,7 +40,7 @@ def given_ties(groups: Any, time: Any, rows: int) -> Ties:
 def _moments(name: str, column: Values) -> Array:
     if isinstance(column, Coded):
         example = column.sample(1)[:1] or column.distinct[:1]
-        raise ValueError(f"{name} must hold dates or numbers, not text such as {example[0]!r:.40}")
+        raise InputError(f"{name} must hold dates or numbers, not text such as {example[0]!r:.40}")
     return column.astype(np.float64, copy=False)
 
 
@@ -62,13 +62,13 @@ class SplitRule:
         if group is None and time is None:
             return cls()
         if not isinstance(X, TypedColumns):
-            raise ValueError("`group` and `time` name columns of a table, but these are arrays")
+            raise InputError("`group` and `time` name columns of a table, but these are arrays")
         group, time = (name and resolve_column(name, list(X.values)) for name in (group, time))
         if X.schema.target in {group, time} - {None}:
-            raise ValueError(f"{X.schema.target!r} is the target, so it cannot split the rows too")
+            raise InputError(f"{X.schema.target!r} is the target, so it cannot split the rows too")
         for name in filter(None, (group, time)):
             if not filled(X.values[name]).any():
-                raise ValueError(f"{name!r} is empty in every row, so it cannot split them")
+                raise InputError(f"{name!r} is empty in every row, so it cannot split them")
         if time:
             _moments(f"`time` names {time!r}, which", X.values[time])
         rule = cls(time, also_unseen=group) if time else cls(group=group)
@@ -101,13 +101,13 @@ class SplitRule:
     def columns(self) -> list[str]:
         return [name for name in (self.time, self.group, self.also_unseen) if name]
 
-    def ties(self, X: Any, y: Array | None = None) -> Ties:
+    def ties(self, X: Any, y: Array | None = None) -> SplitKeys:
         """Given the targets, a random split looks for copies."""
         if self.time:
-            return Ties(time=_moments(self.time, X.values[self.time]))
+            return SplitKeys(time=_moments(self.time, X.values[self.time]))
         if self.group:
-            return Ties(groups=X.values[self.group])
-        return Ties(copies=None if y is None else copies(X, y))
+            return SplitKeys(groups=X.values[self.group])
+        return SplitKeys(copies=None if y is None else copies(X, y))
 
     def fit_arguments(self, X: Any) -> dict[str, Array]:
         """The same split for the validation inside an estimator's `fit`."""
@@ -121,7 +121,7 @@ class SplitRule:
         key = {"time": "time", "group": "groups"}.get(self.kind)
         return {key: lambda X: self.fit_arguments(X)[key]} if key else {}
 
-    def described(self, held: Any, ties: Ties) -> "SplitSummary":
+    def described(self, held: Any, ties: SplitKeys) -> "SplitSummary":
         """`held` is the X of the held-out rows, and `ties` those of the table or its sample."""
         if self.time:
             earliest = np.nanmin(held.values[self.time]).item()
@@ -154,17 +154,17 @@ class SplitSummary:
         return {"time": "later", "none": "training"}.get(self.kind, "held-out")
 
 
-def folds_of(y: Array, by_class: bool, ties: Ties, seed: int) -> Folds:
-    return Folds(np.ones(len(y), bool), y if by_class else None, ties, seed)
+def folds_of(y: Array, by_class: bool, ties: SplitKeys, seed: int) -> Splitter:
+    return Splitter(np.ones(len(y), bool), y if by_class else None, ties, seed)
 
 
-def held_out(y: Array, by_class: bool, ties: Ties, fraction: float, seed: int) -> Fold:
+def held_out(y: Array, by_class: bool, ties: SplitKeys, fraction: float, seed: int) -> Fold:
     """Hold out about `fraction` of the rows to score on."""
     folds = folds_of(y, by_class, ties, seed)
     fold = folds.stretch(0, int(fraction * len(y) + 1e-9))
     if not len(fold.held):
         units = "groups" if ties.groups is not None else "rows" if ties.time is None else "moments"
-        raise ValueError(
+        raise InputError(
             f"{len(y) if units == 'rows' else folds.n_units} {units} are too few to hold any out;"
             " give `test` FILE, or `test_fraction` 0 to score on the training rows"
         )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import LinAlgError, cholesky, solve_triangular
 
-from downslope._checks import Array, real_array, require_finite
+from downslope._checks import Array, InputError, InputTypeError, real_array, require_finite
 from downslope.derivatives.calling.policy import UndefinedError, real_or_nan
 from downslope.derivatives.precision import precision_of
 from downslope.descent.problem.function import CountedFunction
@@ -28,13 +28,13 @@ class Residuals:
         self.function = function
         given = function.at_start("residuals")
         if given is None:
-            raise TypeError("residuals returned None; it must return data − model as an array")
+            raise InputTypeError("residuals returned None; it must return data − model as an array")
         first = real_array(given, _NAME)
         self.shape, self.precision = first.shape, precision_of(first.dtype)
         if not first.size:
-            raise ValueError("residuals returned an empty array, so there is nothing to fit")
+            raise InputError("residuals returned an empty array, so there is nothing to fit")
         if first.ndim == 0 and function.parameters.start.size > 1:
-            raise ValueError(
+            raise InputError(
                 "residuals returned one number; return data − model for each point, not their sum"
                 " of squares"
             )
@@ -76,7 +76,7 @@ class Residuals:
             values = real_or_nan(values, _NAME)
         if values.shape != self.shape:
             if values.ndim or math.isfinite(values):
-                raise ValueError(
+                raise InputError(
                     f"residuals returned shape {values.shape} after shape {self.shape}; its shape"
                     " must be the same at every point"
                 )
@@ -102,16 +102,16 @@ def _read_sigma(sigma: Any, shape: tuple[int, ...]) -> Array:
                 return np.asarray(cholesky(given, lower=True))
         except LinAlgError:
             pass
-        raise ValueError("sigma as a covariance matrix must be symmetric and positive definite")
+        raise InputError("sigma as a covariance matrix must be symmetric and positive definite")
     try:
         deviations = np.broadcast_to(given, shape).ravel()
     except ValueError:
-        raise ValueError(
+        raise InputError(
             f"sigma has shape {given.shape}; give one number, an array like the residuals' {shape},"
             f" or their {size} × {size} covariance"
         ) from None
     if (deviations <= 0).any():
-        raise ValueError(
+        raise InputError(
             f"sigma must be positive, but entry {deviations.argmin()} is {deviations.min():g};"
             " for counts with zeros, use maximum_likelihood with a Poisson likelihood"
         )

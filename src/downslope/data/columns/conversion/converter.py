@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from downslope._checks import Array
-from downslope.data.columns.cells import Cells, Coded, Measured
+from downslope._checks import Array, InputError
+from downslope.data.columns.cells import Cells, Coded, Numeric
 from downslope.data.columns.conversion.dates import DateConverter, is_zoned
 from downslope.data.columns.conversion.numbers import NumberConverter
 from downslope.data.columns.conversion.outcomes import ODD, Gaps, as_stored
-from downslope.data.schema import Field, ReadOptions, Schema
+from downslope.data.options import ReadOptions
+from downslope.data.schema import Field, Schema
 from downslope.data.spelling.dates import DAY, read_duration
 from downslope.data.spelling.words import TRUTH, word
 
@@ -26,7 +27,7 @@ class Converter:
             return np.full(len(cells), np.nan)
         if field.zoned is not None and is_zoned(cells) is (not field.zoned):
             had, has = ("a", "none") if field.zoned else ("no", "one")
-            raise ValueError(
+            raise InputError(
                 f"column {field.name!r} had {had} time zone in training, but now has {has}"
             )
         if field.kind == "number":
@@ -34,7 +35,7 @@ class Converter:
         if field.kind == "date":
             return self.dates.convert(cells, field)
         read = TRUTH.get if field.kind == "boolean" else read_duration
-        if isinstance(cells, Measured):
+        if isinstance(cells, Numeric):
             values = as_stored(cells, field.kind)
         else:
             values = self.gaps.read_each(cells.coded, field.kind, lambda cell: read(word(cell)))

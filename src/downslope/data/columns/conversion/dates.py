@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from downslope._checks import Array
-from downslope.data.columns.cells import Cells, Coded, Measured, Text
+from downslope.data.columns.cells import Cells, Coded, Numeric, Text
 from downslope.data.columns.conversion.outcomes import Ambiguous, Gaps, as_stored, filled_in
 from downslope.data.columns.values import texts
 from downslope.data.schema import Field
@@ -26,7 +26,7 @@ class DateConverter:
         self._asked = asked
 
     def convert(self, cells: Cells, field: Field) -> Array:
-        if isinstance(cells, Measured):
+        if isinstance(cells, Numeric):
             counted = cells.kind == "number"
             return dates.from_numbers(cells.values) if counted else as_stored(cells, "date")
         # A date that marks gaps, such as 1900-01-01, is known by its text, which bulk would lose.
@@ -73,4 +73,4 @@ def is_zoned(cells: Cells) -> bool | None:
         moments = (cell for cell in cells.distinct if isinstance(cell, dt.date) and cell == cell)
         zones = {getattr(moment, "tzinfo", None) is not None for moment in moments}
         return zones.pop() if len(zones) == 1 else None
-    return cells.zoned if isinstance(cells, Measured) else None
+    return cells.zoned if isinstance(cells, Numeric) else None

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from downslope._checks import Array
-from downslope.data.columns.cells import Cells, Coded, Measured, Text
+from downslope._checks import Array, InputError
+from downslope.data.columns.cells import Cells, Coded, Numeric, Text
 from downslope.data.columns.conversion.outcomes import Ambiguous, Gaps, as_stored, filled_in
 from downslope.data.columns.values import has_fractions, largest, texts
 from downslope.data.schema import Field, Schema
@@ -49,12 +49,12 @@ class NumberConverter:
     def observe(self, numeric: Mapping[str, Cells]) -> None:
         """Look at the columns of numbers, since one may show the decimal mark of another."""
         for name, cells in numeric.items():
-            if not isinstance(cells, Measured):
+            if not isinstance(cells, Numeric):
                 self._proven[name] = numerals.proven_decimals(cells.excerpt)
                 self._marks_shown |= self._proven[name]
 
     def convert(self, cells: Cells, field: Field) -> Array:
-        if isinstance(cells, Measured):
+        if isinstance(cells, Numeric):
             values, percent_rows = _Numbers(as_stored(cells, "number"))
         else:
             values, percent_rows = self._by_likely_mark(cells, field)
@@ -151,7 +151,7 @@ def _require_one_scale(values: Array, percent_rows: Array, field: Field) -> None
     if field.unit != numerals.PERCENT:
         # Training's numbers were no fractions, and these would pass for them without their sign.
         if field.largest and field.largest > 2 and 0 < 50 * largest(marked) <= field.largest:
-            raise ValueError(
+            raise InputError(
                 f"column {field.name!r} held bare numbers up to {field.largest:g} in training, but"
                 f" now has {100 * marked[0]:g}%; write it as {100 * marked[0]:g} or {marked[0]:g}"
             )
@@ -164,7 +164,7 @@ def _require_one_scale(values: Array, percent_rows: Array, field: Field) -> None
     limit = max(1.25 * reach, min(2 * reach, 1)) if has_fractions(bare) else float(reach >= 1)
     if len(doubtful := bare[np.abs(bare) > limit]):
         number = doubtful[0]
-        raise ValueError(
+        raise InputError(
             f"column {field.name!r} holds percentages, so a bare {number:g} may be {number:g}% or"
             f" {100 * number:,g}%; write it with its % sign"
         )

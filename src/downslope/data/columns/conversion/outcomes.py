@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from downslope._checks import Array
-from downslope.data.columns.cells import Coded, Measured
+from downslope._checks import Array, InputError
+from downslope.data.columns.cells import Coded, Numeric
 from downslope.data.columns.values import as_text, measure
 from downslope.data.spelling import dates, numerals
 from downslope.data.spelling.words import MISSING_MARKERS, word
@@ -15,7 +15,7 @@ ODD = math.inf
 _ALIKE = {"number": "boolean", "boolean": "number", "time": "duration", "duration": "time"}
 
 
-class Ambiguous(ValueError):
+class Ambiguous(InputError):
     """Cells that can be read in two ways."""
 
 
@@ -56,7 +56,7 @@ class Gaps:
         return math.nan
 
 
-def as_stored(cells: Measured, kind: str) -> Array:
+def as_stored(cells: Numeric, kind: str) -> Array:
     """Return typed values as they are, or as odd if they are of another kind."""
     if cells.kind in (kind, _ALIKE.get(kind)):
         return cells.values
