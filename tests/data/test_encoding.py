@@ -1,5 +1,4 @@
 import datetime as dt
-import json
 import pickle
 import subprocess
 import sys
@@ -14,6 +13,7 @@ from scipy import sparse
 from sklearn.preprocessing import OneHotEncoder
 
 from downslope.data.encoding import Encoder, features
+from downslope.storage import from_tree, to_tree
 
 pytestmark = pytest.mark.filterwarnings("ignore::downslope.data.notes.DataWarning")
 
@@ -87,7 +87,7 @@ def test_kinds_widths_and_saving():
     assert encoded.numbers.shape == (4, encoder.number_width)
     assert encoded.numbers.dtype == np.float32 and encoded.numbers.flags.c_contiguous
     assert encoded.indicators.width == encoder.indicator_width == 3
-    restored = Encoder.from_dict(json.loads(json.dumps(encoder.to_dict(), allow_nan=False)))
+    restored = from_tree(Encoder, to_tree(encoder))
     for copy in (restored, pickle.loads(pickle.dumps(encoder))):
         assert copy.names == list(frame.columns)
         np.testing.assert_array_equal(dense(copy.transform(frame)), dense(encoded))

@@ -133,10 +133,10 @@ from downslope.data.tables import read_table
 frame = pl.DataFrame({"c": ["a", "b"] * 20_000, "n": [1, 2, 3, None] * 10_000})
 frame = frame.with_columns(d=pl.col("c").cast(pl.Categorical), t=pl.col("n").cast(pl.Date))
 frame.write_csv("a.csv")
-learned = Encoder.fit(frame).to_dict()
+learned = repr(Encoder.fit(frame))
 if not os.fork():
     signal.alarm(60)
-    print(Encoder.fit(frame).to_dict() == learned, flush=True)
+    print(repr(Encoder.fit(frame)) == learned, flush=True)
     try:
         read_table("a.csv")
     except ValueError as error:

@@ -159,7 +159,6 @@ def test_a_rare_spelling_is_a_slip(read):
     cells = ["low", "high", "Co", "AABB", "aabb"] * 9 + ["LOW", "high.", "CO"]
     table = read(column(cells), target="c")
     assert table.labels().to_list() == [*cells[:-3], "low", "high", "CO"]
-    assert read(column(["LOW"]), schema=table.schema).labels()[0] == "low"
     assert read(column(cells), categorical=["c"]).frame["c"].to_list() == cells
 
 

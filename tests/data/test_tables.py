@@ -22,6 +22,7 @@ from downslope.data.tables import (
     read_table,
     resolve_column,
 )
+from downslope.storage import from_tree, to_tree
 
 CLEAN = pl.DataFrame(
     {
@@ -129,7 +130,7 @@ def parquet(frame, **options):
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_reads_as_the_clean_table(read, form):
     assert_frame_equal(read(FORMS[form]).frame, CLEAN, check_exact=True)
-    schema = Schema.from_dict(json.loads(json.dumps(read(TEXT, "rooms").schema.to_dict())))
+    schema = from_tree(Schema, json.loads(json.dumps(to_tree(read(TEXT, "rooms").schema))))
     assert_frame_equal(read(FORMS[form], schema=schema).frame, CLEAN, check_exact=True)
 
 

@@ -1,5 +1,4 @@
 import itertools
-import json
 import uuid
 
 import numpy as np
@@ -14,6 +13,7 @@ from downslope.data.encoding import Encoder, text
 from downslope.data.encoding.matrices import as_indicators, joined, take_rows
 from downslope.data.encoding.text import Vocabulary
 from downslope.data.tables import identifier_columns
+from downslope.storage import from_tree, to_tree
 
 
 def dense(rows):
@@ -51,7 +51,7 @@ def test_a_text_is_encoded_alike_in_any_company_case_or_width(monkeypatch):
     np.testing.assert_array_equal(dense(vocabulary.encode(["ＢＩＧ  DEAL !"]))[0], together[0])
     monkeypatch.setattr(text, "_BLOCK_CHARACTERS", 1)
     np.testing.assert_array_equal(dense(vocabulary.encode(texts)), together)
-    saved = Vocabulary.from_dict(json.loads(json.dumps(vocabulary.to_dict())))
+    saved = from_tree(Vocabulary, to_tree(vocabulary))
     np.testing.assert_array_equal(dense(saved.encode(texts)), together)
 
 

@@ -1,4 +1,4 @@
-"""The defaults on ordinary hard data: text, codes, rare events and wild targets."""
+"""The defaults on ordinary hard data: text, codes, rare events and outlier targets."""
 
 import warnings
 
@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 
 import downslope as ds
-from downslope.data.notes import Notes
-from downslope.data.wild_targets import wild_rows
+from downslope.data.outliers import usual_range
 from downslope.estimators.defaults.scaling import ColumnSample, with_steps
 from downslope.estimators.defaults.thresholds import find_steps
 from downslope.layers import Activation
@@ -79,20 +78,20 @@ def test_certainty_grows_with_the_rows():
     assert 1 / 1200 < least(1200) < 1 / 100 < least(100)
 
 
-@pytest.mark.parametrize("wild", [999999, -1e300])
-def test_a_wild_target_is_named_and_the_rest_are_fitted(wild):
+@pytest.mark.parametrize("outlier", [999999, -1e300])
+def test_an_outlier_is_named_and_the_rest_are_fitted(outlier):
     y = NEAR_100[:1000].copy()
-    y[17] = wild
+    y[17] = outlier
     with pytest.warns(ds.DataWarning, match="far from all the others.*: row 17$"):
         model = ds.MLPRegressor(**QUICK).fit(NUMBERS[:1000], y)
     assert model.score(NUMBERS[1000:], NEAR_100[1000:]) > 0.97
-    assert y[17] == wild
+    assert y[17] == outlier
 
 
-@pytest.mark.parametrize("wild", [[1000], [5e4, -7e5, 1e9], [9999] * 40])
-def test_several_wild_targets_and_codes_for_gaps_are_found(wild):
-    y = np.r_[wild, NEAR_100]
-    assert wild_rows(y, np.arange(len(y)), Notes()).tolist() == list(range(len(wild)))
+@pytest.mark.parametrize("outlier", [[1000], [5e4, -7e5, 1e9], [9999] * 40])
+def test_several_outliers_and_codes_for_gaps_are_found(outlier):
+    y = np.r_[outlier, NEAR_100]
+    assert usual_range([y]).ravel().tolist() == [NEAR_100.min(), NEAR_100.max()]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +108,7 @@ def test_several_wild_targets_and_codes_for_gaps_are_found(wild):
 def test_heavy_tails_and_rare_large_amounts_are_kept(draw):
     rng = np.random.default_rng(0)
     for y in (draw(rng) for _ in range(100)):
-        assert not len(wild_rows(y, np.arange(len(y)), Notes()))
+        assert usual_range([y]).ravel().tolist() == [y.min(), y.max()]
 
 
 def test_effort_scales_the_work_and_is_reproducible():

@@ -73,7 +73,7 @@ def test_a_bare_network(path):
 @pytest.mark.parametrize(
     "spoil",
     [
-        lambda model: model.pop("targets"),
+        lambda model: model.pop("outputs"),
         lambda model: model["encoder"].update(n_features=400),
         lambda model: model["members"][0]["network"]["layers"][0].update(units=800),
         lambda model: model["members"][0]["network"]["features"]["picks"].fill(99),

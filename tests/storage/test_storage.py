@@ -46,7 +46,11 @@ def test_arrays_come_back_equal_and_writable(tmp_path, array):
 
 def test_numpy_values_and_infinity_in_metadata(tmp_path):
     storage.write(tmp_path / "f", {}, {"n": np.int64(3), "best": np.inf, "by": {1: np.ones(1)}})
-    assert storage.read(tmp_path / "f") == ({}, {"n": 3, "best": np.inf, "by": {"1": [1.0]}}, 2)
+    assert storage.read(tmp_path / "f") == (
+        {},
+        {"n": 3, "best": np.inf, "by": {"1": [1.0]}},
+        storage.FORMAT_VERSION,
+    )
 
 
 def test_same_contents_give_same_bytes(saved, tmp_path):

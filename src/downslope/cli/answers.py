@@ -10,7 +10,6 @@ from downslope._checks import Array, InputError
 from downslope.cli.arguments import Predict
 from downslope.cli.destinations import writing
 from downslope.cli.writers import PREDICTION, PROBABILITY
-from downslope.data.targets import Target
 from downslope.estimators.model import Model
 from downslope.evaluation.explaining.explanation import Explanation
 from downslope.evaluation.scores.thresholds import check_threshold, decisions, positive_class
@@ -24,9 +23,13 @@ class Answers:
 
     def __init__(self, model: Model, command: Predict) -> None:
         self._model, self._command, self._pictures_written = model, command, 0
-        schema, self._multilabel = model.encoder.schema, model.task == "multilabel"
-        self._labels = Target.of_model(schema, model.classes).labels
-        self._positive = positive_class(self._labels, schema.baseline, command.positive)
+        self._multilabel = model.target.kind == "multilabel"
+        self._labels = model.target.labels
+        self._positive = positive_class(
+            self._labels,
+            () if (shares := model.target.baseline) is None else shares,
+            command.positive,
+        )
         check_threshold(command.threshold, self._labels, self._positive, self._multilabel)
         if command.pictures and not (command.explain and model.image_shape):
             raise InputError("--pictures goes with --explain, for a model of images")

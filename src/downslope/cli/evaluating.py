@@ -13,6 +13,7 @@ from downslope.cli.outside import Scored, read_predictions
 from downslope.cli.terminal import Transcript
 from downslope.data.arrays import holds_arrays, read_arrays
 from downslope.data.columns.typed import filled
+from downslope.data.encoding import Encoder
 from downslope.data.images.folders import find_labelled, holds_pictures
 from downslope.data.notes import Notes
 from downslope.data.tables import read_table, resolve_column
@@ -88,8 +89,8 @@ def _loss_value(loss: Loss, scored: Scored) -> float:
 
 def _run_model(command: Evaluate, data: str, transcript: Transcript) -> Scored:
     model = saved_model(command.model, lambda: _task_of_data(command, data))
-    schema, values, y, bounds, notes = model.encoder.schema, [], [], [], Notes()
-    target = Target.of_model(schema, model.classes)
+    values, y, bounds, notes = [], [], [], Notes()
+    target = model.target
     target = replace(target, name=command.target or target.name)
     with notes.gathering():
         for rows in _labelled(model, target, command, data, transcript):
@@ -105,9 +106,9 @@ def _run_model(command: Evaluate, data: str, transcript: Transcript) -> Scored:
     if not y:
         raise InputError(f"{data}: the target is empty in every row")
     truth, labels = _as_truth(np.concatenate(y), model), target.labels
-    if model.task == "multilabel" and len(columns := names([target.name])) == len(labels):
+    if model.target.kind == "multilabel" and len(columns := names([target.name])) == len(labels):
         labels = columns
-    baseline = np.array(schema.baseline) if schema.baseline else None
+    baseline = model.target.baseline
     scored = Scored(np.concatenate(values), truth, labels, baseline=baseline)
     if command.interval is None:
         return scored
@@ -125,13 +126,13 @@ def _task_of_data(command: Evaluate, data: str) -> str:
 
 
 def _as_truth(y: Array, model: Model) -> Array:
-    one_class = model.task in ("classes", "soft")
+    one_class = model.target.kind in ("classes", "soft")
     if y[0].size != model.n_outputs and not (one_class and y.ndim == 1):
         raise InputError(
             f"the model has {model.n_outputs} outputs, but the target has {y[0].size}; name a"
             " column for each, as in --target a,b"
         )
-    if model.task == "multilabel":
+    if model.target.kind == "multilabel":
         if not np.isin(y, (0, 1)).all():
             raise InputError("the model gives several labels to a row, so each target is 0 or 1")
         return y.reshape(len(y), -1).astype(np.int8)
@@ -142,7 +143,7 @@ def _labelled(
     model: Model, target: Target, command: Evaluate, data: str, transcript: Transcript
 ) -> Iterator[LabelledRows]:
     numbers = Target(target.name)
-    target = numbers if model.task == "multilabel" else target
+    target = numbers if model.target.kind == "multilabel" else target
     if holds_pictures(data):
         folder = find_labelled(data)
         transcript.note(*folder.notes)
@@ -153,19 +154,19 @@ def _labelled(
     if holds_arrays(data):
         arrays = read_arrays(data, command.target)
         y = arrays.for_scoring()[1]
-        if y is not None and y.ndim == 2 and model.task != "classes":
+        if y is not None and y.ndim == 2 and model.target.kind != "classes":
             yield array_rows(shaped_for(model, arrays), y, numbers)
         else:
             yield array_rows(shaped_for(model, arrays), labels_of(y, data), target)
         return
     if not target.name:
         raise InputError("this model was saved from Python; name the true values with --target")
-    if model.task != "classes" and model.n_outputs > 1 and len(names([target.name])) > 1:
+    if model.target.kind != "classes" and model.n_outputs > 1 and len(names([target.name])) > 1:
         yield _with_several_targets(model, names([target.name]), command, data, transcript)
         return
     gaps = []
     for table in tables_for(model, data, command.read_options(), target):
-        rows, unlabelled = table_rows(model.encoder.read(table), table.column(), target)
+        rows, unlabelled = table_rows(Encoder.typed(model.encoder, table), table.column(), target)
         gaps.append(unlabelled)
         yield rows
     transcript.note(*table.notes, *unlabelled_note(np.concatenate(gaps)))
@@ -176,7 +177,9 @@ def _with_several_targets(
 ) -> LabelledRows:
     table = read_table(data, command.read_options())
     columns = [table.column(resolve_column(name, list(table.schema.kinds))) for name in given]
-    X = model.encoder.read(table.with_schema(table.schema.without([c.name for c in columns])))
+    X = Encoder.typed(
+        model.encoder, table.with_schema(table.schema.without([c.name for c in columns]))
+    )
     kept = np.all([filled(column.values) for column in columns], axis=0)
     y = [Target(c.name).encode(c)[kept[filled(c.values)]] for c in columns]
     transcript.note(*table.notes, *unlabelled_note(X.row_numbers[~kept]))

@@ -29,7 +29,7 @@ def tables_for(
     if encoder.names is None:  # It learned from an array, so columns go by position.
         name, task = (target.name, target.task) if target else (None, None)
         return iter([read_table(path, options, target=name, task=task, every_row=not target)])
-    schema = encoder.labelled_schema(target.name, target.labels) if target else encoder.input_schema
+    schema = target.added_to(encoder.schema) if target else encoder.schema
     return read_batches(path, options, schema=schema)
 
 

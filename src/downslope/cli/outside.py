@@ -117,7 +117,7 @@ def _are_labels(predicted: Column, truth: Column, loss: Loss | None) -> bool:
 
 def _two_classes(truth: Column, transcript: Transcript) -> Target:
     if -1 not in class_positions(truth.labels().distinct, ["0", "1"]):
-        return Target(truth.name, ["0", "1"])
+        return Target.of_labels(truth.name, ["0", "1"])
     target = Target.of_classes(truth.name, truth.spellings())
     transcript.note(f"took the predictions to be for the class {target.labels[1]!r}")
     return target
@@ -128,8 +128,8 @@ def _column_classes(columns: list[str], truth: Column, transcript: Transcript) -
     labels = truth.labels().distinct
     for spelled in (columns, [_CLASS_PREFIX.sub("", name) for name in columns]):
         if -1 not in class_positions(labels, spelled):
-            return Target(truth.name, spelled)
-    target = Target(truth.name, [str(index) for index in range(len(columns))])
+            return Target.of_labels(truth.name, spelled)
+    target = Target.of_labels(truth.name, [str(index) for index in range(len(columns))])
     if len(labels) == len(columns):
         target = Target.of_classes(truth.name, truth.spellings())
     elif -1 in class_positions(labels, target.labels):
@@ -152,7 +152,7 @@ def _by_label(truth: Column, predicted: Column, labelled: Array) -> Scored:
     new = [g for g, at in zip(guesses, class_positions(guesses, labels), strict=True) if at < 0]
     if len(new) > _MOST_NEW_LABELS:
         raise InputError(f"{predicted.name!r} does not hold the target's labels; set --task")
-    target = Target(truth.name, labels + new)
+    target = Target.of_labels(truth.name, labels + new)
     chosen = written.spread(target.indices(guesses), -1, np.int64)[labelled]
     values = (chosen[:, None] == np.arange(len(target.labels))).astype(np.float32)
     return Scored(values, target.encode(truth), target.labels, "labels")

@@ -59,7 +59,7 @@ def _inputs(
         yield shaped_for(model, arrays), None
         return
     for table in tables_for(model, command.data, command.read_options()):
-        yield model.encoder.read(table), table.raw if command.keep_columns else None
+        yield model.encoder.typed(table), table.raw if command.keep_columns else None
     for sentence in table.notes:
         notes.add(sentence)
 

@@ -1,9 +1,9 @@
 """What was understood of a table: its format, and each column's kind and spelling."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 from downslope._checks import one_of
 
@@ -25,38 +25,10 @@ class Field:
     last_year: int = POSIX_LAST_YEAR  # The latest year that two digits can mean.
     zoned: bool | None = None  # Whether its dates had a time zone, if their type said so.
     verbatim: tuple[str, ...] = ()  # Categories that would pass for gaps or totals, as "NA".
+    spellings: tuple[str, ...] = ()  # Of a target's few numbers or booleans, as "+1" and "YES".
 
-    def to_dict(self) -> dict[str, Any]:
-        """Return the field as JSON data."""
-        return {
-            "name": self.name,
-            "kind": self.kind,
-            "unit": self.unit,
-            "decimal": self.decimal,
-            "lenient": self.lenient,
-            "largest": self.largest,
-            "date_order": self.date_order,
-            "last_year": self.last_year,
-            "zoned": self.zoned,
-            "verbatim": list(self.verbatim),
-        }
-
-    @classmethod
-    def from_dict(cls, tree: Mapping[str, Any]) -> Self:
-        """Rebuild a field from `to_dict`."""
-        one_of(tree["kind"], "a column's kind", KINDS)
-        return cls(
-            name=tree["name"],
-            kind=tree["kind"],
-            unit=tree["unit"],
-            decimal=tree["decimal"],
-            lenient=tree["lenient"],
-            largest=tree["largest"],
-            date_order=tree["date_order"],
-            last_year=tree["last_year"],
-            zoned=tree["zoned"],
-            verbatim=tuple(tree["verbatim"]),
-        )
+    def __post_init__(self) -> None:
+        one_of(self.kind, "a column's kind", KINDS)
 
 
 @dataclass(frozen=True)
@@ -73,8 +45,6 @@ class Schema:
     fields: tuple[Field, ...] = ()
     identifiers: tuple[str, ...] = ()  # Columns that name their rows. A model leaves them out.
     target: str | None = None
-    labels: tuple[str, ...] = ()  # How the target spelled its classes.
-    baseline: tuple[float, ...] = ()  # The training rows' class shares, or their mean target.
 
     @cached_property
     def kinds(self) -> dict[str, str]:
@@ -94,39 +64,4 @@ class Schema:
             self,
             fields=tuple(column for column in self.fields if column.name not in gone),
             target=None if self.target in gone else self.target,
-        )
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the schema as JSON data."""
-        return {
-            "format": self.format,
-            "encoding": self.encoding,
-            "separator": self.separator,
-            "sheet": self.sheet,
-            "header_row": self.header_row,
-            "decimal": self.decimal,
-            "missing": list(self.missing),
-            "fields": [column.to_dict() for column in self.fields],
-            "identifiers": list(self.identifiers),
-            "target": self.target,
-            "labels": list(self.labels),
-            "baseline": list(self.baseline),
-        }
-
-    @classmethod
-    def from_dict(cls, tree: Mapping[str, Any]) -> Self:
-        """Rebuild a schema from `to_dict`."""
-        return cls(
-            format=tree["format"],
-            encoding=tree["encoding"],
-            separator=tree["separator"],
-            sheet=tree["sheet"],
-            header_row=tree["header_row"],
-            decimal=tree["decimal"],
-            missing=tuple(tree["missing"]),
-            fields=tuple(map(Field.from_dict, tree["fields"])),
-            identifiers=tuple(tree["identifiers"]),
-            target=tree["target"],
-            labels=tuple(tree["labels"]),
-            baseline=tuple(tree["baseline"]),
         )

@@ -1,8 +1,9 @@
-"""What is to be predicted: the task, the classes, and their spelling."""
+"""What is to be predicted. `fit` saves it with the model, and every way in reads y through it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Self
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, Self
 
 import numpy as np
 
@@ -12,13 +13,14 @@ from downslope.data.columns.cells import Coded, Numeric, from_array
 from downslope.data.columns.typed import Column, filled
 from downslope.data.columns.values import as_text, has_fractions
 from downslope.data.names import listed
-from downslope.data.schema import Schema
-from downslope.data.spelling.words import class_positions, word
+from downslope.data.schema import Field, Schema
+from downslope.data.spelling.words import MISSING_MARKERS, TRUTH, class_positions, word
 
 _FEW_CLASSES = 20
-# Many codes are classes if each has this many rows, and none this many times another's. Counts and
-# ages have thin tails.
-_ROWS_OF_A_CLASS, _UNEVENNESS = 10, 3
+# Many whole numbers are classes if they are about equally common, which counts and ages are not.
+_ROWS_OF_A_CLASS = 10  # at least
+_UNEVENNESS = 3  # the most rows of a class, over the fewest
+_CLEARLY_RARER = 0.35  # Nearer to a half, another sample could make the other class the rarer.
 
 
 def likely_task(column: Column) -> str:
@@ -40,45 +42,38 @@ def likely_task(column: Column) -> str:
     return "classification" if codes else "regression"
 
 
-def is_one_hot(y: Array) -> bool:
-    """Whether each row of a matrix has a single 1 among zeros."""
-    return _are_flags(y) and bool((y.sum(axis=1) == 1).all())
-
-
-def _are_flags(y: Array) -> bool:
-    return y.ndim == 2 and y.dtype.kind in "biuf" and bool(np.isin(y, (0, 1)).all())
-
-
-def array_labels(y: Array) -> Array:
-    """Return the labels of an array file, with one-hot rows as class indices."""
-    require_finite(y, "y")
-    if is_one_hot(y):
-        return np.asarray(y.argmax(axis=1))
-    if _are_flags(y):
-        raise InputError("it has several labels in a row; use MLPClassifier in Python")
-    return y
-
-
-def array_column(name: str, y: Array) -> Column:
-    """Return a 1-D array of labels or numbers as a column."""
-    cells = from_array(y)
-    if isinstance(cells, Numeric):
-        return Column(name, cells.kind, cells.values, cells)
-    names = list(map(as_text, cells.coded.distinct))
-    return Column(name, "category", Coded(cells.coded.codes, names), cells)
-
-
 @dataclass(frozen=True, eq=False)
 class Target:
-    """For classes, `labels` is how the file spells each, and `classes` how Python would hold it."""
+    """Its values are numbers, class indices, or for "soft" and "multilabel" a column a class."""
 
-    name: str
-    labels: list[str] = field(default_factory=list)
-    classes: Array = field(default_factory=lambda: np.empty(0))
+    name: str = ""  # empty if Python gave y
+    kind: Literal["regression", "classes", "soft", "multilabel"] = "regression"
+    classes: Array = field(default_factory=lambda: np.empty(0))  # as Python holds them
+    spellings: tuple[str, ...] = ()  # of the classes, as their table wrote them
+    column: Field | None = None  # how that table's column was read
+    # These describe all the rows that the model has learned from, as far as its file tells.
+    baseline: Array | None = None  # the share of each class, or the mean of each output
+    weight: float = 0.0  # of those rows in all
+    extremes: Array | None = None  # of a regression: the least and the greatest of each output
 
     @property
     def task(self) -> str:
-        return "classification" if self.labels else "regression"
+        return "regression" if self.kind == "regression" else "classification"
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The classes as text."""
+        return list(self.spellings or map(str, self.classes.tolist()))
+
+    @property
+    def positive(self) -> int | None:
+        """Of two classes, the one that is looked for: the yes, else the rare, else the later."""
+        if len(self.classes) != 2 or self.kind == "multilabel":
+            return None
+        answers = [TRUTH.get(label.lower().lstrip("+")) for label in self.labels]
+        if True in answers and (False in answers or "-1" in self.labels):
+            return answers.index(True)
+        return 0 if self.baseline is not None and self.baseline[0] < _CLEARLY_RARER else 1
 
     @classmethod
     def learn(cls, column: Column, task: str | None = None) -> Self:
@@ -124,16 +119,23 @@ class Target:
         elif all(isinstance(v, int | float) and v % 1 == 0 and abs(v) < 2**63 for v in spellings):
             classes = np.array([*spellings], np.int64)
         order = np.argsort(classes)
-        return cls(name, [labels[index] for index in order], classes[order])
+        return cls(name, "classes", classes[order], tuple(labels[index] for index in order))
 
     @classmethod
-    def of_model(cls, schema: Schema, classes: Array) -> Self:
-        """From a model's schema, which lacks the target's name if Python trained it on a frame."""
-        labels = list(map(str, classes.tolist()))
-        if len(schema.labels) == len(labels):
-            spelled = class_positions(labels, schema.labels)
-            labels = labels if -1 in spelled else [schema.labels[at] for at in spelled]
-        return cls(schema.target or "", labels, classes)
+    def of_labels(cls, name: str, labels: Sequence[str]) -> Self:
+        """Classes that are known only as text, in this order."""
+        return cls(name, "classes", np.array(labels, dtype=object))
+
+    def added_to(self, inputs: Schema) -> Schema:
+        """Return what a table must hold for a model of these `inputs` to be scored on it."""
+        if self.name in inputs.kinds:
+            raise InputError(f"{self.name!r} is one of the model's inputs, so it is not the target")
+        verbatim = tuple(label for label in self.labels if label.lower() in MISSING_MARKERS)
+        column = self.column or Field(
+            "", "category" if self.labels else "number", verbatim=verbatim
+        )
+        fields = (*inputs.fields, replace(column, name=self.name))
+        return replace(inputs, fields=fields, target=self.name)
 
     def encode(self, column: Column) -> Array:
         """Return class indices or numbers, for the rows that have a value."""
@@ -157,11 +159,94 @@ class Target:
                 f"the target {self.name!r} has the label {labels[indices.index(-1)]!r:.60}, which"
                 f" is not among the classes seen in training: {listed(self.labels)}"
             )
+        # "Yes" may stand for "yes", but two labels that both occur are two classes.
+        meant: dict[int, str] = {}
+        for label, index in zip(labels, indices, strict=True):
+            if (
+                other := meant.setdefault(index, label)
+            ) != label and self.classes.dtype.kind in "OU":
+                raise InputError(
+                    f"the target {self.name!r} has both {other!r:.60} and {label!r:.60}, but"
+                    f" training had only the class {self.labels[index]!r:.60}; spell them alike"
+                )
         return indices
 
     def decode(self, y: Array) -> Array:
         """Return what `encode` gave as the classes, or the numbers, that an estimator takes."""
-        return self.classes[y] if self.labels else y
+        return self.classes[y] if self.kind == "classes" else y
+
+    def totals(self, values: Array, weights: Array | None) -> Array:
+        """Return the weight of each class's rows; in general, the weighted sum of each output."""
+        if self.kind == "classes":
+            return np.bincount(values, weights, len(self.classes)).astype(float)
+        columns = values.reshape(len(values), -1)
+        totals: Array = (columns if weights is None else columns * weights[:, None]).sum(0, float)
+        return totals
+
+    def having_seen(self, values: Array, weights: Array | None = None) -> Self:
+        """Return the target with these rows counted into its baseline."""
+        if not (added := len(values) if weights is None else float(weights.sum())):
+            return self
+        weight, earlier = self.weight + added, 0 if self.baseline is None else self.baseline
+        baseline = earlier * (self.weight / weight) + self.totals(values, weights) / weight
+        return replace(self, baseline=baseline, weight=weight)
+
+
+@dataclass(frozen=True, eq=False)
+class TargetValues:
+    """The estimators take these as y, and keep their target."""
+
+    target: Target
+    values: Array
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def coded_for(self, target: Target) -> Array:
+        """Return the values with the classes numbered as a model's `target` has them."""
+        own = self.target
+        if own.kind != target.kind:
+            raise InputError(f"y poses a {own.kind} task, but the model's is {target.kind}")
+        if own is target or own.kind != "classes":
+            return self.values
+        # A model from a table also takes each class as that table spelled it.
+        places = {label: place for place, label in enumerate(target.spellings)}
+        places |= {value: place for place, value in enumerate(target.classes.tolist())}
+        indices = np.array([places.get(value, -1) for value in own.classes.tolist()])[self.values]
+        if (unknown := indices < 0).any():
+            raise InputError(
+                f"y has the label {own.labels[self.values[unknown.argmax()]]}, which is not among"
+                f" the model's classes {target.classes[:20].tolist()}"
+            )
+        return np.asarray(indices)
+
+
+def is_one_hot(y: Array) -> bool:
+    """Whether each row of a matrix has a single 1 among zeros."""
+    return _are_flags(y) and bool((y.sum(axis=1) == 1).all())
+
+
+def _are_flags(y: Array) -> bool:
+    return y.ndim == 2 and y.dtype.kind in "biuf" and bool(np.isin(y, (0, 1)).all())
+
+
+def array_labels(y: Array) -> Array:
+    """Return the labels of an array file, with one-hot rows as class indices."""
+    require_finite(y, "y")
+    if is_one_hot(y):
+        return np.asarray(y.argmax(axis=1))
+    if _are_flags(y):
+        raise InputError("it has several labels in a row; use MLPClassifier in Python")
+    return y
+
+
+def array_column(name: str, y: Array) -> Column:
+    """Return a 1-D array of labels or numbers as a column."""
+    cells = from_array(y)
+    if isinstance(cells, Numeric):
+        return Column(name, cells.kind, cells.values, cells)
+    names = list(map(as_text, cells.coded.distinct))
+    return Column(name, "category", Coded(cells.coded.codes, names), cells)
 
 
 def _constant(name: str, value: object) -> InputError:

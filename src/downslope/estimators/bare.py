@@ -1,14 +1,16 @@
 """A bare `Network` as a model, so that it can be scored and can predict like any other."""
 
 import math
+from typing import Literal
 
 import numpy as np
 
 from downslope.data.encoding import Encoder
+from downslope.data.targets import Target
 from downslope.estimators.defaults.recipe import Recipe
 from downslope.estimators.member import Member
 from downslope.estimators.model import Model
-from downslope.estimators.targets import TargetTransform
+from downslope.estimators.outputs import OutputTransform
 from downslope.network import Network
 
 # A network keeps no record of its training, and this model is never trained or saved.
@@ -33,14 +35,16 @@ def model_around(network: Network, targets: str) -> Model:
     "regression", or whether a row has "one" true value or "several".
     """
     count, link = network.n_outputs, network.output
-    task = "classes"
+    kind: Literal["classes", "multilabel", "regression"] = "classes"
     if link != "softmax" and (count == 1 or targets in ("several", "regression")):
         are_labels = targets == "classification" or (link and targets != "regression")
-        task = "multilabel" if are_labels else "regression"
-    link = link or {"classes": "softmax", "multilabel": "sigmoid"}.get(task)
-    classes = np.empty(0) if task == "regression" else np.arange(count)
-    flat = task == "regression" and count == 1
-    transform = TargetTransform(task, link, np.zeros(count), np.ones(count), classes, flat)
+        kind = "multilabel" if are_labels else "regression"
+    link = link or {"classes": "softmax", "multilabel": "sigmoid"}.get(kind)
+    classes = np.empty(0) if kind == "regression" else np.arange(count)
+    flat = kind == "regression" and count == 1
+    transform = OutputTransform(
+        Target("", kind, classes), link, np.zeros(count), np.ones(count), flat
+    )
     width = math.prod(network.input_shape) - (
         len(network.features.picks) if network.features else 0
     )

@@ -1,6 +1,5 @@
 """scikit-learn's interface, shared by every estimator. A subclass adds only its defaults."""
 
-import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
@@ -13,12 +12,16 @@ from sklearn.exceptions import NotFittedError
 
 from downslope._checks import Array, InputError, InputTypeError, whole_number
 from downslope.data.encoding import Encoder
+from downslope.data.images.encoding import Images
+from downslope.data.targets import Target, TargetValues
 from downslope.estimators.defaults.recipe import Defaults, Plan
-from downslope.estimators.ensemble.fit import EnsembleBuilder
-from downslope.estimators.ensemble.folds import FoldSource
-from downslope.estimators.ensemble.increments import train_once
-from downslope.estimators.ensemble.streams import OfRows, split_stream
-from downslope.estimators.labels import Labels
+from downslope.estimators.ensemble.fit import EnsembleTrainer
+from downslope.estimators.ensemble.folds import Candidates, FoldData, found_keys, validation_folds
+from downslope.estimators.ensemble.increments import first_members, train_once
+from downslope.estimators.ensemble.rescaling import begin_following, follow_rows
+from downslope.estimators.ensemble.scoring import is_users_own
+from downslope.estimators.ensemble.setup import Examples, Setup
+from downslope.estimators.ensemble.streams import BatchReader, OfRows, Stream
 from downslope.estimators.model import Model
 from downslope.estimators.settings import (
     EstimatorSettings,
@@ -26,6 +29,8 @@ from downslope.estimators.settings import (
     parameters_to_tree,
 )
 from downslope.evaluation.explaining.explanation import Explanation
+from downslope.evaluation.splitting.folds import SplitKeys
+from downslope.evaluation.splitting.keys import given_keys
 from downslope.network import History
 from downslope.network.network import Seed
 from downslope.network.stepper import AnyLoss
@@ -67,30 +72,40 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
     n_jobs: int | None = None
     random_state: Seed = None
 
-    def _labels(self, y: object, classes: ArrayLike | None = None) -> Labels:
+    def _checked_y(self, y: object) -> TargetValues:
+        raise NotImplementedError
+
+    def _learn_encoder(self, X: object) -> tuple[Encoder, Any]:
+        return Encoder.learn(X)
+
+    def _defaults(self, dataset: Dataset, model: Model, seed: int) -> Defaults:
         raise NotImplementedError
 
     def _parameters(self) -> dict[str, Any]:
         return {parameter.name: getattr(self, parameter.name) for parameter in fields(self)}
 
-    def _new_encoder(self, X: object) -> Encoder:
-        return Encoder.fit(X)
+    def _target_values(self, y: object) -> TargetValues:
+        return y if isinstance(y, TargetValues) else self._checked_y(y)
 
-    def _defaults(self, dataset: Dataset, model: Model, seed: int) -> Defaults:
-        raise NotImplementedError
-
-    def _builder(self, X: object, labels: Labels, sample_weight: object) -> EnsembleBuilder:
-        parameters = self._parameters()
-        return EnsembleBuilder(
-            EstimatorSettings(parameters, labels.task),
-            X,
-            labels,
-            sample_weight,
-            earlier=vars(self).get("model_") if self.warm_start else None,
-            new_encoder=self._new_encoder,
-            defaults=self._defaults,
-            as_estimator=functools.partial(self.from_model, parameters=parameters),
+    def _begin(
+        self, X: object, y: TargetValues, earlier: Model | None, classes: ArrayLike | None = None
+    ) -> tuple[EstimatorSettings, Encoder, Target, Any]:
+        """The checked settings, the encoder and target that these rows suggest, and X typed."""
+        settings, target = (
+            EstimatorSettings(type(self), self._parameters(), y.target.kind),
+            y.target,
         )
+        if classes is not None and target.kind == "classes":
+            target = self._checked_y(classes).target
+            if earlier and not np.array_equal(target.classes, earlier.classes):
+                raise InputError(
+                    f"classes is {target.classes.tolist()}, but the model has"
+                    f" {earlier.classes.tolist()}"
+                )
+        if earlier:
+            return settings, earlier.encoder, earlier.target, earlier.encoder.typed(X)
+        encoder, typed = (X.encoder, X) if isinstance(X, Images) else self._learn_encoder(X)
+        return settings, encoder, target, typed
 
     def fit(
         self,
@@ -116,13 +131,30 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
             raise InputError("sample_weight_val needs X_val and y_val")
         if X_val is not None and not (groups is None and time is None):
             raise InputError("groups and time choose the rows to hold out, so cannot go with X_val")
-        builder = self._builder(X, self._labels(y), sample_weight)
-        plan = builder.plan()
-        if X_val is None:
-            split = builder.folds(plan.validation_fraction, groups, time)
-        else:
-            split = builder.own_validation(X_val, self._labels(y_val), sample_weight_val)
-        return self._train(builder, plan, split)
+        earlier, given = (
+            vars(self).get("model_") if self.warm_start else None,
+            self._target_values(y),
+        )
+        settings, encoder, target, typed = self._begin(X, given, earlier)
+        examples = Examples.of(encoder, target, typed, given, sample_weight)
+        seed, checkpoint = settings.seed_and_checkpoint()
+        setup = Setup(settings, encoder, target, [examples], earlier=earlier, seed=seed)
+        dataset = setup.dataset(examples)
+        defaults, plan = self._plan(setup, dataset, len(given), seed)
+        fraction = plan.validation_fraction if X_val is None else 0.0
+        keys = given_keys(groups, time, len(given))
+        if groups is None and time is None and fraction:
+            keys, _ = found_keys(typed, examples, target.kind == "classes")
+        folds = validation_folds(setup, dataset, Candidates(examples, keys, X), fraction)
+        if X_val is not None:
+            held = Examples.of(
+                encoder, target, X_val, self._target_values(y_val), sample_weight_val
+            )
+            own = FoldData(
+                folds(0).training, setup.held_dataset(held), Candidates(held, SplitKeys(), X_val)
+            )
+            folds = lambda fold: own  # noqa: E731
+        return self._train(EnsembleTrainer(setup, dataset, defaults, folds, checkpoint), plan)
 
     def fit_stream(
         self,
@@ -142,51 +174,69 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         the `classes` if the sample may lack some. `groups` and `time` are as in `fit`, but are
         functions of a batch's X.
         """
-        builder = self._builder(sample[0], self._labels(sample[1], classes), None)
-        plan = builder.plan(whole_number(rows, "rows"))
+        if not all(function is None or callable(function) for function in (groups, time)):
+            raise InputTypeError("in fit_stream, groups and time are functions of a batch's X")
+        earlier = vars(self).get("model_") if self.warm_start else None
+        given, rows = self._target_values(sample[1]), whole_number(rows, "rows")
+        settings, encoder, target, typed = self._begin(sample[0], given, earlier, classes)
+        seed, checkpoint = settings.seed_and_checkpoint()
+        reader = BatchReader(encoder, target, groups, time, is_users_own(self.scoring))
+        first = reader.sample(sample[0], typed, given)
         with scratch_folder() as folder:
-            checked = self._checked_batches(batches)
-            split = split_stream(
-                builder,
-                checked,
-                rows,
-                plan.validation_fraction,
-                folder,
-                sample_X=sample[0],
-                groups=groups,
-                time=time,
-            )
-            return self._train(builder, plan, lambda fold: split)
+            read = (reader.batch(*batch) for batch in self._checked_batches(batches))
+            stream = Stream(read, first, rows, folder, seed)
+            setup = Setup(settings, encoder, target, stream, earlier=earlier, seed=seed)
+            dataset, candidates = setup.dataset(stream[0]), stream.candidates
+            defaults, plan = self._plan(setup, dataset, stream.rows, seed)
+            held, fraction = setup.dataset(candidates.examples), plan.validation_fraction
+            folds = validation_folds(setup, held, candidates, fraction, stream.all_but(setup))
+            return self._train(EnsembleTrainer(setup, dataset, defaults, folds, checkpoint), plan)
 
     def _checked_batches(
         self, batches: Iterable[tuple[Any, ...]]
-    ) -> Iterator[tuple[object, Labels, object]]:
+    ) -> Iterator[tuple[object, TargetValues, object]]:
         for batch in batches:
             if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
                 raise InputTypeError("each batch must be a pair (X, y), or (X, y, sample_weight)")
             if len(batch[1]):
-                yield batch[0], self._labels(batch[1]), batch[2] if len(batch) == 3 else None
+                yield batch[0], self._target_values(batch[1]), batch[2] if len(batch) == 3 else None
 
-    def _train(self, builder: EnsembleBuilder, plan: Plan, split: FoldSource) -> Self:
+    def _plan(self, setup: Setup, dataset: Dataset, rows: int, seed: int) -> tuple[Defaults, Plan]:
+        """The user's settings over the defaults for so many rows, which are like `dataset`."""
+        if dataset.weights is not None and not dataset.weights.any():
+            raise InputError("every sample weight is zero, so there is nothing to learn from")
+        defaults, settings = self._defaults(dataset, setup.model, seed), setup.settings
+        return defaults, settings.applied_to_plan(defaults.plan(rows, settings.choices))
+
+    def _train(self, trainer: EnsembleTrainer, plan: Plan) -> Self:
         try:
-            builder.train(plan, split)
+            trainer.train(plan)
         except KeyboardInterrupt:
-            if builder.has_trained:
-                self._adopt(builder.model)
+            if trainer.has_trained:
+                self._adopt(trainer.model)
             raise
-        return self._adopt(builder.model)
+        return self._adopt(trainer.model)
 
-    def _partial_fit(self, X: object, labels: Labels, sample_weight: ArrayLike | None) -> Self:
-        model = train_once(
-            EstimatorSettings(self._parameters(), labels.task),
-            X,
-            labels,
-            sample_weight,
-            earlier=vars(self).get("model_"),
-            new_encoder=self._new_encoder,
-            defaults=self._defaults,
+    def _partial_fit(
+        self, X: object, y: object, sample_weight: object, classes: ArrayLike | None = None
+    ) -> Self:
+        earlier, given = vars(self).get("model_"), self._target_values(y)
+        settings, encoder, target, typed = self._begin(X, given, earlier, classes)
+        examples = Examples.of(encoder, target, typed, given, sample_weight)
+        seed = earlier.split_seed if earlier else settings.new_seed()
+        setup = Setup(
+            settings, encoder, target, [examples], earlier=earlier, seed=seed, pools_classes=True
         )
-        return self._adopt(model)
+        follow_rows(model := setup.model, examples, settings)
+        dataset = setup.dataset(examples)
+        learns = dataset.weights is None or bool(dataset.weights.any())
+        if not earlier:
+            first = dataset if learns else dataset._replace(weights=None)
+            model.members = first_members(setup, first, self._defaults(first, model, seed))
+            begin_following(model, examples)
+        if learns:
+            train_once(setup, dataset)
+        return self._adopt(model if learns else earlier or model)
 
     def _adopt(self, model: Model) -> Self:
         history = model.members[0].history
@@ -199,7 +249,7 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         self.__dict__.pop("feature_names_in_", None)
         if model.encoder.names is not None:
             self.feature_names_in_ = np.array(model.encoder.names, dtype=object)
-        if model.task != "regression":
+        if model.target.kind != "regression":
             self.classes_ = model.classes
         return self
 

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 
-from downslope._checks import Array, InputError
+from downslope._checks import Array
+from downslope.data.targets import TargetValues
 from downslope.estimators.base import Auto, NetworkEstimator
-from downslope.estimators.labels import Labels, class_targets
+from downslope.estimators.labels import class_targets
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -19,11 +20,8 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc
     soft_labels: bool = False
     calibrate: bool = True
 
-    def _labels(self, y: object, classes: ArrayLike | None = None) -> Labels:
-        labels = class_targets(y, self.soft_labels)
-        if classes is None or labels.task != "classes":
-            return labels
-        return labels._replace(classes=class_targets(classes, False).classes)
+    def _checked_y(self, y: object) -> TargetValues:
+        return class_targets(y, self.soft_labels)
 
     def partial_fit(
         self,
@@ -33,16 +31,7 @@ class NetworkClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc
         sample_weight: ArrayLike | None = None,
     ) -> Self:
         """One more epoch, on these rows. Name the `classes` if the first rows may lack some."""
-        labels = self._labels(y, classes)
-        if (
-            classes is not None
-            and "model_" in vars(self)
-            and not np.array_equal(labels.classes, self.classes_)
-        ):
-            raise InputError(
-                f"classes is {labels.classes.tolist()}, but the model has {self.classes_.tolist()}"
-            )
-        return self._partial_fit(X, labels, sample_weight)
+        return self._partial_fit(X, y, sample_weight, classes)
 
     def predict_proba(self, X: object) -> Array:
         """Calibrated probabilities, one column for each of `classes_`."""

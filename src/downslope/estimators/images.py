@@ -31,14 +31,14 @@ class ImageClassifier(NetworkClassifier):
     image_shape: tuple[int, ...] | None = None
     solver: Literal["adam", "sgd", "muon", "rmsprop", "adagrad"] = "muon"
 
-    def _new_encoder(self, X: object) -> Encoder:
+    def _learn_encoder(self, X: object) -> tuple[Encoder, Any]:
         if (shape := self.image_shape) is None:
-            return ImageEncoder.fit(X)
+            return ImageEncoder.learn(X)
         if not isinstance(shape, tuple | list) or len(shape) not in (2, 3):
             raise InputError(
                 f"image_shape must be (height, width) or (height, width, channels), not {shape!r}"
             )
-        return ImageEncoder.fit(X, [whole_number(side, "image_shape") for side in shape])
+        return ImageEncoder.learn(X, [whole_number(side, "image_shape") for side in shape])
 
     def _defaults(self, dataset: Dataset, model: Model, seed: int) -> Defaults:
         assert isinstance(model.encoder, ImageEncoder)

@@ -1,8 +1,6 @@
 """One of a model's networks, with how it was trained."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from downslope._checks import Array
 from downslope.estimators.defaults.images import ImageRecipe
@@ -15,7 +13,7 @@ class Member:
     """Training makes a new member, so a fit that fails leaves the model as it was."""
 
     network: Network
-    recipe: Recipe
+    recipe: Recipe | ImageRecipe
     seed: int
     fold: int  # which rows it holds out
     history: History | None = None  # of its latest run
@@ -37,29 +35,3 @@ class Member:
         history = replace(self.history, best_epoch=epochs, outcome=outcome)
         history.report([finding for finding in history.findings if finding.kind != "overfitting"])
         return replace(self, network=network, history=history, last_values=None)
-
-    def to_tree(self) -> dict[str, Any]:
-        return {
-            "network": self.network.to_tree(),
-            "recipe": self.recipe.to_tree(),
-            "seed": self.seed,
-            "fold": self.fold,
-            "history": self.history and self.history.to_tree(),
-            "slowdown": self.slowdown,
-            "weight": self.weight,
-            "last_values": self.last_values,
-        }
-
-    @classmethod
-    def from_tree(cls, tree: Mapping[str, Any]) -> "Member":
-        kind = ImageRecipe if "filters" in tree["recipe"] else Recipe
-        return cls(
-            network=Network.from_tree(tree["network"]),
-            recipe=kind.from_tree(tree["recipe"]),
-            seed=tree["seed"],
-            fold=tree["fold"],
-            history=tree["history"] and History.from_tree(tree["history"]),
-            slowdown=tree["slowdown"],
-            weight=tree.get("weight", 1.0),
-            last_values=tree.get("last_values"),
-        )

@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
 from downslope._checks import Array
+from downslope.data.targets import TargetValues
 from downslope.estimators.base import Auto, NetworkEstimator
 from downslope.estimators.classifier import NetworkClassifier
 from downslope.estimators.defaults.recipe import Defaults
 from downslope.estimators.defaults.tables import TableDefaults
-from downslope.estimators.labels import Labels, regression_targets
+from downslope.estimators.labels import regression_targets
 from downslope.estimators.model import Model
 from downslope.network.training.datasets import Dataset
 
@@ -24,7 +25,7 @@ class _MLP(NetworkEstimator):
     embedding_bins: int | Auto = "auto"
 
     def _defaults(self, dataset: Dataset, model: Model, seed: int) -> Defaults:
-        return TableDefaults(dataset, model.n_outputs, model.task == "classes", seed)
+        return TableDefaults(dataset, model.n_outputs, model.target.kind == "classes", seed)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -48,12 +49,12 @@ class MLPRegressor(RegressorMixin, _MLP):  # type: ignore[misc]
     docs/estimators.md describes every parameter.
     """
 
-    def _labels(self, y: object, classes: ArrayLike | None = None) -> Labels:
+    def _checked_y(self, y: object) -> TargetValues:
         return regression_targets(y)
 
     def partial_fit(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """One more epoch, on these rows."""
-        return self._partial_fit(X, self._labels(y), sample_weight)
+        return self._partial_fit(X, y, sample_weight)
 
     def predict_interval(self, X: object, coverage: float = 0.9) -> tuple[Array, Array]:
         """Lower and upper bounds that hold the true value in this share of the rows."""

@@ -16,6 +16,7 @@ from downslope.network.network import generator
 from downslope.network.objective import builtin_loss
 from downslope.network.own_loss import OwnLoss
 from downslope.network.stepper import AnyLoss
+from downslope.network.training.checkpoint import Checkpoint
 
 Parameters = Mapping[str, Any]
 
@@ -106,9 +107,13 @@ def chosen(parameters: Parameters) -> dict[str, Any]:
 
 
 class EstimatorSettings:
-    """The `parameters` for one call that trains, with `choices`: those that are not "auto"."""
+    """The `parameters` for one call that trains, with `choices`: those that are not "auto".
 
-    def __init__(self, parameters: Parameters, task: str) -> None:
+    `kind` is the estimator's class.
+    """
+
+    def __init__(self, kind: Any, parameters: Parameters, task: str) -> None:
+        self.kind = kind
         _require_code(parameters)
         for name in _SWITCHES:
             one_of(parameters.get(name, False), name, (True, False))
@@ -125,6 +130,13 @@ class EstimatorSettings:
 
     def new_seed(self) -> int:
         return int(generator(self.parameters["random_state"]).integers(2**31))
+
+    def seed_and_checkpoint(self) -> tuple[int, Checkpoint | None]:
+        """A fit that was given no seed resumes with its checkpoint's."""
+        seed, path = self.new_seed(), self.parameters["checkpoint"]
+        checkpoint = None if path is None else Checkpoint(path, seed)
+        resumes = checkpoint and self.parameters["random_state"] is None
+        return checkpoint.seed if checkpoint and resumes else seed, checkpoint
 
     def applied_to(self, recipe: Recipe) -> Recipe:
         parameters, implied = self.parameters, dict[str, Any]()

@@ -1,8 +1,6 @@
 """Errors that wander off with time, as those of a random walk do, and so grow with the horizon."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -60,10 +58,3 @@ class Drift:
         ahead = np.fmax(numbers[:, self.column].astype(np.float64) - self.latest, 0)
         deviations: Array = np.sqrt(ahead)[:, None] * self.steps
         return deviations
-
-    def to_tree(self) -> dict[str, Any]:
-        return {"column": self.column, "latest": self.latest, "steps": self.steps}
-
-    @classmethod
-    def from_tree(cls, tree: Mapping[str, Any]) -> "Drift":
-        return cls(tree["column"], tree["latest"], tree["steps"])

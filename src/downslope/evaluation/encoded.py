@@ -6,8 +6,6 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from downslope._checks import Array
-from downslope.data.columns.cells import Coded
-from downslope.data.columns.typed import Values
 from downslope.data.encoding import Encoder
 from downslope.data.encoding.matrices import Indicators, take_rows
 from downslope.network.rows import Rows
@@ -37,21 +35,6 @@ class ColumnOwners(NamedTuple):
             for features in (encoder.numbers, encoder.categories)
         )
         return cls(numbers, slots, len(place))
-
-
-def original_columns(rows: Rows, encoder: Encoder) -> dict[str, Values]:
-    """A table's columns from its encoded rows: numbers less their centres, categories as slots."""
-    owners, columns = ColumnOwners.of_table(encoder), dict[str, Values]()
-    for owner, first in zip(*np.unique(owners.numbers, return_index=True), strict=True):
-        columns[encoder.inputs[owner]] = rows.numbers[:, first]
-    if rows.sparse is not None:
-        starts, slots = rows.sparse[:2]
-        row_of, owner_of = np.arange(rows.used).repeat(np.diff(starts)), owners.slots[slots]
-        for owner in np.unique(owners.slots):
-            codes, own = np.full(rows.used, -1), np.flatnonzero(owner_of == owner)[::-1]
-            codes[row_of[own]] = slots[own]  # A text has several, and the first stands for it.
-            columns.setdefault(encoder.inputs[owner], Coded(codes, []))
-    return columns
 
 
 class Padded(NamedTuple):

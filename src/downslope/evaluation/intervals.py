@@ -6,10 +6,9 @@ scores of rows that this network did not learn from then say where any coverage 
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -62,11 +61,11 @@ class Intervals:
     _mixings: dict[float, Array] = field(default_factory=dict, init=False, repr=False)  # by tail
 
     @classmethod
-    def learn(cls, held: HeldOutErrors, ties: SplitKeys, n_folds: int, seed: int) -> "Intervals":
+    def learn(cls, held: HeldOutErrors, keys: SplitKeys, n_folds: int, seed: int) -> "Intervals":
         errors, count = held.actual - held.predicted, len(held.actual)
         drift = None
-        if ties.time is not None:
-            drift = Drift.find(held.rows.numbers, ties.time, errors, n_folds)
+        if keys.time is not None:
+            drift = Drift.find(held.rows.numbers, keys.time, errors, n_folds)
             # A whole stretch of time errs to one side, and the next may err to the other.
             errors = errors * np.random.default_rng(seed).choice((-1, 1), errors.shape)
         typical = typical_parts(errors, held.actual)
@@ -75,7 +74,7 @@ class Intervals:
             dataset = Dataset(
                 network_inputs(held.rows, held.predicted, typical), errors, held.weights
             )
-            for fold in _halves(count, ties, seed):
+            for fold in _halves(count, keys, seed):
                 networks.append(trained_network(dataset, fold, typical, seed))
                 outputs[fold.held] = networks[-1].logits(dataset.subset(fold.held).rows, 1)
         quantiles = quantiles_of(outputs, typical)
@@ -135,27 +134,11 @@ class Intervals:
         beyond: Array = found + slope * max(0.0, -math.log(tail * (rows + 1)))
         return beyond
 
-    def to_tree(self) -> dict[str, Any]:
-        return {
-            "networks": [network.to_tree() for network in self.networks],
-            "typical": self.typical,
-            "scores": self.scores,
-            "n_rows": self.n_rows,
-            "limits": self.limits,
-            "drift": self.drift and self.drift.to_tree(),
-        }
 
-    @classmethod
-    def from_tree(cls, tree: Mapping[str, Any]) -> "Intervals":
-        networks = [Network.from_tree(network) for network in tree["networks"]]
-        drift = tree["drift"] and Drift.from_tree(tree["drift"])
-        return cls(networks, tree["typical"], tree["scores"], tree["n_rows"], tree["limits"], drift)
-
-
-def _halves(count: int, ties: SplitKeys, seed: int) -> list[Fold]:
-    if ties.time is not None and ties.groups is None:
-        ties = SplitKeys(groups=(ties.time > np.median(ties.time)).astype(float))
-    folds = Splitter(np.ones(count, bool), None, ties._replace(time=None), seed)
+def _halves(count: int, keys: SplitKeys, seed: int) -> list[Fold]:
+    if keys.time is not None and keys.groups is None:
+        keys = SplitKeys(groups=(keys.time > np.median(keys.time)).astype(float))
+    folds = Splitter(np.ones(count, bool), None, keys._replace(time=None), seed)
     return folds.partition(2) if folds.n_units > 1 else _halves(count, SplitKeys(), seed)
 
 

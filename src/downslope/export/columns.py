@@ -43,7 +43,7 @@ class TableInputs:
     """Gives `graph` an input for each of the encoder's columns."""
 
     def __init__(self, graph: OnnxGraph, encoder: Encoder) -> None:
-        self._encoder, schema = encoder, encoder.input_schema
+        self._encoder, schema = encoder, encoder.schema
         self._converter = Converter(ReadOptions(), schema, schema)
         self._fields = {field.name: field for field in schema.fields}
         self._inputs = {name: _input(graph, field) for name, field in self._fields.items()}

@@ -27,15 +27,15 @@ _MATRIX = "X"
 
 def export_model(model: Model, path: str | os.PathLike[str], known_text_only: bool = False) -> None:
     """Write `model` as docs/onnx.md describes it."""
-    graph, targets, metadata = OnnxGraph(), model.targets, {"task": model.task}
+    graph, targets, metadata = OnnxGraph(), model.outputs, {"task": str(model.target.kind)}
     numbers, sparse = _encoded(graph, model, known_text_only)
     logits = _mean_logits([m.network for m in model.members], model.shares, numbers, sparse)
     outputs: dict[str, Any] = {}
-    if model.task in ("classes", "soft"):
+    if model.target.kind in ("classes", "soft"):
         outputs["prediction"] = take(_labels(model.classes), logits.argmax(axis=1))
     else:
         outputs["prediction"] = targets.predictions(logits)
-    if model.task != "regression":
+    if model.target.kind != "regression":
         outputs["probabilities"] = targets.values(logits)
         metadata["classes"] = json.dumps(_labels(model.classes).tolist(), ensure_ascii=False)
     for name, output in outputs.items():

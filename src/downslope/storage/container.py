@@ -15,7 +15,7 @@ from downslope._checks import Array, InputError, InputTypeError
 from downslope.storage.atomic import replacing
 from downslope.storage.partial import scratch_folder
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_FILE_BYTES = 16 << 30
 
 # One header entry holds everything: safetensors writes several in a random order, and the same

@@ -11,7 +11,7 @@ from downslope.storage.container import FORMAT_VERSION, read, write
 
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
-_REFERENCE = "$array"
+_REFERENCE, _OBJECTS = "$array", "$objects"
 
 
 def write_tree(path: str | os.PathLike[str], tree: Mapping[str, Any]) -> None:
@@ -20,6 +20,11 @@ def write_tree(path: str | os.PathLike[str], tree: Mapping[str, Any]) -> None:
 
     def detach(node: Any, name: str) -> Any:
         if isinstance(node, np.ndarray):
+            if node.dtype.hasobject:
+                return {_OBJECTS: node.tolist()}
+            if node.dtype.kind in "SUMm":  # safetensors has no text or times, so store their bytes.
+                arrays[name] = np.frombuffer(node.tobytes(), np.uint8)
+                return {_REFERENCE: name, "dtype": node.dtype.str}
             arrays[name] = node
             return {_REFERENCE: name}
         if isinstance(node, Mapping):
@@ -40,8 +45,11 @@ def read_tree(
 
     def attach(node: Any) -> Any:
         if isinstance(node, dict):
-            if node.keys() == {_REFERENCE}:
-                return arrays[node[_REFERENCE]]
+            if _REFERENCE in node:
+                array = arrays[node[_REFERENCE]]
+                return array.view(node["dtype"]) if "dtype" in node else array
+            if _OBJECTS in node:
+                return np.array(node[_OBJECTS], dtype=object)
             return {key: attach(value) for key, value in node.items()}
         return [attach(value) for value in node] if isinstance(node, list) else node
 

@@ -4,19 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from downslope._checks import Array, InputError
 from downslope.cli.arguments import Train
 from downslope.cli.examples import LabelledRows, array_rows, labels_of, table_rows, unlabelled_note
 from downslope.cli.terminal import Transcript
 from downslope.data.arrays import Arrays, holds_arrays, read_arrays
-from downslope.data.images.encoding import ImageEncoder
+from downslope.data.images.encoding import ImageEncoder, Images
 from downslope.data.names import listed, name_key
-from downslope.data.notes import Notes
 from downslope.data.tables import ReadOptions, Schema, Table, read_table
-from downslope.data.targets import Target, array_column
-from downslope.data.wild_targets import wild_rows
+from downslope.data.targets import Target, TargetValues, array_column
 from downslope.evaluation.leaks import leak_warnings
 from downslope.evaluation.scores.metrics import trivial_prediction
 from downslope.evaluation.scores.thresholds import positive_class
@@ -39,7 +35,11 @@ class TrainingData:
 
     def fit(self, estimator: Any, *, with_test: bool = False) -> None:
         rows = self.everything() if with_test else self.training
-        estimator.fit(rows.X, self.target.decode(rows.y), **self.rule.fit_arguments(rows.X))
+        estimator.fit(
+            Images(self.encoder, rows.X) if self.encoder else rows.X,
+            TargetValues(self.target, rows.y),
+            **self.rule.fit_arguments(rows.X),
+        )
 
     @property
     def has_own_test(self) -> bool:
@@ -71,22 +71,13 @@ def read_dataset(command: Train, transcript: Transcript) -> TrainingData:
     )
     rule = asked_rule(table, command, transcript)
     target = Target.learn(table.column(), command.task)
+    target = replace(target, column=next(f for f in table.schema.fields if f.name == target.name))
     rows, unlabelled = labelled(table, target, rule)
     transcript.note(*unlabelled_note(unlabelled))
     transcript.record["rows_without_target"] = len(unlabelled)
-    rows = rows if target.labels else _without_wild(rows, transcript)
     rule = checked_rule(rows, target, rule, transcript)
     test = read_test(command, rows.X.schema, target, rule, transcript)
     return _split(rows, test, target, rule, command)
-
-
-def _without_wild(rows: LabelledRows, transcript: Transcript) -> LabelledRows:
-    """The estimator would leave these rows out too, but one among the test rows ruins a score."""
-    kept, notes = np.ones(len(rows.y), bool), Notes()
-    kept[wild_rows(rows.y, rows.row_numbers, notes)] = False
-    for sentence in notes.sentences():
-        transcript.warning(sentence)
-    return rows.take(kept)
 
 
 def read_options(command: Train) -> ReadOptions:

@@ -9,14 +9,11 @@ from downslope.cli.arguments import Train
 from downslope.cli.examples import LabelledRows
 from downslope.cli.terminal import Transcript
 from downslope.cli.train.datasets import TrainingData, array_dataset, read_dataset
-from downslope.data import hints
 from downslope.data.arrays import Arrays
 from downslope.data.columns.typed import TypedColumns
+from downslope.data.images.detection import image_encoder
 from downslope.data.images.encoding import ImageEncoder
 from downslope.data.images.folders import as_text, find_labelled, holds_pictures
-from downslope.data.images.pixels import SMALLEST_SIDE, PixelFormat, look_like_images, square_shape
-
-_SAMPLED_ROWS = 500
 
 
 def read_examples(command: Train, transcript: Transcript) -> TrainingData:
@@ -26,32 +23,11 @@ def read_examples(command: Train, transcript: Transcript) -> TrainingData:
     if command.image_size:
         raise InputError(f"--image-size is for a folder of pictures, which {command.data} is not")
     dataset = read_dataset(command, transcript)
-    X, shape = dataset.training.X, dataset.item_shape
-    if isinstance(X, TypedColumns):
-        are_images = bool(dataset.target.labels) and _are_pixel_columns(X)
-    elif len(shape) in (2, 3):
-        are_images = min(PixelFormat.of(X, shape).shape[:2]) >= SMALLEST_SIDE
-    else:
-        are_images = len(shape) == 1 and look_like_images(X)
-    if not are_images:
+    X = dataset.training.X
+    if isinstance(X, TypedColumns) and not dataset.target.labels:
         return dataset
-    return _as_images(dataset, ImageEncoder.fit(X, shape if len(shape) > 1 else None), transcript)
-
-
-def _are_pixel_columns(X: TypedColumns) -> bool:
-    shape = square_shape(len(X.schema.features))
-    if len(X.schema.features) < len(X.values):  # The split needs a column that pixels would lose.
-        return False
-    if not shape or shape[0] < SMALLEST_SIDE:
-        return False
-    if any(X.schema.kinds[name] != "number" for name in X.values):
-        return False
-    columns = list(map(np.asarray, X.values.values()))
-    if any(np.isnan(column).any() for column in columns):
-        return False
-    if all(map(hints.PIXEL.fullmatch, X.values)):
-        return True
-    return look_like_images(np.column_stack([c[:: 1 + len(X) // _SAMPLED_ROWS] for c in columns]))
+    encoder = image_encoder(X, dataset.item_shape)
+    return _as_images(dataset, encoder, transcript) if encoder else dataset
 
 
 def _as_images(

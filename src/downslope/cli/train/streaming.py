@@ -24,7 +24,7 @@ from downslope.cli.train.datasets import (
 from downslope.data.files.parquet import ParquetFile
 from downslope.data.files.streams import about
 from downslope.data.tables import ParquetTable, Schema, is_parquet, read_batches
-from downslope.data.targets import Target
+from downslope.data.targets import Target, TargetValues
 from downslope.evaluation.splitting.folds import StreamSplitter
 
 LARGE_CELLS = 30_000_000
@@ -68,10 +68,10 @@ class StreamedData(TrainingData):
         self.training = self.training.take(~self.is_held(self.training))
 
     def fit(self, estimator: Any, *, with_test: bool = False) -> None:
-        def pair(rows: LabelledRows) -> tuple[Any, Array]:
-            return rows.X, self.target.decode(rows.y)
+        def pair(rows: LabelledRows) -> tuple[Any, Any]:
+            return rows.X, TargetValues(self.target, rows.y)
 
-        def pairs() -> Iterator[tuple[Any, Array]]:
+        def pairs() -> Iterator[tuple[Any, Any]]:
             for rows, _ in self.batches():
                 yield pair(rows.take(~self.is_held(rows)))
             if with_test and self.test:
@@ -82,7 +82,6 @@ class StreamedData(TrainingData):
             pairs(),
             rows=training + test * with_test,
             sample=pair(self.training),
-            classes=self.target.classes if self.target.labels else None,
             **self.rule.stream_arguments(),
         )
 
@@ -125,6 +124,7 @@ def streamed_dataset(command: Train, transcript: Transcript) -> TrainingData:
     target = Target.learn(table.column(), command.task)
     if target.labels:
         target = _with_every_class(schema, command)
+    target = replace(target, column=next(f for f in schema.fields if f.name == target.name))
     examples = labelled(table, target, rule)[0]
     rule = checked_rule(examples, target, rule, transcript)
     test = read_test(command, examples.X.schema, target, rule, transcript)

@@ -3,7 +3,6 @@
 import math
 import shlex
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from downslope.cli.train.options import checked_parameters, estimator_for
 from downslope.cli.train.streaming import should_stream, streamed_dataset
 from downslope.cli.train.summary import describe_networks, describe_task, describe_training
 from downslope.data.notes import Notes
-from downslope.data.wild_targets import WILD_NOTE
+from downslope.data.outliers import OUTLIER_NOTE
 from downslope.estimators import DivergedError
 from downslope.evaluation.scores.assessment import Assessment
 from downslope.evaluation.scores.metrics import Scorecard, interval_metrics
@@ -107,7 +106,7 @@ class Training:
             self.transcript.close(status="interrupted", metrics={})
             raise KeyboardInterrupt(kept + " Add --resume to go on." * bool(checkpoint)) from None
         for sentence in notes.sentences():
-            if sentence.startswith(WILD_NOTE):
+            if sentence.startswith(OUTLIER_NOTE):
                 self.transcript.warning(sentence)
         self.transcript.record.setdefault("seconds", time.perf_counter() - started)
         return estimator
@@ -157,12 +156,5 @@ class Training:
         )
 
     def _save(self, estimator: Any, dataset: TrainingData, path: Path) -> None:
-        target = dataset.target
-        if dataset.encoder:  # The saved model takes images as the data had them.
-            model = replace(estimator.model_, encoder=dataset.encoder)
-            estimator = estimator.from_model(model, estimator.get_params())
-        estimator.model_.encoder.record_target(
-            target.name, target.labels, dataset.trivial_prediction()
-        )
         with writing(path):
             estimator.set_params(verbose=False).save(path)

@@ -25,7 +25,7 @@ from downslope.data.spelling import numerals
 from downslope.data.spelling.words import word
 
 _PARALLEL_ROWS = 20_000  # Below this, starting threads costs more than they save.
-_REMEMBERED_LABELS = 100
+_FEW_LABELS = 100
 
 
 class ColumnReader:
@@ -106,12 +106,15 @@ class ColumnReader:
         learning = not self.schema.fields
         typed = self.read(columns, rows)
         table = Table(typed, raw, self._notes.sentences(), columns, partial(self.cells, columns))
-        if learning and self.schema.target is not None:
+        if learning and self.schema.target and self.schema.kinds[self.schema.target] != "category":
             target = table.column()
-            values = as_numbers(target.values)
-            if len(np.unique(values[: 10 * _REMEMBERED_LABELS])) <= _REMEMBERED_LABELS:
-                labels = sorted(target.labels().distinct)[:_REMEMBERED_LABELS]
-                self.schema = replace(self.schema, labels=tuple(labels))
+            if len(np.unique(as_numbers(target.values)[: 10 * _FEW_LABELS])) <= _FEW_LABELS:
+                labels = tuple(target.labels().distinct[:_FEW_LABELS])
+                fields = (
+                    replace(f, spellings=labels) if f.name == target.name else f
+                    for f in self.schema.fields
+                )
+                self.schema = replace(self.schema, fields=tuple(fields))
         return table.with_schema(self.schema)
 
     def _adopt(self, fields: tuple[Field, ...], values: dict[str, Values], named: bool) -> None:

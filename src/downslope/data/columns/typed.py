@@ -126,7 +126,8 @@ class Table:
 
     def labels(self) -> "pl.Series":
         """Return the target as text, each value spelled as in training, and null in the gaps."""
-        found, known = self.column().labels(), self.schema.labels
+        found = self.column().labels()
+        known = next(f.spellings for f in self.schema.fields if f.name == self.schema.target)
         places = zip(found.distinct, class_positions(found.distinct, known), strict=True)
         spellings = [label if place < 0 else known[place] for label, place in places]
         return _series(str(self.schema.target), Coded(found.codes, spellings), "category")

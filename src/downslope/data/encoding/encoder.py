@@ -1,6 +1,6 @@
 """Learn from the training rows how any rows become numbers."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, cast
@@ -29,7 +29,6 @@ from downslope.data.limits import MAX_ARRAY_COLUMNS, MAX_INDICATORS, require_few
 from downslope.data.names import quoted
 from downslope.data.notes import Notes
 from downslope.data.schema import Field, Schema
-from downslope.data.spelling.words import MISSING_MARKERS
 
 _TABLES = (Table, TypedColumns, RawColumns)
 
@@ -65,19 +64,23 @@ class Encoder:
             self.indicator_width = self.n_features
 
     @classmethod
-    def fit(cls, X: Any) -> Self:
-        """Learn each column's kind, centre and categories. A `Table` brings its own schema."""
+    def learn(cls, X: Any) -> tuple[Self, Any]:
+        """Learn each column's kind, centre and categories, and return X as `typed` would."""
         rows, notes = as_rows(X), Notes()
         require_filled(rows)
         if isinstance(rows, Table | TypedColumns):
             typed = rows.columns if isinstance(rows, Table) else rows
-            return cls._of_columns(typed, [field.name for field in typed.schema.features], "name")
+            return cls._of_columns(typed, [f.name for f in typed.schema.features], "name"), typed
         if isinstance(rows, RawColumns):
-            encoder = cls._of_frame(rows, notes)
+            learned = cls._of_frame(rows, notes)
         else:
-            encoder = cls._of_matrix(rows, notes)
+            learned = cls._of_matrix(rows, notes), rows
         notes.warn()
-        return encoder
+        return learned
+
+    @classmethod
+    def fit(cls, X: Any) -> Self:
+        return cls.learn(X)[0]
 
     @classmethod
     def _of_matrix(cls, matrix: Any, notes: Notes) -> Self:
@@ -92,7 +95,7 @@ class Encoder:
         return cls("dense", width, ranges=Ranges.of(columns))
 
     @classmethod
-    def _of_frame(cls, frame: RawColumns, notes: Notes) -> Self:
+    def _of_frame(cls, frame: RawColumns, notes: Notes) -> tuple[Self, TypedColumns]:
         require_few_columns("X", frame.width)
         names = list(map(str, frame.labels or default_names(frame.width)))
         typed = read_frame(frame, names, notes, known=None)
@@ -101,9 +104,8 @@ class Encoder:
                 f"left out as identifiers: {quoted(identifiers)}; a categorical type keeps one"
             )
         named = all(isinstance(label, str) for label in frame.labels or ())
-        return cls._of_columns(
-            typed, names, "position" if not frame.labels else "name" if named else "label"
-        )
+        matching = "position" if not frame.labels else "name" if named else "label"
+        return cls._of_columns(typed, names, matching), typed
 
     @classmethod
     def _of_columns(cls, typed: TypedColumns, inputs: list[str], matching: str) -> Self:
@@ -116,7 +118,7 @@ class Encoder:
                 require_float32(field.name, column, typed.row_numbers)
                 numbers.append(NumberFeature.learn(field, column))
                 measured.append(column)
-        schema = typed.schema.without(typed.schema.identifiers)
+        schema = replace(typed.schema, fields=tuple(typed.schema.features), target=None)
         ranges = Ranges.of(measured)
         return cls("table", len(inputs), schema, inputs, matching, numbers, categories, ranges)
 
@@ -128,78 +130,32 @@ class Encoder:
         row = only_row(X) if self.matching == "name" else None
         if row and (encoded := self._row_encoder.encode(row)):
             return encoded
-        rows = as_rows(X)
-        if not isinstance(rows, _TABLES):
-            self._require_width(rows.shape[1])
+        rows, notes = self.typed(X), Notes()
+        if not isinstance(rows, TypedColumns):
             if self.layout == "sparse":
                 return as_indicators(rows)
             rows = rows.toarray() if is_sparse(rows) else rows
-            if self.layout == "dense":
-                self.ranges.survey(rows)
-                return Encoded(rows, None)
-            rows = array_columns(rows)
-        notes = Notes()
-        encoded = self._by_columns._encode(self._by_columns._typed(rows, notes), notes)
+            self.ranges.survey(rows)
+            return Encoded(rows, None)
+        encoded = self._by_columns._encode(rows, notes)
         notes.warn()
         return as_indicators(encoded.numbers) if self.layout == "sparse" else encoded
 
-    def read(self, table: Table) -> TypedColumns:
-        """Return a table's columns as the model's inputs, whatever schema it was read with."""
-        notes = Notes()
-        typed = self._by_columns._typed(table, notes)
+    def typed(self, X: Any) -> Any:
+        """Return X as `TypedColumns` of the model's kinds, or as a matrix if it is one."""
+        rows, notes = as_rows(X), Notes()
+        if not isinstance(rows, _TABLES):
+            self._require_width(rows.shape[1])
+            if self.layout != "table":
+                return rows
+            rows = array_columns(rows.toarray() if is_sparse(rows) else rows)
+        typed = self._by_columns._typed(rows, notes)
         notes.warn()
         return typed
 
-    def record_target(self, name: str, labels: Sequence[str], baseline: Array) -> None:
-        """Keep the target's name and spelling, and the trivial prediction, for later scoring."""
-        trivial = tuple(np.ravel(baseline).tolist())
-        self.schema = replace(self.schema, target=name, labels=tuple(labels), baseline=trivial)
-
-    def labelled_schema(self, target: str, labels: Sequence[str]) -> Schema:
-        """Return what a table must hold to be scored on `target`, whose classes are `labels`."""
-        if target in self.input_schema.kinds:
-            raise InputError(f"{target!r} is one of the model's inputs, so it is not the target")
-        verbatim = tuple(label for label in labels if label.lower() in MISSING_MARKERS)
-        guess = Field(target, "category" if labels else "number", verbatim=verbatim)
-        known = next((f for f in self.schema.fields if f.name == self.schema.target), guess)
-        fields = (*self.input_schema.fields, replace(known, name=target))
-        return replace(self.schema, fields=fields, target=target)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return everything learned, as JSON data."""
-        return {
-            "layout": self.layout,
-            "n_features": self.n_features,
-            "schema": self.schema.to_dict(),
-            "inputs": list(self.inputs),
-            "matching": self.matching,
-            "numbers": [feature.to_dict() for feature in self.numbers],
-            "categories": [feature.to_dict() for feature in self.categories],
-            "ranges": list(self.ranges.ends),
-        }
-
-    @classmethod
-    def from_dict(cls, tree: Mapping[str, Any]) -> Self:
-        """Rebuild an encoder from `to_dict`."""
-        return cls(
-            layout=tree["layout"],
-            n_features=tree["n_features"],
-            schema=Schema.from_dict(tree["schema"]),
-            inputs=tree["inputs"],
-            matching=tree["matching"],
-            numbers=[NumberFeature.from_dict(saved) for saved in tree["numbers"]],
-            categories=[CategoryFeature.from_dict(saved) for saved in tree["categories"]],
-            ranges=Ranges(tree["ranges"]),
-        )
-
-    @cached_property
-    def input_schema(self) -> Schema:
-        """What a table must hold to be predicted."""
-        return replace(self.schema, fields=tuple(self.schema.features), target=None)
-
     @cached_property
     def _row_encoder(self) -> RowEncoder:
-        return RowEncoder(self.input_schema, self.numbers, self.categories, self.ranges)
+        return RowEncoder(self.schema, self.numbers, self.categories, self.ranges)
 
     @cached_property
     def centres(self) -> Array:
@@ -236,7 +192,7 @@ class Encoder:
             )
 
     def _typed(self, rows: Table | TypedColumns | RawColumns, notes: Notes) -> TypedColumns:
-        known = self.input_schema
+        known = self.schema
         if isinstance(rows, Table):
             if self.matching == "name" and set(rows.schema.fields).issuperset(known.fields):
                 return rows.columns
@@ -263,7 +219,7 @@ class Encoder:
         return read_frame(rows, names, notes, known=known)
 
     def _are_labels(self, names: Iterable[str]) -> bool:
-        return self.matching == "label" and set(names).issuperset(self.input_schema.kinds)
+        return self.matching == "label" and set(names).issuperset(self.schema.kinds)
 
     def _encode(self, typed: TypedColumns, notes: Notes) -> Encoded:
         numbers = self._dense(typed, notes)

@@ -2,10 +2,9 @@
 
 import math
 import zlib
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -55,13 +54,6 @@ class NumberFeature:
         """Return a sine and a cosine for each cycle."""
         angles = [_angle(seconds, cycle) for cycle in self.cycles]
         return [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"name": self.name, "centre": self.centre, "cycles": list(self.cycles)}
-
-    @classmethod
-    def from_dict(cls, tree: Mapping[str, Any]) -> Self:
-        return cls(tree["name"], tree["centre"], tuple(tree["cycles"]))
 
 
 @dataclass(frozen=True)
@@ -134,30 +126,6 @@ class CategoryFeature:
         slots.append(len(self.categories) if self.missing else self._slot_of.get("None"))
         lookup = [_NO_SLOT if slot is None else first + slot for slot in slots]
         return np.array(lookup, np.int32).take(column.codes)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "categories": list(self.categories),
-            "missing": self.missing,
-            "rare": self.rare,
-            "rare_checksums": None if self.rare_checksums is None else sorted(self.rare_checksums),
-            "vocabulary": self.vocabulary and self.vocabulary.to_dict(),
-            "is_open": self.is_open,
-        }
-
-    @classmethod
-    def from_dict(cls, tree: Mapping[str, Any]) -> Self:
-        checksums = tree["rare_checksums"]
-        return cls(
-            tree["name"],
-            tuple(tree["categories"]),
-            missing=bool(tree["missing"]),
-            rare=bool(tree["rare"]),
-            rare_checksums=None if checksums is None else frozenset(checksums),
-            vocabulary=tree["vocabulary"] and Vocabulary.from_dict(tree["vocabulary"]),
-            is_open=tree["is_open"],
-        )
 
     @cached_property
     def _slot_of(self) -> dict[str, int]:

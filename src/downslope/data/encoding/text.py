@@ -6,11 +6,11 @@ code points. That needs no knowledge of a script, and nothing but NumPy.
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -76,19 +76,6 @@ class Vocabulary:
         blocks = map(self._encode_block, _blocks(texts))
         lengths, indices, values = map(np.concatenate, zip(*blocks, strict=True))
         return Indicators(np.append(0, lengths.cumsum()), indices, values, len(self))
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "hashes": self.hashes.tolist(),
-            "weights": self.weights.tolist(),
-            "is_code": self.is_code,
-            "digits": self.digits,
-        }
-
-    @classmethod
-    def from_dict(cls, tree: Mapping[str, Any]) -> Self:
-        hashes, weights = np.array(tree["hashes"], np.uint32), np.array(tree["weights"], np.float32)
-        return cls(hashes, weights, tree["is_code"], tree["digits"])
 
     def _hashes_once_a_text(self, texts: Sequence[str]) -> Array:
         owners, hashes = self._terms(texts)

@@ -1,7 +1,8 @@
 """Arrays of images, tables of pixels and picture files to the rows that a network reads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -25,8 +26,13 @@ class ImageEncoder(Encoder):
     pixels: PixelFormat
 
     @classmethod
-    def fit(cls, X: Any, shape: Sequence[int] | None = None) -> Self:
+    def learn(cls, X: Any, shape: Sequence[int] | None = None) -> tuple[Self, "Images"]:
         """Learn the images' format. `shape` is needed for flat rows that are not square."""
+        encoder = cls.fit(X, shape)
+        return encoder, encoder.typed(X)
+
+    @classmethod
+    def fit(cls, X: Any, shape: Sequence[int] | None = None) -> Self:
         if are_pictures(X):
             from downslope.data.images.pictures import read_pictures
 
@@ -48,21 +54,41 @@ class ImageEncoder(Encoder):
     def _around(cls, columns: Encoder, pixels: PixelFormat) -> Self:
         return cls(**{f.name: getattr(columns, f.name) for f in fields(Encoder)}, pixels=pixels)
 
-    def transform(self, X: Any) -> Encoded:
-        """Encode images. Picture files are brought to the training images' size and scale."""
+    def typed(self, X: Any) -> "Images":
+        """Picture files are brought to the training images' size and scale."""
+        if isinstance(X, Images):
+            return X
         if are_pictures(X):
             X = self.pixels.read(list(X))
-        rows = self.pixels.rows(super().transform(X).numbers if _is_table(X) else _array(X))
+        rows = self.pixels.rows(self._columns.transform(X).numbers if _is_table(X) else _array(X))
         require_finite(rows, "X")
         self.pixels.check_scale(rows)
-        return Encoded(rows, None)
+        return Images(self, rows)
 
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"pixels": self.pixels.to_dict()}
+    def transform(self, X: Any) -> Encoded:
+        return Encoded(self.typed(X).pixels, None)
+
+    @cached_property
+    def _columns(self) -> Encoder:
+        return Encoder(**{f.name: getattr(self, f.name) for f in fields(Encoder)})
+
+
+@dataclass(frozen=True, eq=False)
+class Images:
+    """The estimators take these as X, and keep their encoder. Index them as an array's rows."""
+
+    encoder: ImageEncoder
+    pixels: Array  # flat rows, with the channels last
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def __getitem__(self, rows: Array | slice) -> Self:
+        return replace(self, pixels=self.pixels[rows])
 
     @classmethod
-    def from_dict(cls, tree: Mapping[str, Any]) -> Self:
-        return cls._around(Encoder.from_dict(tree), PixelFormat.from_dict(tree["pixels"]))
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(parts[0].encoder, np.concatenate([part.pixels for part in parts]))
 
 
 def _is_table(X: Any) -> bool:

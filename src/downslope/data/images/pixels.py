@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -109,26 +109,6 @@ class PixelFormat:
                 f" {self.least:g} to {self.greatest:g}; scale them in the same way"
             )
             notes.warn()
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "shape": list(self.shape),
-            "channels_first": self.channels_first,
-            "least": self.least,
-            "greatest": self.greatest,
-            "white": self.white,
-        }
-
-    @classmethod
-    def from_dict(cls, tree: Mapping[str, Any]) -> Self:
-        height, width, channels = tree["shape"]
-        return cls(
-            shape=(height, width, channels),
-            channels_first=tree["channels_first"],
-            least=tree["least"],
-            greatest=tree["greatest"],
-            white=tree["white"],
-        )
 
 
 def square_shape(values: int) -> tuple[int, int, int] | None:

@@ -66,15 +66,6 @@ class ImageRecipe(Recipe):
         rate = _Triangle(rate.peak) if isinstance(rate, OneCycle) else rate
         return replace(optimizer, learning_rate=rate, ns_steps=_NEWTON_SCHULZ_STEPS)
 
-    def to_tree(self) -> dict[str, Any]:
-        own = {"filters": list(self.filters), "shift": self.shift, "flip": self.flip}
-        return super().to_tree() | own
-
-    @classmethod
-    def from_tree(cls, tree: Mapping[str, Any]) -> "ImageRecipe":
-        shared = vars(Recipe.from_tree(tree))
-        return cls(**shared, filters=tuple(tree["filters"]), shift=tree["shift"], flip=tree["flip"])
-
 
 class ImageDefaults:
     """The `Defaults` for these training images, or for a larger set that they are a sample of."""

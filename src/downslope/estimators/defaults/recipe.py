@@ -99,57 +99,6 @@ class Recipe:
             weight_averaging=0.0,
         )
 
-    def to_tree(self) -> dict[str, Any]:
-        return {
-            "hidden_layer_sizes": list(self.hidden_layer_sizes),
-            "activation": self.activation,
-            "embedding_bins": self.embedding_bins,
-            "learning_rate_init": self.learning_rate_init,
-            "batch_size": self.batch_size,
-            "max_iter": self.max_iter,
-            "weight_decay": self.weight_decay,
-            "dropout": self.dropout,
-            "label_smoothing": self.label_smoothing,
-            "weight_averaging": self.weight_averaging,
-            "sparsity": self.sparsity,
-            "n_iter_no_change": self.n_iter_no_change,
-            "solver": self.solver,
-            "learning_rate": self.learning_rate,
-            "momentum": self.momentum,
-            "beta_1": self.beta_1,
-            "beta_2": self.beta_2,
-            "periodic_sigma": self.periodic_sigma,
-            "scale_speed": self.scale_speed,
-            "elementwise_first": self.elementwise_first,
-            "ns_steps": self.ns_steps,
-        }
-
-    @classmethod
-    def from_tree(cls, tree: Mapping[str, Any]) -> "Recipe":
-        return cls(
-            hidden_layer_sizes=tuple(tree["hidden_layer_sizes"]),
-            activation=tree["activation"],
-            embedding_bins=tree["embedding_bins"],
-            learning_rate_init=tree["learning_rate_init"],
-            batch_size=tree["batch_size"],
-            max_iter=tree["max_iter"],
-            weight_decay=tree["weight_decay"],
-            dropout=tree["dropout"],
-            label_smoothing=tree["label_smoothing"],
-            weight_averaging=tree["weight_averaging"],
-            sparsity=tree["sparsity"],
-            n_iter_no_change=tree["n_iter_no_change"],
-            solver=tree["solver"],
-            learning_rate=tree["learning_rate"],
-            momentum=tree["momentum"],
-            beta_1=tree["beta_1"],
-            beta_2=tree["beta_2"],
-            periodic_sigma=tree["periodic_sigma"],
-            scale_speed=tree["scale_speed"],
-            elementwise_first=tree["elementwise_first"],
-            ns_steps=tree["ns_steps"],
-        )
-
 
 class Plan(NamedTuple):
     recipes: list[Recipe]  # rivals, to be told apart on validation rows

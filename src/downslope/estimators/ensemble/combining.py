@@ -9,12 +9,12 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.estimators.defaults.recipe import Recipe
-from downslope.estimators.ensemble.folds import FoldSource
+from downslope.estimators.ensemble.folds import Folds
 from downslope.estimators.ensemble.jobs import MemberJob
 from downslope.estimators.member import Member
 from downslope.estimators.model import Model
+from downslope.estimators.outputs import OutputTransform
 from downslope.estimators.settings import EstimatorSettings
-from downslope.estimators.targets import TargetTransform
 from downslope.network.training.validation import ValidationLoss
 
 _EARLY, _FEWEST_EPOCHS_TO_SHORTEN = 0.4, 15  # a share of the epochs; epochs
@@ -95,8 +95,8 @@ def _losses(
     loss = job.loss
     if settings.parameters.get("calibrate"):  # Then neither smoothing nor overconfidence will last.
         held = logits.mean(axis=0), validation.used_y, validation.used_weights
-        logits *= model.targets.calibrated(*held).scale[0]
-        loss = model.targets.training_loss(settings.loss, smoothing=0.0)
+        logits *= model.outputs.calibrated(*held).scale[0]
+        loss = model.outputs.training_loss(settings.loss, smoothing=0.0)
     by_row = ValidationLoss(job.member.network, validation, loss, threads).of_logits
     return lambda shares: by_row(np.einsum("m,m...->...", shares.astype(logits.dtype), logits))
 
@@ -147,15 +147,15 @@ def _too_long(trials: Sequence[Member]) -> set[Recipe]:
 
 
 def calibrated(
-    model: Model, members: Sequence[Member], split: FoldSource, threads: int | None
-) -> TargetTransform:
+    model: Model, members: Sequence[Member], folds: Folds, threads: int | None
+) -> OutputTransform:
     """The model's targets, with the temperature that suits the members on their held-out rows."""
     held: list[tuple[Array, Array, Array]] = []
     for group in _by_fold(members):
-        if validation := split(group[0].fold).validation:
+        if validation := folds(group[0].fold).validation:
             y, weights = validation.used_y, validation.used_weights
             logits = replace(model, members=group).mean_logits(validation.rows, threads)
             held.append((logits, y, np.ones(len(y)) if weights is None else weights))
     if not held:
-        return model.targets
-    return model.targets.calibrated(*map(np.concatenate, zip(*held, strict=True)))
+        return model.outputs
+    return model.outputs.calibrated(*map(np.concatenate, zip(*held, strict=True)))

@@ -1,4 +1,4 @@
-"""Which rows each network holds out."""
+"""Which rows each network holds out, whether the others are in memory or on disk."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
@@ -6,82 +6,95 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from downslope._checks import Array, InputError
-from downslope.estimators.model import Model
-from downslope.evaluation.encoded import ColumnOwners, original_columns
-from downslope.evaluation.splitting.dependence import Dependence, may_be_time
+from downslope.data.columns.typed import TypedColumns
+from downslope.estimators.ensemble.given import take_rows
+from downslope.estimators.ensemble.setup import Examples, Setup
+from downslope.evaluation.splitting.dependence import Dependence
 from downslope.evaluation.splitting.folds import SplitKeys, Splitter
 from downslope.evaluation.splitting.repeats import copies
-from downslope.evaluation.splitting.ties import given_keys
 from downslope.network.training.datasets import Dataset, Shards
 
-FEWEST_VALIDATION_ROWS = 5  # fewer would choose an epoch by chance
+_FEWEST_VALIDATION_ROWS = 5  # fewer would choose an epoch by chance
+_MOST_HELD = 0.5  # of a stream's candidates, so that the folds differ
 _FEWEST_OF_A_CLASS = 3  # a rarer class keeps all its rows for training
 
 
+class Candidates(NamedTuple):
+    """The rows that may be held out. In `fit` that is all of them."""
+
+    examples: Examples
+    keys: SplitKeys
+    given_X: object  # as the user gave it, or None if no scorer looks at it
+    share: float = 1.0  # of all the rows
+
+
 class FoldData(NamedTuple):
-    """The rows of one network. A scorer sees the validation rows as the user gave them."""
+    """The rows of one network. The validation rows are a subset of `candidates`."""
 
     training: Dataset | Shards
-    validation: Dataset | None = None
-    given_X: object = None  # only for a scorer that needs it
-    given_y: Array | None = None
-    ties: SplitKeys = SplitKeys()  # numbered like the validation's `y`
+    validation: Dataset | None
+    candidates: Candidates
+
+    @property
+    def held_y(self) -> Array:
+        """The target's values for the validation rows, unscaled."""
+        assert self.validation is not None
+        y: Array = self.candidates.examples.y[self.validation.rows.indices()]
+        return y
+
+    @property
+    def held_X(self) -> object:
+        assert self.validation is not None
+        X, subset = self.candidates.given_X, self.validation.rows.subset
+        return take_rows(X, subset) if len(subset) else X
 
 
-FoldSource: TypeAlias = Callable[[int], FoldData]  # from a member's fold
+Folds: TypeAlias = Callable[[int], FoldData]  # from a member's fold
 
 
-def validation_splits(
+def found_keys(typed: Any, examples: Examples, by_class: bool) -> tuple[SplitKeys, str | None]:
+    """Keys for rows that were given none, and the column of their time if they have one.
+
+    Rows that come in the order of a date are a record over time. Shuffled ones are a sample.
+    """
+    if not isinstance(typed, TypedColumns):
+        return SplitKeys(copies=copies(examples.rows, examples.y)), None
+    dependence = Dependence(typed.features().values, typed.schema.kinds, examples.y, by_class)
+    if name := dependence.time(only_in_order=True):
+        return SplitKeys(time=np.asarray(typed.values[name], np.float64)), name
+    return SplitKeys(copies=copies(typed, examples.y)), None
+
+
+def validation_folds(
+    setup: Setup,
     dataset: Dataset,
-    model: Model,
+    candidates: Candidates,
     fraction: float,
-    *,
-    groups: Any,
-    time: Any,
-    given: Callable[[Array], tuple[object, Array]],
-) -> FoldSource:
+    all_but: Callable[[Array], Shards] | None = None,
+) -> Folds:
     """Each fold holds out another `fraction` of the rows, so each row trains the other networks.
 
-    `given` returns some rows as the user gave them.
+    `dataset` is that of the candidates. For a stream, `all_but` gives its rows less some of those.
     """
-    rows, ties = dataset.rows.used, given_keys(groups, time, dataset.rows.used)
-    usable = np.ones(rows, bool) if dataset.weights is None else dataset.weights > 0
+    model, keys = setup.model, candidates.keys
+    usable = np.ones(len(dataset.y), bool) if dataset.weights is None else dataset.weights > 0
+    fraction = min(fraction / candidates.share, max(fraction, _MOST_HELD))
     size = round(fraction * np.count_nonzero(usable))
-    everything = FoldData(dataset if usable.all() else dataset.subset(np.flatnonzero(usable)))
-    if size < FEWEST_VALIDATION_ROWS:
+
+    def fold_data(kept: Array, held: Array) -> FoldData:
+        training = dataset if len(kept) == len(usable) else dataset.subset(kept)
+        validation = dataset.subset(held) if len(held) else None
+        return FoldData(all_but(held) if all_but else training, validation, candidates)
+
+    if size < _FEWEST_VALIDATION_ROWS:
+        everything = fold_data(np.flatnonzero(usable), np.empty(0, np.intp))
         return lambda fold: everything
-    if groups is None and time is None:
-        ties = _found_ties(dataset, model)
-    labels = dataset.y if model.task == "classes" else None
-    folds = Splitter(usable, labels, ties, model.split_seed, _FEWEST_OF_A_CLASS)
-    if folds.n_units < 2 and not (groups is None and time is None):
+    labels = dataset.y if model.target.kind == "classes" else None
+    splitter = Splitter(usable, labels, keys, model.split_seed, _FEWEST_OF_A_CLASS)
+    is_keyed = keys.groups is not None or keys.time is not None
+    if splitter.n_units < 2 and is_keyed and candidates.share == 1:
         raise InputError(
-            f"{'time' if groups is None else 'groups'} needs two or more different values, so that"
-            " some rows can be held out"
+            f"{'time' if keys.groups is None else 'groups'} needs two or more different values, so"
+            " that some rows can be held out"
         )
-
-    def split(fold: int) -> FoldData:
-        kept, held = folds.stretch(fold, size)
-        if not len(held):
-            return everything
-        return FoldData(dataset.subset(kept), dataset.subset(held), *given(held), ties)
-
-    return split
-
-
-def _found_ties(dataset: Dataset, model: Model) -> SplitKeys:
-    """Rows that come in the order of a date are a record over time. Shuffled ones are a sample."""
-    kinds = model.encoder.schema.kinds
-    if any(may_be_time(name, kind) for name, kind in kinds.items()):
-        columns = original_columns(dataset.rows, model.encoder)
-        dependence = Dependence(columns, kinds, dataset.y, model.task == "classes")
-        if name := dependence.time(only_in_order=True):
-            return SplitKeys(time=np.asarray(columns[name], np.float64))
-    return SplitKeys(copies=copied_rows(dataset, model))
-
-
-def copied_rows(dataset: Dataset, model: Model) -> Array | None:
-    is_table = model.encoder.layout == "table"
-    return copies(
-        dataset.rows, dataset.y, ColumnOwners.of_table(model.encoder).slots if is_table else None
-    )
+    return lambda fold: fold_data(*splitter.stretch(fold, size))

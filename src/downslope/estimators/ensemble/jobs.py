@@ -8,8 +8,8 @@ from downslope._checks import Array, InputError
 from downslope.estimators.defaults.recipe import Defaults, Recipe
 from downslope.estimators.member import Member
 from downslope.estimators.model import Model
+from downslope.estimators.outputs import network_output
 from downslope.estimators.settings import EstimatorSettings
-from downslope.estimators.targets import network_output
 from downslope.network import History, Network, train
 from downslope.network.stepper import AnyLoss
 from downslope.network.training.checkpoint import CheckpointEntry
@@ -17,8 +17,10 @@ from downslope.network.training.datasets import Dataset, Shards
 
 ValidationScorer: TypeAlias = Callable[[Sequence[Member]], float]  # of their ensemble
 
-# After a blow-up the rate is divided by the first of these, until it has been by the second.
-_SLOWDOWN, _MOST_SLOWDOWN = 4.0, 4.0**5
+_SLOWDOWN = 4.0  # divides the rate after each blow-up
+_MOST_SLOWDOWN = (
+    _SLOWDOWN**5
+)  # If a thousandth of the rate blows up too, the rate is not the cause.
 
 
 class DivergedError(InputError):
@@ -34,7 +36,7 @@ def new_member(
 ) -> Member:
     """An untrained member, whose logits are `biases`."""
     seed = model.split_seed + 1 + fold
-    network = defaults.network(recipe, biases, network_output(model.task, loss), seed)
+    network = defaults.network(recipe, biases, network_output(model.target.kind, loss), seed)
     return Member(network, recipe, seed, fold)
 
 

@@ -11,6 +11,7 @@ from downslope.estimators.member import Member
 from downslope.estimators.settings import EstimatorSettings
 from downslope.network import History
 from downslope.network.training.checkpoint import Checkpoint, CheckpointEntry
+from downslope.storage import from_tree, to_tree
 
 
 @contextlib.contextmanager
@@ -32,6 +33,12 @@ def _team_sizes(members: int, at_once: int, threads: int) -> Iterator[int]:
     for start in range(0, members, at_once):
         running = min(at_once, members - start)
         yield from ((threads + place) // running for place in range(running))
+
+
+def _run(
+    key: str, job: MemberJob, settings: EstimatorSettings
+) -> tuple[str, Member, KeyboardInterrupt | None]:
+    return key, *job.run(settings, threads=settings.parameters["threads"])
 
 
 class MemberPool:
@@ -62,7 +69,7 @@ class MemberPool:
         waiting = {}
         for key, member in members.items():
             if self._checkpoint and (saved := self._checkpoint.load(key)):
-                self.trained[key] = Member.from_tree(saved)
+                self.trained[key] = from_tree(Member, saved)
                 self._report(key, 1.0)
             else:
                 waiting[key] = member
@@ -130,11 +137,12 @@ class MemberPool:
                 "a callback cannot watch networks in other processes; leave n_jobs unset"
             )
         calls = (
-            delayed(MemberJob.run)(self._job_for(member), settings, threads=parameters["threads"])
-            for member in members.values()
+            delayed(_run)(key, self._job_for(member), settings) for key, member in members.items()
         )
-        for key, result in zip(members, Parallel(parameters["n_jobs"])(calls), strict=True):
-            self._record(key, *result)
+        # A checkpoint takes each member as it finishes. Some backends can only return a list.
+        order = "generator_unordered" if self._checkpoint else "list"
+        for result in Parallel(parameters["n_jobs"], return_as=order)(calls):
+            self._record(*result)
 
     def _record(self, key: str, member: Member, interruption: KeyboardInterrupt | None) -> None:
         self.trained[key] = member
@@ -142,7 +150,7 @@ class MemberPool:
             raise interruption
         if member.history and member.history.status != "interrupted":
             if self._checkpoint:
-                self._checkpoint.save(key, member.to_tree, now=True)
+                self._checkpoint.save(key, lambda: to_tree(member), now=True)
             self._report(key, 1.0)
 
     def _report(self, key: str, share: float) -> None:

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from downslope._checks import Array
-from downslope.data.encoding import Encoded
+from downslope.data.encoding import Indicators
 from downslope.estimators.defaults import scaling
+from downslope.estimators.ensemble.setup import Examples
 from downslope.estimators.member import Member
 from downslope.estimators.model import Model
 from downslope.estimators.running import Moments, RunningStatistics
@@ -17,9 +18,10 @@ _ROWS_TO_SETTLE = 2000  # By then a spread is known to within a few per cent.
 _DRIFT = 0.1  # of a spread: a smaller change is not worth disturbing the networks for
 
 
-def begin_following(model: Model, encoded: Encoded, y: Array) -> None:
+def begin_following(model: Model, examples: Examples) -> None:
     """Note what the first rows were too few, or too alike, to give a scale."""
-    numbers, few = encoded.numbers, len(y) < _ROWS_FOR_QUARTILES
+    (numbers, sparse, _), y, *_ = examples.within(model.target.extremes)
+    few = len(y) < _ROWS_FOR_QUARTILES
     if len(y) >= _ROWS_TO_SETTLE:
         return
     seen, features = model.running, model.members[0].network.features
@@ -29,16 +31,16 @@ def begin_following(model: Model, encoded: Encoded, y: Array) -> None:
         if len(columns):
             followed = Moments(*(part[columns] for part in moments))
             seen = replace(seen, columns=columns, column_moments=followed)
-    if model.task == "regression" and model.targets.link is None:
+    if model.target.kind == "regression" and model.outputs.link is None:
         moments = Moments.empty(model.n_outputs).with_rows(y.reshape(len(y), -1))
         if few or not moments.deviation.all():
             seen = replace(seen, target_moments=moments)
-    if model.sparse_scale is not None and encoded.indicators:
-        seen = replace(seen, sparse_maxima=scaling.sparse_maxima(encoded.indicators))
+    if model.sparse_scale is not None and sparse:
+        seen = replace(seen, sparse_maxima=scaling.sparse_maxima(Indicators(*sparse)))
     model.running = seen
 
 
-def follow_rows(model: Model, encoded: Encoded, y: Array, settings: EstimatorSettings) -> None:
+def follow_rows(model: Model, examples: Examples, settings: EstimatorSettings) -> None:
     """Bring the unsettled scaling up to date with these rows, before training on them."""
     seen = model.running
     if not (seen.column_moments or seen.target_moments) and seen.sparse_maxima is None:
@@ -48,20 +50,21 @@ def follow_rows(model: Model, encoded: Encoded, y: Array, settings: EstimatorSet
             seen, columns=None, column_moments=None, target_moments=None, sparse_maxima=None
         )
         return
+    (numbers, sparse, _), y, *_ = examples.within(model.target.extremes)
     if seen.column_moments and seen.columns is not None:
-        moments = seen.column_moments.with_rows(encoded.numbers[:, seen.columns])
+        moments = seen.column_moments.with_rows(numbers[:, seen.columns])
         seen = replace(seen, column_moments=moments)
         model.members = [_rescaled(member, seen, moments) for member in model.members]
-    if seen.target_moments and y[0].size == model.n_outputs:
+    if seen.target_moments:
         moments = seen.target_moments.with_rows(y.reshape(len(y), -1))
         seen = replace(seen, target_moments=moments)
-        transform = model.targets.standardizing(moments.mean, moments.deviation, settings.loss)
+        transform = model.outputs.standardizing(moments.mean, moments.deviation, settings.loss)
         if _has_drifted(
-            model.targets.offset, model.targets.scale, transform.offset, transform.scale
+            model.outputs.offset, model.outputs.scale, transform.offset, transform.scale
         ):
-            model.targets = transform
-    if seen.sparse_maxima is not None and encoded.indicators:
-        maxima = np.maximum(seen.sparse_maxima, scaling.sparse_maxima(encoded.indicators))
+            model.outputs = transform
+    if seen.sparse_maxima is not None and sparse:
+        maxima = np.maximum(seen.sparse_maxima, scaling.sparse_maxima(Indicators(*sparse)))
         seen, model.sparse_scale = replace(seen, sparse_maxima=maxima), scaling.sparse_scale(maxima)
     model.running = seen
 
@@ -71,7 +74,7 @@ def _rescaled(member: Member, seen: RunningStatistics, moments: Moments) -> Memb
     assert features is not None
     assert columns is not None
     old = scaling.centres_and_spreads(features, columns)
-    centres = np.where(moments.count_of > 0, moments.mean, old[0])
+    centres = np.where(moments.counts > 0, moments.mean, old[0])
     spreads = np.where(moments.deviation > 0, scaling.QUARTILE_RANGE * moments.deviation, old[1])
     if not _has_drifted(*old, centres, spreads):
         return member

@@ -1,89 +1,149 @@
 """Shuffle more rows than fit in memory, by dealing them at random into files."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from downslope._checks import Array, InputError, InputTypeError
-from downslope.estimators.ensemble.fit import EnsembleBuilder
-from downslope.estimators.ensemble.folds import FEWEST_VALIDATION_ROWS, FoldData, copied_rows
-from downslope.estimators.ensemble.scoring import join_rows, take_rows
-from downslope.estimators.labels import Labels
+from downslope._checks import Array, InputError
+from downslope.data.columns.typed import TypedColumns
+from downslope.data.encoding import Encoder
+from downslope.data.targets import Target, TargetValues
+from downslope.estimators.ensemble.folds import Candidates, found_keys
+from downslope.estimators.ensemble.given import join_rows, take_rows
+from downslope.estimators.ensemble.setup import Examples, Setup
 from downslope.evaluation.encoded import taken
 from downslope.evaluation.splitting.folds import SplitKeys, StreamSplitter
-from downslope.evaluation.splitting.ties import given_keys
+from downslope.evaluation.splitting.keys import given_keys
 from downslope.network.rows import Rows
 from downslope.network.training.datasets import Dataset, Shards
 
-SHARD_BYTES = 64 << 20
-
 OfRows: TypeAlias = Callable[[Any], Any]  # from a batch's X to a value for each of its rows
 
-
-def split_stream(
-    builder: EnsembleBuilder,
-    batches: Iterable[tuple[object, Labels, object]],
-    rows: int,
-    fraction: float,
-    folder: Path,
-    *,
-    sample_X: object,
-    groups: OfRows | None,
-    time: OfRows | None,
-) -> FoldData:
-    """Read about `rows` rows once, into shards in `folder`, and hold out about `fraction`."""
-
-    def ties_of(X: object, count: int) -> SplitKeys:
-        return given_keys(groups(X) if groups else None, time(X) if time else None, count)
-
-    if not all(function is None or callable(function) for function in (groups, time)):
-        raise InputTypeError("in fit_stream, groups and time are functions of a batch's X")
-    sample, rng = builder.dataset, np.random.default_rng(builder.seed)
-    row_bytes = sample.rows.numbers[0].nbytes + 8 * sample.rows.entries_in_a_row
-    shards = 1 + int(rows * (row_bytes + sample.y[:1].nbytes + 16) / SHARD_BYTES)
-    fraction = min(fraction, 0.5 / shards)  # The held-out rows stay in memory.
-    fraction = fraction if fraction * rows >= FEWEST_VALIDATION_ROWS else 0
-    training, validation = _ShardFiles(folder / "training", shards), _ShardFiles(folder / "held", 1)
-    ties = ties_of(sample_X, sample.rows.used)._replace(copies=copied_rows(sample, builder.model))
-    fold, given_X, given_y, read = StreamSplitter(ties, fraction, builder.seed), [], [], 0
-    for X, labels, sample_weight in batches:
-        batch = builder.encode(X, labels, sample_weight)
-        order = rng.permutation(batch.rows.used)
-        order = order if batch.weights is None else order[batch.weights[order] > 0]
-        numbers, read = read + np.arange(batch.rows.used), read + batch.rows.used
-        is_held = fold.holds(batch.rows, numbers, ties_of(X, len(numbers)))[order]
-        held, kept = order[is_held], order[~is_held]
-        training.deal(batch, kept)
-        if len(held):
-            validation.deal(batch, held)
-            given_y.append(labels.y[held])
-            given_X += [take_rows(X, held)] if builder.keeps_given_rows else []
-    if given_y and (validation.sizes[0] < FEWEST_VALIDATION_ROWS or not training.sizes.any()):
-        training.deal(validation.load(0), np.arange(validation.sizes[0]))
-        given_y = []
-    if not training.sizes.any():
-        raise InputError("the batches hold no rows, or none with a weight above zero")
-    filled = Shards([int(size) for size in training.sizes if size], training.load)
-    if not given_y:
-        return FoldData(filled)
-    X = join_rows(given_X) if given_X else None
-    return FoldData(filled, validation.load(0), X, np.concatenate(given_y))
+SHARD_BYTES = 64 << 20
+_ENTRY_BYTES = 8  # a sparse entry's column and value
+_OTHER_BYTES = 32  # a row's weight, number, place and length
 
 
-def _fields(dataset: Dataset, chosen: Array) -> dict[str, Array]:
-    """Some rows as plain arrays. Batches may differ in dtype, and some may have no weights."""
-    rows, y, weights = dataset
-    numbers, sparse, _ = taken(rows, chosen)
-    fields = {
-        "numbers": numbers.astype(np.result_type(numbers, np.float32), copy=False),
-        "y": y.take(chosen, 0).astype(y.dtype if y.ndim == 1 else np.float64, copy=False),
-        "weights": np.ones(len(chosen)) if weights is None else weights[chosen].astype(float),
-    }
-    if sparse is None:
-        return fields
-    return fields | {"lengths": np.diff(sparse[0]), "columns": sparse[1], "values": sparse[2]}
+class Batch(NamedTuple):
+    given_X: object  # or None, if no scorer looks at it
+    compared: Any  # what tells whether two rows are copies
+    examples: Examples
+    keys: SplitKeys
+
+
+class BatchReader:
+    """Encodes the batches of one stream, and gives them keys as `fit` would."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        target: Target,
+        groups: OfRows | None,
+        time: OfRows | None,
+        keeps_X: bool,
+    ) -> None:
+        self._encoder, self._target, self._keeps_X = encoder, target, keeps_X
+        self._functions, self._time_column = (groups, time), ""
+
+    def sample(self, X: object, typed: Any, y: TargetValues) -> Batch:
+        """Read this first: unless keys are given, it shows which the rows have."""
+        batch = self._read(X, typed, y, None)
+        if any(self._functions):
+            return batch
+        keys, column = found_keys(typed, batch.examples, self._target.kind == "classes")
+        self._time_column = column or ""
+        return batch._replace(keys=keys)
+
+    def batch(self, X: object, y: TargetValues, sample_weight: object) -> Batch:
+        return self._read(X, self._encoder.typed(X), y, sample_weight)
+
+    def _read(self, X: object, typed: Any, y: TargetValues, sample_weight: object) -> Batch:
+        examples = Examples.of(self._encoder, self._target, typed, y, sample_weight)
+        groups, time = (function(X) if function else None for function in self._functions)
+        keys = given_keys(
+            groups, typed.values[self._time_column] if self._time_column else time, len(y)
+        )
+        compared = typed if isinstance(typed, TypedColumns) else examples.rows
+        return Batch(X if self._keeps_X else None, compared, examples, keys)
+
+
+class Stream(Sequence[Examples]):
+    """About `rows` rows like those of `sample`, read once into shards in `folder`.
+
+    Each shard is a random sample of the rows. One shard's worth also stays in memory, as the
+    `candidates` to be held out: whole groups, or the latest rows.
+    """
+
+    def __init__(
+        self, batches: Iterable[Batch], sample: Batch, rows: int, folder: Path, seed: int
+    ) -> None:
+        numbers, y = sample.examples.rows.numbers[0], sample.examples.y[:1]
+        entries = sample.examples.rows.entries_in_a_row
+        row_bytes = numbers.nbytes + _ENTRY_BYTES * entries + y.nbytes + _OTHER_BYTES
+        count = 1 + int(rows * row_bytes / SHARD_BYTES)
+        self._files, held = _ShardFiles(folder / "all", count), _ShardFiles(folder / "held", 1)
+        splitter, rng = StreamSplitter(sample.keys, 1 / count, seed), np.random.default_rng(seed)
+        keys, given_X = [], []
+        for X, compared, examples, batch_keys in batches:
+            positions = self._files.sizes.sum() + np.arange(len(examples.y))
+            if examples.row_numbers[0] == 0:  # Frames and arrays count from their own start.
+                examples = examples._replace(row_numbers=positions)
+            chosen = np.flatnonzero(splitter.holds(compared, positions, batch_keys))
+            places = np.full(len(positions), -1)
+            places[chosen] = held.sizes[0] + np.arange(len(chosen))
+            self._files.deal(examples, places, rng.permutation(len(places)))
+            held.deal(examples, places, chosen)
+            keys.append(splitter.portable(compared, batch_keys).of_rows(chosen))
+            given_X += [] if X is None or not len(chosen) else [take_rows(X, chosen)]
+        self.rows = int(self._files.sizes.sum())
+        if not self.rows:
+            raise InputError("the batches hold no rows")
+        if held.sizes[0]:
+            joined = [
+                None if parts[0] is None else np.concatenate(parts)
+                for parts in zip(*keys, strict=True)
+            ]
+            X = join_rows(given_X) if given_X else None
+            share = held.sizes[0] / self.rows
+            self.candidates = Candidates(held.load(0), SplitKeys(*joined), X, share)
+        else:  # The groups are so few that none was drawn, so no row is held out.
+            self.candidates = Candidates(self[0], SplitKeys(), None, share=np.inf)
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(self._files.sizes))
+
+    def __getitem__(self, shard: Any) -> Any:
+        return self._files.load(range(len(self))[shard])
+
+    def all_but(self, setup: Setup) -> Callable[[Array], Shards]:
+        """A function from some of the candidates to the shards of all other rows of any weight."""
+        totals, shard_of = [], np.full(len(self.candidates.examples.y), -1)
+        for shard in range(len(self)):
+            _, usable, places = self._usable(shard, setup)
+            totals.append(len(usable))
+            shard_of[places[places >= 0]] = shard
+
+        def shards(held: Array) -> Shards:
+            sizes = np.array(totals) - np.bincount(shard_of[held], minlength=len(self))
+            filled = np.flatnonzero(sizes).tolist()
+
+            def load(position: int) -> Dataset:
+                dataset, usable, places = self._usable(filled[position], setup)
+                return dataset.subset(usable[~np.isin(places, held)])
+
+            return Shards(sizes[filled].tolist(), load)
+
+        return shards
+
+    def _usable(self, shard: int, setup: Setup) -> tuple[Dataset, Array, Array]:
+        """A shard, its rows of any weight, and their places among the candidates or else -1."""
+        dataset = setup.dataset(self[shard])
+        usable = np.flatnonzero(
+            np.ones(len(dataset.y)) if dataset.weights is None else dataset.weights
+        )
+        return dataset, usable, self._files.read(shard, "places")[usable]
 
 
 class _ShardFiles:
@@ -94,31 +154,46 @@ class _ShardFiles:
         self._forms: dict[str, tuple[np.dtype[Any], tuple[int, ...]]] = {}
         self._weighted, self._sparse_width = False, 0
 
-    def _path(self, shard: int, name: str) -> Path:
-        return self._stem.with_suffix(f".{shard}.{name}")
-
-    def deal(self, dataset: Dataset, order: Array) -> None:
+    def deal(self, examples: Examples, places: Array, order: Array) -> None:
         """Deal these rows round the shards, which keeps them equal in size."""
-        self._weighted |= dataset.weights is not None
-        self._sparse_width = dataset.rows.sparse_width
+        self._weighted |= examples.weights is not None
+        self._sparse_width = examples.rows.sparse_width
         shards, first = len(self.sizes), int(self.sizes.argmin())
         for hand in range(min(shards, len(order))):
             shard, chosen = (first + hand) % shards, order[hand::shards]
             self.sizes[shard] += len(chosen)
-            for name, array in _fields(dataset, chosen).items():
+            for name, array in (_fields(examples, chosen) | {"places": places[chosen]}).items():
                 dtype, _ = self._forms.setdefault(name, (array.dtype, array.shape[1:]))
-                with self._path(shard, name).open("ab") as file:
+                with self._stem.with_suffix(f".{shard}.{name}").open("ab") as file:
                     np.asarray(array, dtype).tofile(file)
 
-    def load(self, shard: int) -> Dataset:
+    def read(self, shard: int, name: str) -> Array:
+        dtype, shape = self._forms[name]
+        flat = np.fromfile(self._stem.with_suffix(f".{shard}.{name}"), dtype)
+        return flat.reshape(self.sizes[shard], *shape) if shape else flat
+
+    def load(self, shard: int) -> Examples:
         def read(name: str) -> Array:
-            dtype, shape = self._forms[name]
-            flat = np.fromfile(self._path(shard, name), dtype)
-            return flat.reshape(self.sizes[shard], *shape) if shape else flat
+            return self.read(shard, name)
 
         sparse = None
         if "lengths" in self._forms:
             starts = np.concatenate(([0], read("lengths").cumsum()))
             sparse = starts, read("columns"), read("values"), self._sparse_width
         weights = read("weights") if self._weighted else None
-        return Dataset(Rows(read("numbers"), sparse), read("y"), weights)
+        return Examples(Rows(read("numbers"), sparse), read("y"), weights, read("row_numbers"))
+
+
+def _fields(examples: Examples, chosen: Array) -> dict[str, Array]:
+    """Some rows as plain arrays. Batches may differ in dtype, and some may have no weights."""
+    rows, y, weights, row_numbers = examples
+    numbers, sparse, _ = taken(rows, chosen)
+    fields = {
+        "numbers": numbers.astype(np.result_type(numbers, np.float32), copy=False),
+        "y": y.take(chosen, 0).astype(y.dtype if y.ndim == 1 else np.float64, copy=False),
+        "weights": np.ones(len(chosen)) if weights is None else weights[chosen].astype(float),
+        "row_numbers": row_numbers[chosen].astype(np.int64),
+    }
+    if sparse is None:
+        return fields
+    return fields | {"lengths": np.diff(sparse[0]), "columns": sparse[1], "values": sparse[2]}

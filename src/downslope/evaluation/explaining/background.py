@@ -4,12 +4,11 @@ They are saved with the model, so none is copied from a row: each takes every co
 some rows that are alike. That keeps the columns' values, and roughly how they go together.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
-from downslope._checks import Array, InputError
+from downslope._checks import Array
 from downslope.evaluation.encoded import ColumnOwners, padded, stacked, taken, unpadded
 from downslope.network.rows import Rows
 
@@ -112,21 +111,3 @@ def _balanced(offsets: Array, count: int) -> Array:
         costs[chosen] = np.inf
         chosen.append(int(costs.argmin()))
     return np.array(chosen)
-
-
-def rows_to_tree(rows: Rows) -> dict[str, Any]:
-    sparse = rows.sparse and dict(
-        zip(("starts", "slots", "values", "width"), rows.sparse, strict=True)
-    )
-    return {"numbers": rows.numbers, "sparse": sparse}
-
-
-def rows_from_tree(tree: Mapping[str, Any]) -> Rows:
-    if not (sparse := tree["sparse"]):
-        return Rows(tree["numbers"])
-    starts, slots, values = sparse["starts"], sparse["slots"], sparse["values"]
-    whole = len(starts) == len(tree["numbers"]) + 1 and len(slots) == len(values) == starts[-1]
-    inside = starts[0] == 0 and (np.diff(starts) >= 0).all()
-    if not (whole and inside and ((slots >= 0) & (slots < sparse["width"])).all()):
-        raise InputError("the parts of its background rows do not fit together")
-    return Rows(tree["numbers"], (starts, slots, values, sparse["width"]))

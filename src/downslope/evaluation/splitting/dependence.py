@@ -33,7 +33,7 @@ _STANDARD_ERRORS = 4  # Several columns and orders are tried, so two would raise
 _LEAST_SHARE = 0.004  # of the target's variance; a binned smooth trend leaves a little
 
 
-def may_be_time(name: str, kind: str) -> bool:
+def _may_be_time(name: str, kind: str) -> bool:
     if kind == "date":
         return not hints.BIRTH.search(name)
     return kind == "number" and bool(hints.CLOCK.search(name))
@@ -55,7 +55,7 @@ class Dependence:
         """
         strengths = {}
         for name, column in self._columns.items():
-            if isinstance(column, Coded) or not may_be_time(name, self._kinds[name]):
+            if isinstance(column, Coded) or not _may_be_time(name, self._kinds[name]):
                 continue
             dated = self._kinds[name] == "date"
             present = np.flatnonzero(filled(column))

@@ -45,24 +45,24 @@ class Splitter:
         self,
         usable: Array,
         labels: Array | None,
-        ties: SplitKeys,
+        keys: SplitKeys,
         seed: int,
         fewest_of_a_class: int = 2,
     ) -> None:
-        self._usable, self._labels, self._by_time = usable, labels, ties.time is not None
-        eligible = usable if ties.time is None else usable & ~np.isnan(ties.time)
-        self._units = units = _units(ties, len(usable))
+        self._usable, self._labels, self._by_time = usable, labels, keys.time is not None
+        eligible = usable if keys.time is None else usable & ~np.isnan(keys.time)
+        self._units = units = _units(keys, len(usable))
         by_unit = None
-        if labels is not None and ties.time is None:
+        if labels is not None and keys.time is None:
             counts = np.bincount(labels[usable], minlength=labels.max() + 1)
             by_unit = _rarest_labels(units, labels, counts)
             eligible = eligible & (counts >= fewest_of_a_class)[by_unit[units]]
         sizes = np.bincount(units[eligible], minlength=len(units))
         order = np.flatnonzero(sizes)
-        if ties.time is None:
+        if keys.time is None:
             order = _shuffled(order, by_unit, np.random.default_rng(seed))
         else:
-            totals = np.bincount(units[eligible], ties.time[eligible], len(units))
+            totals = np.bincount(units[eligible], keys.time[eligible], len(units))
             order = order[np.argsort(-totals[order] / sizes[order], kind="stable")]
         self._edges = np.r_[0, sizes[order].cumsum()]
         places = np.full(len(units), -1)
@@ -120,7 +120,7 @@ class Splitter:
 
 
 class StreamSplitter:
-    """The same rules for rows that come in batches. `sample` has the ties of rows from all over."""
+    """The same rules for rows that come in batches. `sample` has the keys of rows from all over."""
 
     def __init__(self, sample: SplitKeys, fraction: float, seed: int) -> None:
         self._fraction, self._seed, self._has_copies = fraction, seed, sample.copies is not None
@@ -129,22 +129,29 @@ class StreamSplitter:
             usable, rows = np.ones(len(sample.time), bool), len(sample.time)
             size = math.ceil(fraction * rows)
             latest = Splitter(usable, None, SplitKeys(time=sample.time), seed).stretch(0, size).held
-            self._cut = sample.time[latest].min(initial=math.inf)
+            self._cut = sample.time[latest].min(initial=math.inf) if fraction < 1 else -math.inf
 
-    def holds(self, X: Any, row_numbers: Array, ties: SplitKeys) -> Array:
+    def holds(self, X: Any, row_numbers: Array, keys: SplitKeys) -> Array:
         """A mask of the rows of a batch that are held out. It is the same on every reading."""
-        if ties.time is not None and ties.groups is None:
-            return ties.time >= self._cut
-        keys = row_keys(X if self._has_copies else row_numbers)
-        if ties.groups is not None:
-            keys = np.where(filled(ties.groups), row_keys(ties.groups), keys)
-        return lots(keys, self._seed) < self._fraction
+        if keys.time is not None and keys.groups is None:
+            return keys.time >= self._cut
+        hashes = row_keys(X if self._has_copies else row_numbers)
+        if keys.groups is not None:
+            hashes = np.where(filled(keys.groups), row_keys(keys.groups), hashes)
+        return lots(hashes, self._seed) < self._fraction
+
+    def portable(self, X: Any, keys: SplitKeys) -> SplitKeys:
+        """A batch's keys as numbers that mean the same in every batch."""
+        groups = keys.groups
+        if groups is not None:
+            groups = np.where(filled(groups), row_keys(groups), np.nan)
+        return SplitKeys(groups, keys.time, row_keys(X) if self._has_copies else None)
 
 
-def _units(ties: SplitKeys, rows: int) -> Array:
+def _units(keys: SplitKeys, rows: int) -> Array:
     """A number below `rows` for each row's unit."""
-    column = ties.time if ties.groups is None else ties.groups
-    column = ties.copies if column is None else column
+    column = keys.time if keys.groups is None else keys.groups
+    column = keys.copies if column is None else column
     if column is None:
         return np.arange(rows)
     _, firsts, inverse = np.unique(as_numbers(column), return_index=True, return_inverse=True)

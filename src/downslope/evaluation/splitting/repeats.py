@@ -24,14 +24,14 @@ _TIMES_CHANCE = 1.5  # how much commoner copies are than the repeats of independ
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-def copies(X: Any, y: Array, slot_owners: Array | None = None) -> Array | None:
+def copies(X: Any, y: Array) -> Array | None:
     """A number for each row that it shares with its copies, or None if there are none.
 
     Rows can also be equal by chance, as when there are a few columns of categories. New rows will
     repeat them too, so they are no copies. What tells: their targets differ, or shuffling each
-    column leaves as many repeats. `slot_owners` has the original column of each sparse input.
+    column leaves as many repeats.
     """
-    blocks, rng = _blocks(X, slot_owners), np.random.default_rng(0)
+    blocks, rng = _blocks(X), np.random.default_rng(0)
     blocks = [blocks[index] for index in rng.permutation(len(blocks))]
     rows, keys = np.arange(len(y)), np.zeros(len(y), np.uint64)
     for count, block in enumerate(blocks, 1):
@@ -78,14 +78,14 @@ def lots(keys: Array, seed: int) -> Array:
     return draws
 
 
-def _blocks(X: Any, slot_owners: Array | None = None) -> list[Array]:
+def _blocks(X: Any) -> list[Array]:
     """Typed columns, a column, `Rows` or an array, as matrices of a few columns each."""
     if isinstance(X, TypedColumns):
         return [_numbers(X.values[field.name])[:, None] for field in X.schema.features]
     if isinstance(X, Coded):
         return [_numbers(X)[:, None]]
     if isinstance(X, Rows):
-        return _blocks(X.numbers) + (_blocks(_by_place(X.sparse, slot_owners)) if X.sparse else [])
+        return _blocks(X.numbers) + (_blocks(_by_place(X.sparse)) if X.sparse else [])
     matrix = X.reshape(len(X), X[:1].size)
     step = min(_BLOCKS, 1 + matrix.shape[1] // _BLOCKS)
     return [matrix[:, start : start + step] for start in range(0, matrix.shape[1], step)]
@@ -98,13 +98,10 @@ def _numbers(column: Values) -> Array:
     return column.spread([zlib.crc32(n.encode(errors="surrogatepass")) for n in names], -1, float)
 
 
-def _by_place(sparse: Sparse, owners: Array | None) -> Array:
+def _by_place(sparse: Sparse) -> Array:
     starts, columns, values, width = sparse
     lengths = np.diff(starts)
-    if owners is None:
-        place = np.arange(len(columns)) - starts[:-1].repeat(lengths)
-    else:
-        place = np.unique(owners, return_inverse=True)[1][columns]
+    place = np.arange(len(columns)) - starts[:-1].repeat(lengths)
     place = place.clip(max=_SPARSE_PLACES - 1)
     places = 1 + int(place.max(initial=0))
     cells = np.arange(len(lengths)).repeat(lengths) * places + place

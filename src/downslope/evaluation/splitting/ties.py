@@ -7,41 +7,14 @@ from typing import Any
 import numpy as np
 
 from downslope._checks import Array, InputError
-from downslope.data.columns.cells import Coded, Numeric, from_array
-from downslope.data.columns.typed import TypedColumns, Values, as_numbers, filled
+from downslope.data.columns.cells import Coded
+from downslope.data.columns.typed import TypedColumns, as_numbers, filled
 from downslope.data.columns.values import as_object
 from downslope.data.names import resolve_column
-from downslope.data.tables import read_table
 from downslope.evaluation.splitting.dependence import Dependence
 from downslope.evaluation.splitting.folds import Fold, SplitKeys, Splitter
+from downslope.evaluation.splitting.keys import moments
 from downslope.evaluation.splitting.repeats import copies
-
-
-def given_keys(groups: Any, time: Any, rows: int) -> SplitKeys:
-    """`fit`'s arguments: any labels for the groups; numbers, dates or their text for the time."""
-    for name, given in (("groups", groups), ("time", time)):
-        if given is not None and np.shape(given) not in ((rows,), (rows, 1)):
-            raise InputError(
-                f"{name} must have one value for each of the {rows} rows, as in"
-                f" {name}=X[column], but has shape {np.shape(given)}"
-            )
-    ties = SplitKeys()
-    if groups is not None:
-        ties = SplitKeys(groups=from_array(np.ravel(groups)).coded)
-    if time is not None:
-        cells = from_array(np.ravel(time))
-        if isinstance(cells, Numeric):
-            return ties._replace(time=_moments("time", cells.values))
-        column = read_table({"time": np.ravel(time)}, every_row=True).columns.values["time"]
-        ties = ties._replace(time=_moments("time", column))
-    return ties
-
-
-def _moments(name: str, column: Values) -> Array:
-    if isinstance(column, Coded):
-        example = column.sample(1)[:1] or column.distinct[:1]
-        raise InputError(f"{name} must hold dates or numbers, not text such as {example[0]!r:.40}")
-    return column.astype(np.float64, copy=False)
 
 
 @dataclass(frozen=True)
@@ -70,7 +43,7 @@ class SplitRule:
             if not filled(X.values[name]).any():
                 raise InputError(f"{name!r} is empty in every row, so it cannot split them")
         if time:
-            _moments(f"`time` names {time!r}, which", X.values[time])
+            moments(f"`time` names {time!r}, which", X.values[time])
         rule = cls(time, also_unseen=group) if time else cls(group=group)
         return replace(rule, dropped=tuple(resolve_column(name, rule.columns) for name in dropped))
 
@@ -104,7 +77,7 @@ class SplitRule:
     def ties(self, X: Any, y: Array | None = None) -> SplitKeys:
         """Given the targets, a random split looks for copies."""
         if self.time:
-            return SplitKeys(time=_moments(self.time, X.values[self.time]))
+            return SplitKeys(time=moments(self.time, X.values[self.time]))
         if self.group:
             return SplitKeys(groups=X.values[self.group])
         return SplitKeys(copies=None if y is None else copies(X, y))

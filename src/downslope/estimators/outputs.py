@@ -1,13 +1,13 @@
 """Targets as the networks see them, and the way back from their outputs."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
 
 from downslope._checks import Array, InputError
+from downslope.data.targets import Target
 from downslope.losses import sigmoid_cross_entropy, softmax_cross_entropy
 from downslope.losses.loss import Loss
 from downslope.network.links import linked
@@ -24,22 +24,22 @@ _MOST_LOG_TEMPERATURE = 1.5  # A network that is further off needs more than a t
 _IMAGINED_ROWS = 4
 
 
-def link_for(task: str, loss: AnyLoss) -> str | None:
+def link_for(kind: str, loss: AnyLoss) -> str | None:
     """What turns the logits that `loss` trains into a prediction. None is a change of scale."""
     link, builtin = link_of(loss), builtin_loss(loss)
-    if task == "multilabel" and link == "softmax":
+    if kind == "multilabel" and link == "softmax":
         raise InputError(
             f"{loss} is for one class in a row; for several labels use sigmoid_cross_entropy"
         )
-    if task != "regression":
-        return link or ("sigmoid" if task == "multilabel" else "softmax")
+    if kind != "regression":
+        return link or ("sigmoid" if kind == "multilabel" else "softmax")
     return "exp" if builtin and builtin.formula == "poisson" else link
 
 
-def network_output(task: str, loss: AnyLoss) -> str | None:
+def network_output(kind: str, loss: AnyLoss) -> str | None:
     """A network's `output`: a loss such as squared error compares probabilities with labels."""
-    on_probabilities = task != "regression" and builtin_loss(loss) and not link_of(loss)
-    return link_for(task, loss) if on_probabilities else None
+    on_probabilities = kind != "regression" and builtin_loss(loss) and not link_of(loss)
+    return link_for(kind, loss) if on_probabilities else None
 
 
 def _needs_one_scale(loss: AnyLoss) -> bool:
@@ -49,31 +49,26 @@ def _needs_one_scale(loss: AnyLoss) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class TargetTransform:
-    """`task` is "classes", "soft" (class probabilities), "multilabel" or "regression".
+class OutputTransform:
+    """A prediction is link(outputs · scale + offset). For classes, `scale` is the calibration."""
 
-    A prediction is link(outputs · scale + offset). For classes, `scale` is the calibration, and a
-    share `doubt` of each row's probability is spread evenly over the outcomes.
-    """
-
-    task: str
+    target: Target
     link: str | None
     offset: Array
     scale: Array
-    classes: Array = field(default_factory=lambda: np.empty(0))
     flat: bool = False  # whether a regression's target had one dimension
-    doubt: float = 0.0
+    floor: float = 0.0  # the share of each row's probability that is spread over all outcomes
 
     @classmethod
     def learn(
-        cls, task: str, y: Array, classes: Array, loss: AnyLoss, weights: Array | None
-    ) -> "TargetTransform":
-        outputs = y[0].size if task == "regression" else len(classes)
+        cls, target: Target, y: Array, weights: Array | None, loss: AnyLoss
+    ) -> "OutputTransform":
+        outputs = len(target.classes) or y[0].size
         if outputs > MAX_OUTPUTS:
             raise InputError(f"y has {outputs:,} classes or outputs; the limit is {MAX_OUTPUTS:,}")
-        link = link_for(task, loss)
-        flat = task == "regression" and y.ndim == 1
-        plain = cls(task, link, np.zeros(outputs), np.ones(outputs), classes, flat)
+        link = link_for(target.kind, loss)
+        flat = target.kind == "regression" and y.ndim == 1
+        plain = cls(target, link, np.zeros(outputs), np.ones(outputs), flat)
         if link not in (None, "exp"):
             return plain
         columns = y.reshape(len(y), -1)
@@ -85,7 +80,7 @@ class TargetTransform:
         deviation = reach * np.sqrt(np.average(squares, axis=0, weights=weights))
         return plain.standardizing(mean, deviation, loss)
 
-    def standardizing(self, mean: Array, deviation: Array, loss: AnyLoss) -> "TargetTransform":
+    def standardizing(self, mean: Array, deviation: Array, loss: AnyLoss) -> "OutputTransform":
         """The transform of a regression whose targets have these moments."""
         if _needs_one_scale(loss):
             deviation = np.full(len(deviation), deviation.mean())
@@ -102,23 +97,8 @@ class TargetTransform:
         return len(self.scale)
 
     def encode(self, y: Array, loss: AnyLoss) -> Array:
-        """Class indices, rows of probabilities or standardised values."""
-        if self.task == "classes":
-            try:
-                indices = np.searchsorted(self.classes, y).clip(max=len(self.classes) - 1)
-            except TypeError:  # Text and numbers have no order.
-                indices = np.zeros(len(y), int)
-            if (unknown := self.classes[indices] != y).any():
-                raise InputError(
-                    f"y has the label {y[unknown.argmax()]!s}, which is not among the model's"
-                    f" classes {self.classes[:20].tolist()}"
-                )
-            return indices
-        if y[0].size != self.n_outputs:
-            raise InputError(
-                f"y has {y[0].size} columns, but the model has {self.n_outputs} outputs"
-            )
-        if self.task != "regression" or builtin_loss(loss) is None:
+        """The target's values as the networks learn them: a regression's are standardised."""
+        if self.target.kind != "regression" or builtin_loss(loss) is None:
             return y
         columns = y.reshape(len(y), -1)
         standardised: Array = (
@@ -133,33 +113,25 @@ class TargetTransform:
         if builtin := builtin_loss(loss):
             return self._with_options(builtin, smoothing)
         own = loss if isinstance(loss, OwnLoss) else OwnLoss(cast(RowFunction, loss))
-        if self.task != "regression":
+        if self.target.kind != "regression":
             return own
         return OwnLoss(
             _InUnits(own.function, self, False), own.gradient and _InUnits(own.gradient, self, True)
         )
 
     def _with_options(self, loss: Loss, smoothing: float) -> Loss:
-        if loss.formula == "huber" and self.task == "regression":
+        if loss.formula == "huber" and self.target.kind == "regression":
             return loss.with_options(delta=loss.options["delta"] / self.scale[0])
         if smoothing and loss.options.get("label_smoothing") == 0:
             return loss.with_options(label_smoothing=smoothing)
         return loss
-
-    def class_totals(self, coded: Array, weights: Array | None) -> Array:
-        """The weight of each class's rows; in general, the weighted sum of each target."""
-        if self.task == "classes":
-            return np.bincount(coded, weights, self.n_outputs).astype(float)
-        columns = coded.reshape(len(coded), -1)
-        totals: Array = (columns if weights is None else columns * weights[:, None]).sum(0, float)
-        return totals
 
     def starting_biases(self, coded: Array, weights: Array | None) -> Array:
         """Outputs that predict the average target, so that rare classes start out rare."""
         if self.link is None:
             return np.zeros(self.n_outputs)
         total = len(coded) if weights is None else weights.sum()
-        mean, floor = self.class_totals(coded, weights) / total, 0.5 / len(coded)  # half a row
+        mean, floor = self.target.totals(coded, weights) / total, 0.5 / len(coded)  # half a row
         odds = (mean.clip(0) + floor) / (
             (1 - mean).clip(0) + floor if self.link == "sigmoid" else 1
         )
@@ -170,29 +142,29 @@ class TargetTransform:
         """Probabilities, or predictions in the target's units."""
         z = outputs * self.scale
         z += self.offset
-        if self.link == "sigmoid" and self.task in ("classes", "soft"):
+        if self.link == "sigmoid" and self.target.kind in ("classes", "soft"):
             z = linked("softmax", -np.logaddexp(0, -z))  # Each against the rest, summing to 1.
         elif self.link:
             z = np.exp(z) if self.link == "exp" else linked(self.link, z)
-        if self.doubt:
-            z *= 1 - self.doubt
-            z += self.doubt / (2 if self.task == "multilabel" else self.n_outputs)
+        if self.floor:
+            z *= 1 - self.floor
+            z += self.floor / (2 if self.target.kind == "multilabel" else self.n_outputs)
         return z[:, 0] if self.flat else z
 
     def predictions(self, outputs: Array) -> Array:
-        if self.task == "regression":
+        if self.target.kind == "regression":
             return self.values(outputs)
-        if self.task == "multilabel":
+        if self.target.kind == "multilabel":
             return (outputs > 0).astype(np.int64)
-        labels: Array = self.classes[outputs.argmax(axis=1)]
+        labels: Array = self.target.classes[outputs.argmax(axis=1)]
         return labels
 
-    def calibrated(self, outputs: Array, coded: Array, weights: Array | None) -> "TargetTransform":
+    def calibrated(self, outputs: Array, coded: Array, weights: Array | None) -> "OutputTransform":
         """With the temperature that fits held-out rows best."""
         from scipy.optimize import minimize_scalar
 
         loss = softmax_cross_entropy if self.link == "softmax" else sigmoid_cross_entropy
-        if self.task == "classes" and self.link == "sigmoid":
+        if self.target.kind == "classes" and self.link == "sigmoid":
             coded = coded[:, None] == np.arange(self.n_outputs)
         # Platt's smoothing and a weak pull to 1 keep a few easy rows from breeding certainty.
         loss = loss.with_options(label_smoothing=1 / (len(coded) + 2))
@@ -205,43 +177,10 @@ class TargetTransform:
         best = minimize_scalar(cost, bounds=bounds, method="bounded", options={"xatol": 0.003})
         return replace(self, scale=np.full(self.n_outputs, math.exp(best.x)))
 
-    def doubting(self, rows: int) -> "TargetTransform":
-        """With no more certainty than so many rows can support, or than more did before."""
-        doubt = _IMAGINED_ROWS / (rows + _IMAGINED_ROWS)
-        return replace(self, doubt=min(doubt, self.doubt or doubt))
-
-    def to_tree(self) -> dict[str, Any]:
-        classes, kind = self.classes, self.classes.dtype.kind
-        if kind == "S":
-            classes = np.char.decode(classes, "latin-1")
-        elif kind in "Mm":
-            classes = classes.astype(str if kind == "M" else np.int64)
-        return {
-            "task": self.task,
-            "link": self.link,
-            "offset": self.offset,
-            "scale": self.scale,
-            "classes": classes.tolist(),
-            "class_dtype": self.classes.dtype.str,
-            "flat": self.flat,
-            "doubt": self.doubt,
-        }
-
-    @classmethod
-    def from_tree(cls, tree: Mapping[str, Any]) -> "TargetTransform":
-        labels, dtype = tree["classes"], np.dtype(tree["class_dtype"])
-        classes = np.array(
-            np.char.encode(labels, "latin-1") if dtype.kind == "S" else labels, dtype
-        )
-        return cls(
-            tree["task"],
-            tree["link"],
-            tree["offset"],
-            tree["scale"],
-            classes,
-            tree["flat"],
-            tree["doubt"],
-        )
+    def with_floor_for(self, rows: int) -> "OutputTransform":
+        """With the least probability that so many rows support, unless it was lower already."""
+        floor = _IMAGINED_ROWS / (rows + _IMAGINED_ROWS)
+        return replace(self, floor=min(floor, self.floor or floor))
 
 
 @dataclass(frozen=True)
@@ -249,7 +188,7 @@ class _InUnits:
     """A user's loss or its gradient, called with outputs in the target's units."""
 
     function: Any
-    transform: TargetTransform
+    transform: OutputTransform
     is_gradient: bool
 
     def __call__(self, outputs: Array, target: Array) -> Array:

@@ -1,24 +1,48 @@
 """Targets so far from all the others that they would decide the whole fit."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from downslope._checks import Array
-from downslope.data.notes import Notes
 
-WILD_NOTE = "left out targets far from all the others"
+OUTLIER_NOTE = "left out targets far from all the others"
 
 _FEWEST_ROWS = 30  # Fewer say too little about their tail.
 _TAIL_ROWS = 50  # the furthest of the rest, by which the tail's weight is judged
 # In a tail that falls as a power, the logarithm of the ratio of the two furthest values is
 # exponential, with Hill's estimate for its mean. So this many means come once in 8,000 tables.
 _MEANS = 9.0
-_LEAST_RATIO = 5.0
-_MOST_ROWS, _MOST_SHARE = 10, 0.01  # More than these are a kind of row, and there to be learned.
-_MOST_CODED_SHARE = 0.05  # but a code for a gap, such as 9999, may be commoner
+_LEAST_RATIO = 5.0  # of an outlier's distance from the median to that of the next value
+# More far values than either of these are a kind of row, and there to be learned.
+_MOST_ROWS = 10
+_MOST_SHARE = 0.01
+_MOST_CODED_SHARE = 0.05  # A code for a gap, such as 9999, may be commoner.
 _NINES = [10.0**digits - 1 for digits in range(3, 16)]
 
 
-def _wild_in(column: Array) -> Array:
+def usual_range(parts: Iterable[Array], known: Array | None = None) -> Array | None:
+    """Return the least and the greatest of each output, without its outliers.
+
+    Each of `parts` is a random sample of the rows. The result includes a `known` range.
+    """
+    judged, ends = list[Array](), _MOST_ROWS + _TAIL_ROWS + 1
+    for part in filter(len, parts):
+        columns = part.reshape(len(part), -1)
+        if judged and len(columns) > 2 * ends:  # The first part has already shown the middle.
+            columns = np.delete(np.sort(columns, axis=0), slice(ends, -ends), axis=0)
+        judged.append(columns)
+    if not judged:
+        return known
+    known = judged[0][:0] if known is None else known
+    kept = (
+        np.r_[np.delete(column, _outliers(column)), earlier]
+        for column, earlier in zip(np.concatenate([*judged, known]).T, known.T, strict=True)
+    )
+    return np.array([(values.min(), values.max()) for values in kept]).T
+
+
+def _outliers(column: Array) -> Array:
     """The few rows beyond a gap that even a heavy tail, like that of the rest, would not leave."""
     rows, none = len(column), np.empty(0, np.intp)
     if rows < _FEWEST_ROWS:
@@ -37,16 +61,5 @@ def _wild_in(column: Array) -> Array:
     for count in np.flatnonzero(gaps > np.log(_LEAST_RATIO))[::-1] + 1:
         hill = logs[count : count + tail].mean() - logs[count + tail]
         if gaps[count - 1] > _MEANS * hill:
-            return np.sort(furthest[:count])
+            return furthest[:count]
     return none
-
-
-def wild_rows(y: Array, row_numbers: Array, notes: Notes) -> Array:
-    """Return the positions of the rows with a wild number in `y`, and note them as left out."""
-    columns = y.reshape(len(y), -1).T
-    found = [_wild_in(column.astype(np.float64, copy=False)) for column in columns]
-    wild = np.unique(np.concatenate(found))
-    if len(wild):
-        example = next(column[at[0]] for column, at in zip(columns, found, strict=True) if len(at))
-        notes.rows(WILD_NOTE, row_numbers[wild], f"{example:.10g}")
-    return wild
