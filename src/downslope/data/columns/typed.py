@@ -95,7 +95,7 @@ class Table:
     """Rows of a file or frame, and what was understood of them. The estimators take it as X."""
 
     columns: TypedColumns
-    raw: Any  # Every column as it was written, under the file's own names: a Polars frame.
+    written: Any  # `raw`, or a function that returns it
     notes: list[str]
     source: RawColumns
     cells: Callable[[str], Cells]  # One of the schema's columns, as the source holds it.
@@ -112,6 +112,11 @@ class Table:
         import polars as pl
 
         return pl.Series("row", self.columns.row_numbers)
+
+    @cached_property
+    def raw(self) -> Any:
+        """Every column as it was written, under the file's own names: a Polars frame."""
+        return self.written() if callable(self.written) else self.written
 
     @cached_property
     def frame(self) -> "pl.DataFrame":
