@@ -4,11 +4,13 @@ import inspect
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from downslope._checks import Array
 
 _SHOWN_ROWS = 3
+_GATHERER: ContextVar["Notes | None"] = ContextVar("gatherer", default=None)
 
 
 class Note(NamedTuple):
@@ -32,8 +34,6 @@ class Note(NamedTuple):
 class DataWarning(UserWarning):
     """The data could be used, but holds something that may not be meant."""
 
-    note: Note
-
 
 class Notes:
     """One sentence for each kind of thing, however many blocks of rows it was seen in."""
@@ -55,26 +55,22 @@ class Notes:
         return list(map(str, self._notes.values()))
 
     def warn(self) -> None:
-        """Give each sentence as a `DataWarning`."""
-        for note in self._notes.values():
-            warning = DataWarning(str(note))
-            warning.note = note
-            warnings.warn(warning, stacklevel=_level_of_caller())
+        """Give each sentence as a `DataWarning`, or to the notes that are `gathering`."""
+        gatherer = _GATHERER.get()
+        for note in list(self._notes.values()):
+            if gatherer is None:
+                warnings.warn(DataWarning(str(note)), stacklevel=_level_of_caller())
+            elif gatherer is not self:
+                gatherer._merge(note)
 
     @contextmanager
     def gathering(self) -> Iterator[None]:
-        """Record every `DataWarning` here, in place of showing it."""
-        with warnings.catch_warnings(action="always", category=DataWarning):
-            show = warnings.showwarning
-
-            def record(message: Warning | str, *where: object, **more: object) -> None:
-                if isinstance(message, DataWarning):
-                    self._merge(message.note)
-                else:
-                    show(message, *where, **more)  # type: ignore[arg-type]
-
-            warnings.showwarning = record
+        """Record here what this thread would give as a `DataWarning`."""
+        token = _GATHERER.set(self)
+        try:
             yield
+        finally:
+            _GATHERER.reset(token)
 
     def _merge(self, note: Note) -> None:
         if earlier := self._notes.get(note.text):

@@ -26,6 +26,8 @@ class Field:
     zoned: bool | None = None  # Whether its dates had a time zone, if their type said so.
     verbatim: tuple[str, ...] = ()  # Categories that would pass for gaps or totals, as "NA".
     spellings: tuple[str, ...] = ()  # Of a target's few numbers or booleans, as "+1" and "YES".
+    # Each text of training that differs from the name of its category, with that name.
+    written: tuple[tuple[str, str], ...] = ()
 
     def __post_init__(self) -> None:
         one_of(self.kind, "a column's kind", KINDS)

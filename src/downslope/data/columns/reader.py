@@ -99,6 +99,8 @@ class ColumnReader:
         values = {name: done[name][1] for name in names}
         if learning:
             self._adopt(tuple(done[name][0] for name in names), values, columns.labels is not None)
+            fields = [_with_written(f, cells[f.name], values[f.name]) for f in self.schema.fields]
+            self.schema = replace(self.schema, fields=tuple(fields))
         return TypedColumns(self.schema, values, rows)
 
     def read_table(self, columns: RawColumns, rows: Array, raw: object) -> Table:
@@ -217,6 +219,21 @@ class ColumnReader:
             f"row {rows[first]} has {cell!r} in column {name!r}, which holds {held}{more};"
             f" correct it, or {', or '.join(fixes)}"
         )
+
+
+def _with_written(field: Field, cells: Cells, column: Values) -> Field:
+    """Keep the spellings of the categories that a model knows by name."""
+    if not isinstance(column, Coded) or column is cells.coded:
+        return field
+    read_as = np.full(len(cells.coded.distinct) + 1, -1)
+    read_as[cells.coded.codes] = column.codes
+    is_named = column.counts() >= (2 if len(column.distinct) > 32 else 1)
+    written = (
+        (text, column.distinct[code])
+        for text, code in zip(cells.coded.distinct, read_as.tolist(), strict=False)
+        if isinstance(text, str) and code >= 0 and is_named[code] and text != column.distinct[code]
+    )
+    return replace(field, written=tuple(sorted(written)))
 
 
 def _in_turn(

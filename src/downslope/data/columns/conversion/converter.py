@@ -52,11 +52,13 @@ class Converter:
         names, verbatim = coded.names, set(field.verbatim)
         # An Arrow dictionary may hold a value twice.
         unchanged = names is coded.distinct and coded.stored is None
-        if unchanged and not coded.special_names and not self.gaps.missing:
+        if unchanged and not coded.special_names and not (self.gaps.missing or field.written):
             return coded
         if verbatim:  # Models of format 1 kept " a" apart from "a".
             pairs = zip(coded.distinct, names, strict=True)
             names = [c if isinstance(c, str) and c in verbatim else name for c, name in pairs]
+        if written := dict(field.written):
+            names = [written.get(*pair) for pair in zip(coded.distinct, names, strict=True)]
         gaps = self.gaps.markers - (set(map(word, verbatim)) - self.gaps.own_markers)
         index: dict[str, int] = {}
         codes = [
