@@ -243,6 +243,9 @@ def test_the_command(tmp_path, monkeypatch, capfd, regressor):
     assert main(["export", "found.onnx", "saved"]) == 1
     assert "must end in .onnx" in capfd.readouterr().err
     monkeypatch.setitem(sys.modules, "onnx", None)
-    monkeypatch.delitem(sys.modules, "downslope.export")
+    for name in [
+        n for n in sys.modules if n.startswith(("downslope.export", "downslope.estimators.onnx"))
+    ]:
+        monkeypatch.delitem(sys.modules, name)
     assert main(["export", "saved", "found.onnx"]) == 1
     assert "pip install 'downslope[onnx]'" in capfd.readouterr().err

@@ -8,16 +8,15 @@ from downslope.estimators.model import Model
 
 
 def export(command: Export) -> None:
-    try:
-        from downslope.export import export_model, export_network
-    except ModuleNotFoundError as error:
-        raise InputError(str(error)) from None
     if command.file.suffix.lower() != ".onnx":  # Swapped arguments must not replace the model.
         raise InputError(f"the file to write must end in .onnx, unlike {command.file}")
     require_writable({"the file": command.file}, [command.model])
     opened = open_model(command.model)
-    with writing(command.file):
-        if isinstance(opened, Model):
-            export_model(opened, command.file, command.known_text_only)
-        else:
-            export_network(opened, command.file)
+    try:
+        with writing(command.file):
+            if isinstance(opened, Model):
+                opened.to_onnx(command.file, command.known_text_only)
+            else:
+                opened.to_onnx(command.file)
+    except ModuleNotFoundError as error:
+        raise InputError(str(error)) from None

@@ -277,9 +277,7 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
 
     def to_onnx(self, path: str | os.PathLike[str], *, known_text_only: bool = False) -> None:
         """Write an ONNX file that goes from raw columns to predictions; see docs/onnx.md."""
-        from downslope.export import export_model
-
-        export_model(self._fitted(), path, known_text_only)
+        self._fitted().to_onnx(path, known_text_only)
 
     @classmethod
     def from_model(cls, model: Model, parameters: dict[str, Any] | None = None) -> Self:

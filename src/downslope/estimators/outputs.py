@@ -8,9 +8,9 @@ import numpy as np
 
 from downslope._checks import Array, InputError
 from downslope.data.targets import Target
+from downslope.inference.links import linked
 from downslope.losses import sigmoid_cross_entropy, softmax_cross_entropy
 from downslope.losses.loss import Loss
-from downslope.network.links import linked
 from downslope.network.objective import builtin_loss, link_of
 from downslope.network.own_loss import OwnLoss, RowFunction
 from downslope.network.stepper import AnyLoss

@@ -6,7 +6,3 @@ if find_spec("onnx") is None:
     raise ModuleNotFoundError(
         "export needs the package onnx; install it with: pip install 'downslope[onnx]'", name="onnx"
     )
-
-from downslope.export.models import export_model, export_network
-
-__all__ = ["export_model", "export_network"]

@@ -10,21 +10,19 @@ import numpy as np
 from downslope._checks import Array, InputError
 from downslope.data.columns.cells import Coded
 from downslope.data.columns.conversion import Converter
-from downslope.data.encoding import Encoder
+from downslope.data.encoding import Encoder, Indicators
 from downslope.data.encoding.features import CategoryFeature
 from downslope.data.names import quoted
 from downslope.data.notes import Notes
 from downslope.data.options import ReadOptions
 from downslope.data.schema import Field
 from downslope.data.spelling.words import TRUTH
-from downslope.evaluation.encoded import padded
 from downslope.export import codes, dates
 from downslope.export.entries import Entries
 from downslope.export.graph import OnnxGraph
 from downslope.export.operators import take
 from downslope.export.strings import looked_up
 from downslope.export.symbols import Symbol
-from downslope.network.rows import Rows
 
 _ABOUT = {
     "number": "a number",
@@ -118,9 +116,19 @@ class TableInputs:
         texts = _spellings([*feature.categories, *self._gap_markers])
         cells = self._converter.categories(_column([*texts, _UNSEEN]), self._fields[feature.name])
         found = feature.indicators(cells, np.arange(len(texts) + 1), Notes())
-        columns, values = padded(Rows(np.empty((len(texts) + 1, 0)), found))
+        columns, values = _padded(found)
         values[-1, int(feature.rare) :] = 0  # It has the rare slot, but not the stand-in's terms.
-        return texts, columns.astype(np.int64), values
+        return texts, columns, values
+
+
+def _padded(indicators: Indicators) -> tuple[Array, Array]:
+    """The columns and the values of each row's entries, with zeros after its last."""
+    starts, columns, values, _ = indicators
+    lengths = np.diff(starts)
+    present = np.arange(lengths.max(initial=1)) < lengths[:, None]
+    padded = np.zeros(present.shape, np.int64), np.zeros(present.shape, np.float32)
+    padded[0][present], padded[1][present] = columns, values
+    return padded
 
 
 def _rows_for(given: Symbol, texts: list[str], columns: Array, values: Array) -> tuple[Any, Any]:

@@ -27,8 +27,8 @@ from downslope.engine.kernels.reading import (
 from downslope.export.activations import native
 from downslope.export.entries import Entries
 from downslope.export.operators import flipped, rows_last
-from downslope.network.rows import Features
-from downslope.network.table_network import TableNetwork
+from downslope.inference.features import Features
+from downslope.inference.table_network import TableNetwork
 
 
 def has_usual_features(network: TableNetwork) -> bool:

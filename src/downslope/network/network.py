@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike, DTypeLike
 from downslope._checks import Array, whole_number
 from downslope.descent.rules.optimizer import StepFormula
 from downslope.engine.layer import Layer, checked_layers, walk
+from downslope.inference.links import linked
+from downslope.inference.parts import NetworkParts
 from downslope.layers import Activation, Dense
 from downslope.layers.parts.initialization import Init
 from downslope.losses import softmax_cross_entropy
 from downslope.network import structure
 from downslope.network.forward import ForwardNetwork
-from downslope.network.links import linked
 from downslope.network.rows import Features, is_one_row
 from downslope.network.stepper import AnyLoss, Stepper, objective_for
 from downslope.network.structure import Structure
@@ -229,11 +230,17 @@ class Network(ForwardNetwork):
         structure.require_known_kinds(self.layers)
         write_tree(path, {"kind": "network", "network": self.to_tree()})
 
+    @property
+    def parts(self) -> NetworkParts:
+        """The layers and a read-only view of their values, for code that lies below `network`."""
+        values = np.broadcast_to(self._values, self._values.shape)
+        return NetworkParts(self.structure.nodes, values, self.features)
+
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write an ONNX file that does in float32 what calling the network does."""
-        from downslope.export import export_network
+        from downslope.export.networks import export_network  # It needs the package onnx.
 
-        export_network(self, path)
+        export_network(self.parts, self.output, path)
 
     def to_tree(self) -> dict[str, Any]:
         """As docs/model-files.md describes it."""

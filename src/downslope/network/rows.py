@@ -1,17 +1,13 @@
-"""A network's inputs: dense and sparse rows, and the scaling applied as they are read."""
+"""A network's inputs: dense and sparse rows, checked and laid out for the engine."""
 
-import functools
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from downslope._checks import Array, real_array, require_finite, sparse_parts
-from downslope._compiled.prefetch import CACHE_LINE
 from downslope.engine.buffers import Shape
-from downslope.engine.kernels.reading import SOFTNESS, clipped, softened
+from downslope.inference.features import Features as Features
 
 ALL_ROWS = np.empty(0, np.int64)
 
@@ -40,58 +36,6 @@ class Rows(NamedTuple):
         if len(self.subset):
             return np.ascontiguousarray(self.subset[start:stop:step], np.int64)
         return np.arange(*slice(start, stop, step).indices(self.used), dtype=np.int64)
-
-
-@dataclass(frozen=True, eq=False)
-class Features:
-    """Inputs computed from the dense columns as each row is read, so that the data is not copied.
-
-    The inputs are the columns less their `centres`, and then those numbered in `picks` again. Each
-    becomes u = clip((x − offset) · scale, low, high), then u / √(1 + (softness · u)²); a NaN
-    becomes `fill`. `shaping` has those six rows, in that order. This covers robust scaling, flags
-    for gaps and piecewise-linear embeddings.
-    """
-
-    centres: Array
-    picks: Array
-    shaping: Array
-
-    def __post_init__(self) -> None:
-        columns = len(self.centres)
-        if (
-            self.shaping.shape != (6, columns + len(self.picks))
-            or not ((self.picks >= 0) & (self.picks < columns)).all()
-        ):
-            raise ValueError("the parts of these features do not fit together")
-
-    @functools.cached_property
-    def _by_dtype(self) -> dict[np.dtype[Any], dict[str, Array]]:
-        return {}
-
-    def for_engine(self, dtype: np.dtype[Any]) -> dict[str, Array]:
-        if dtype not in self._by_dtype:
-            padded = np.pad(self.shaping, ((0, 0), (0, CACHE_LINE // dtype.itemsize)))
-            self._by_dtype[dtype] = {
-                "centres": np.array(self.centres, np.float64),
-                "picks": np.array(self.picks, np.int64),
-                "shaping": padded.astype(dtype, order="C"),
-            }
-        return self._by_dtype[dtype]
-
-    def apply(self, numbers: Array, dtype: np.dtype[Any]) -> Array:
-        """The inputs for some rows of dense columns, in plain NumPy."""
-        x = (numbers - self.centres).astype(dtype)
-        x = np.concatenate([x, x[:, self.picks]], axis=1) if len(self.picks) else x
-        shaping = self.for_engine(dtype)["shaping"][:, : x.shape[1]]
-        inputs: Array = softened(clipped(x, shaping), shaping[SOFTNESS])
-        return inputs
-
-    def to_tree(self) -> dict[str, Array]:
-        return {"centres": self.centres, "picks": self.picks, "shaping": self.shaping}
-
-    @classmethod
-    def from_tree(cls, tree: Mapping[str, Array]) -> "Features":
-        return cls(tree["centres"], tree["picks"], tree["shaping"])
 
 
 def _without_ones(shape: Shape) -> Shape:

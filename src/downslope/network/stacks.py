@@ -13,10 +13,10 @@ import numpy as np
 from downslope._checks import Array
 from downslope._compiled.deferred import is_numba_loaded
 from downslope.engine.kernels.reading import SOFTNESS, clipped, softened
+from downslope.inference.table_network import TableNetwork
 from downslope.layers import Dense, PeriodicEmbedding
-from downslope.network.forward import ForwardNetwork
+from downslope.network.network import Network
 from downslope.network.rows import Rows
-from downslope.network.table_network import TableNetwork
 
 _SAFE = 1e30  # Larger inputs may overflow, which the networks themselves explain.
 _MOST_COPIED = 1 << 22  # sparse weights; more are read where they lie, a network at a time
@@ -28,7 +28,7 @@ class Stacks:
 
     def __init__(
         self,
-        networks: Sequence[ForwardNetwork] = (),
+        networks: Sequence[Network] = (),
         shares: Sequence[float] = (),  # of each in the mean
         sparse_width: int = 0,
     ) -> None:
@@ -57,10 +57,10 @@ class Stacks:
 
 
 def _stacks_of(
-    networks: Sequence[ForwardNetwork], shares: Sequence[float], sparse_width: int
+    networks: Sequence[Network], shares: Sequence[float], sparse_width: int
 ) -> list["_Stack"]:
     alike: dict[tuple[Any, ...], list[TableNetwork]] = {}
-    for parts in TableNetwork.shares_of(networks, shares, sparse_width):
+    for parts in TableNetwork.shares_of([n.parts for n in networks], shares, sparse_width):
         alike.setdefault((parts.features.centres.tobytes(), parts.activations), []).append(parts)
     return [_Stack(group) for group in alike.values()]
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.evaluation.encoded import ColumnOwners
+from downslope.inference.table_network import TableNetwork
 from downslope.network import Network
 from downslope.network.rows import Rows
-from downslope.network.table_network import TableNetwork
 
 _UNITS_AT_ONCE = 1 << 20  # They stay in the cache until the other layers read them.
 
@@ -36,7 +36,7 @@ class TermModel:
         threads: int | None,
     ) -> "TermModel | None":
         """None unless all are a table's usual networks, with hidden layers."""
-        tables = TableNetwork.shares_of(networks, shares, len(owners.slots))
+        tables = TableNetwork.shares_of([n.parts for n in networks], shares, len(owners.slots))
         if not tables or not all(parts.activations for parts in tables):
             return None
         pairs = zip(networks, tables, strict=True)

@@ -7,9 +7,9 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.engine.layer import Layer
+from downslope.inference.features import Features
+from downslope.inference.parts import NetworkParts
 from downslope.layers import Activation, Dense, PeriodicEmbedding, Scale
-from downslope.network.forward import ForwardNetwork
-from downslope.network.rows import Features
 
 
 class TableNetwork(NamedTuple):
@@ -26,10 +26,11 @@ class TableNetwork(NamedTuple):
     activations: tuple[Layer, ...]  # between the `Dense` layers
 
     @classmethod
-    def _of(cls, network: ForwardNetwork, share: float, sparse_width: int) -> "TableNetwork | None":
-        features, steps = network.features, list(network.read_layers())
-        if features is None or network.dtype != np.float32:
+    def _of(cls, network: NetworkParts, share: float, sparse_width: int) -> "TableNetwork | None":
+        nodes, values, features = network
+        if features is None or values.dtype != np.float32:
             return None
+        steps = [(n.layer, {name: slot.view(values) for name, slot in n.slots}) for n in nodes]
         own, waves, scale = (sparse_width, sparse_width + len(features.centres)), None, None
         if type(layer := steps[0][0]) is PeriodicEmbedding and layer.columns == own:
             waves = steps.pop(0)[1]
@@ -48,7 +49,7 @@ class TableNetwork(NamedTuple):
 
     @classmethod
     def shares_of(
-        cls, networks: Sequence[ForwardNetwork], shares: Sequence[float], sparse_width: int
+        cls, networks: Sequence[NetworkParts], shares: Sequence[float], sparse_width: int
     ) -> list["TableNetwork"]:
         """Networks whose outputs add up to the weighted mean. Empty if any is of another kind."""
         found = [cls._of(*pair, sparse_width) for pair in zip(networks, shares, strict=True)]

@@ -7,7 +7,7 @@ import numpy as np
 from downslope._checks import Array
 from downslope._compiled import elementary
 from downslope._compiled.deferred import is_numba_loaded
-from downslope.network.objective import LINKS
+from downslope.losses import sigmoid, softmax
 
 
 def _softmax(z: Any) -> Any:
@@ -15,6 +15,7 @@ def _softmax(z: Any) -> Any:
     return odds / odds.sum(axis=-1, keepdims=True)
 
 
+_COMPILED = {"softmax": softmax, "sigmoid": sigmoid}
 _IN_NUMPY = {"softmax": _softmax, "sigmoid": elementary.sigmoid}
 
 
@@ -22,6 +23,6 @@ def linked(link: str, logits: Array) -> Array:
     """The "softmax" or "sigmoid" of rows of logits, which export may be tracing."""
     # Only the kernels give infinite logits their limits, and explain a NaN.
     if isinstance(logits, np.ndarray) and (is_numba_loaded() or not np.isfinite(logits).all()):
-        return LINKS[link](logits)
+        return _COMPILED[link](logits)
     probabilities: Array = _IN_NUMPY[link](logits)
     return probabilities
