@@ -3,6 +3,8 @@
 The passes accept complex numbers, so the complex step gives exact derivatives.
 """
 
+import contextlib
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from reference import ACTIVATIONS
@@ -127,6 +129,44 @@ def random_layers(rng, shape, count, *, batch_norm=True, dropout=True, depth=0):
         layers.append(makers[rng.integers(len(makers))]())
         shape = ds.Network.from_layers(shape, layers[-1:]).structure.nodes[0].output_shape
     return layers
+
+
+def degenerate_network(seed, dtype=np.float64):
+    """Like `random_network`, on tiny images, under windows that may be larger, and 1 to 3 rows."""
+    rng = np.random.default_rng(seed)
+
+    def sides(low, high):
+        return tuple(rng.integers(low, high + 1, 2).tolist())
+
+    def channels():  # around every target's vector width
+        return int(rng.choice([1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 33]))
+
+    def conv():
+        return L.Conv(channels(), sides(1, 5), sides(1, 2), sides(0, 3))
+
+    def pooling():
+        kind, size = rng.choice([L.MaxPool, L.AveragePool]), sides(1, 4)
+        return kind(size, sides(1, 4), tuple(rng.integers(size).tolist()))
+
+    def residual():
+        return L.Residual([L.Activation("tanh"), L.Conv(shape[2], sides(1, 4), 1, "same")])
+
+    makers = [conv, conv, pooling, pooling, residual, L.LayerNorm, L.BatchNorm]
+    makers += [lambda: L.Conv(channels(), 3, padding=int(rng.integers(1, 4)))]
+    makers += [lambda: L.Activation(str(rng.choice(["relu", "tanh", "silu"])))]
+    first = shape = (*rng.choice([1, 1, 1, 2, 3, 6], 2).tolist(), channels())
+    layers = []
+    for _ in range(rng.integers(3, 8)):
+        layer = makers[rng.integers(len(makers))]()
+        if isinstance(layer, L.LayerNorm | L.BatchNorm):
+            layer = type(layer)(epsilon=0.1)  # The spread of one or two numbers is mostly rounding.
+        with contextlib.suppress(ValueError):  # It does not fit.
+            shape = ds.Network.from_layers(shape, [layer]).structure.nodes[0].output_shape
+            layers.append(layer)
+    network = ds.Network.from_layers(first, [*layers, L.Dense(3)], dtype=dtype, random_state=0)
+    network.values += rng.uniform(-0.05, 0.05, len(network.values))
+    rows = rng.integers(2 if network.structure.row_mixer else 1, 4)
+    return network, rng.normal(size=(rows, *first)), rng.normal(size=(rows, 3))
 
 
 def random_network(seed, dtype=np.float64, **options):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import reference
 import reference_layers
-from reference_layers import random_network
+from reference_layers import degenerate_network, random_network
 from scipy import sparse
 
 import downslope as ds
@@ -32,6 +32,21 @@ PRECISIONS = pytest.mark.parametrize(("dtype", "tolerance"), [(float, 1e-10), (n
 @pytest.mark.parametrize("seed", range(60))
 def test_outputs_and_gradients_are_numpys(seed, dtype, tolerance):
     assert_like_numpy(*random_network(seed, dtype), tolerance)
+
+
+@PRECISIONS
+@pytest.mark.parametrize("seed", range(100))
+def test_tiny_images_and_batches_are_numpys(seed, dtype, tolerance):
+    assert_like_numpy(*degenerate_network(seed, dtype), tolerance)
+
+
+@PRECISIONS
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 5, 9, 17])
+def test_a_padded_convolution_of_one_pixel(channels, dtype, tolerance):
+    layers = [L.Conv(channels, 3, padding=1), L.MaxPool(4), L.Conv(8, 3, padding=1), L.Dense(2)]
+    network = ds.Network.from_layers((4, 4, 1), layers, dtype=dtype, random_state=0)
+    rng = np.random.default_rng(0)
+    assert_like_numpy(network, rng.normal(size=(5, 4, 4, 1)), rng.normal(size=(5, 2)), tolerance)
 
 
 @PRECISIONS
@@ -77,9 +92,11 @@ def assert_like_numpy(network, X, y, tolerance):
             assert found == pytest.approx(slope, abs=tolerance * math.hypot(*gradient)), name
 
 
+@pytest.mark.parametrize("dtype", [float, np.float32])
+@pytest.mark.parametrize("make", [random_network, degenerate_network])
 @pytest.mark.parametrize("seed", range(100, 112))
-def test_the_gradient_check_passes(seed):
-    network, X, y = random_network(seed)
+def test_the_gradient_check_passes(seed, make, dtype):
+    network, X, y = make(seed, dtype)
     assert network.check_gradient(X[:6], y[:6], **SQUARED).ok
 
 
@@ -120,6 +137,17 @@ def test_each_rule_steps_as_published(seed, optimizer):
         network, X, y, optimizer=optimizer, epochs=2, batch_size=size, shuffle=False, **SQUARED
     )
     assert_same(network.parameters, expected.parameters, 1e-7)
+
+
+@pytest.mark.parametrize("seed", range(600, 620))
+def test_a_float32_step_on_tiny_images_follows_the_float64_gradient(seed):
+    network, X, y = degenerate_network(seed, np.float32)
+    before, expected = (
+        network.parameters.copy(),
+        network.copy(float).value_and_grad(X, y, **SQUARED),
+    )
+    ds.train(network, X, y, optimizer=ds.SGD(0.1), epochs=1, **SQUARED)
+    assert_same((before - network.parameters) / 0.1, expected[1], 1e-3)
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS, ids=lambda optimizer: optimizer.rule)

@@ -107,8 +107,8 @@ class Tensor:
     """What one layer hands to the next, or its gradient.
 
     `data` has a line for each position (such as a pixel) of each row, holding its channels and then
-    padding up to a whole vector. Or it is flat: a line for each row. Padding must never change a
-    result, and in a gradient it is zero.
+    padding up to a whole vector. Or it is flat: a line for each row. With one position it is both.
+    Padding must never change a result, and in a gradient it is zero.
     """
 
     shape: Shape
@@ -142,7 +142,8 @@ class Tensor:
 
     @property
     def position_step(self) -> int:
-        return self.channels if self.is_flat else self.data.strides[0]
+        """The room for a position: whole vectors, unless several share a flat line."""
+        return self.channels if self.is_flat and self.positions > 1 else self.data.strides[0]
 
 
 @part

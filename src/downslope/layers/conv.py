@@ -143,6 +143,7 @@ class Conv(Layer):
             )
             if not x.needs_gradient:
                 return None
+            assert step % graph.lanes == 0  # or a line's last vector would add to the next line
             width = spread_stride(down.size * across.size * step, graph.dtype)
             transposed = graph.array((graph.padded(self.filters), width), Space.PRIVATE)
             graph.prepare(_transpose_filters, weights.panels, x.channels, step, transposed)
