@@ -1,41 +1,68 @@
 """Dropout (Srivastava and others, 2014)."""
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from downslope._checks import Array, number
+from downslope._compiled.deferred import cgutils, ir, types
+from downslope._compiled.lanes import Lanes, where
+from downslope._compiled.policy import instruction
 from downslope._compiled.tracing import times
-from downslope._compiled.vectors import lanes_of, load, store
+from downslope._compiled.vectors import filled, lanes_of, load, store
 from downslope.engine.buffers import Tensor
 from downslope.engine.graph import Graph
 from downslope.engine.kernels.elementwise import through_slope
 from downslope.engine.layer import Backward, Layer, Node
 from downslope.engine.operations import Operation, Span, random_bits
 
-_MASKS = 1 << 13  # different ones for each layer; they fit in the first-level cache
+_DRAWS = 1 << 32  # the values that a draw can take
+_GOLDEN = 0x9E3779B9  # 2³² over the golden ratio: its multiples spread neighbours far apart
+_MIXERS = 0x85EBCA6B, 0xC2B2AE35  # the multipliers that finish MurmurHash3
 
 
-@functools.lru_cache(16)
-def _masks(rate: float, width: int, dtype: np.dtype[Any]) -> Array:
-    """A repeating sequence of zeros and 1 / (1 − rate), whose mean is exactly 1."""
-    kept = np.random.default_rng(0).permutation(_MASKS) >= int(rate * _MASKS)
-    return np.resize(kept / kept.mean(), _MASKS + width).astype(dtype)
+@instruction
+def _mask(typing: Any, kept: Any, numbers: Any) -> Any:
+    """The vector `kept`, with zeros in the lanes whose draw is below a threshold.
+
+    `numbers` are the first lane's counter, a key and the threshold. A draw is a 32-bit hash of the
+    key and the lane's counter, which is `_GOLDEN` more than that of the lane before.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        counter, key, threshold = (
+            Lanes.repeat(builder, builder.trunc(value, cgutils.int32_t), kept.count)
+            for value in cgutils.unpack_tuple(builder, values[1])
+        )
+        steps = [lane * _GOLDEN % _DRAWS for lane in range(kept.count)]
+        x = counter + counter.new(ir.Constant(counter.value.type, steps))
+        x = (x ^ (x >> 16 & 0xFFFF)) * _MIXERS[0]
+        x = (x ^ (x >> 16 & 0xFFFF) ^ key) * _MIXERS[1]
+        return where(x < threshold, 0.0, Lanes(builder, values[0])).value
+
+    return kept(kept, types.UniTuple(types.int64, 3)), emit
 
 
 @Operation
 def _forward(
-    span: Span, stream: int, masks: Array, x: Array, x_slope: Array, y: Array, y_slope: Array
+    span: Span,
+    stream: int,
+    rate: float,
+    channels: int,
+    x: Array,
+    x_slope: Array,
+    y: Array,
+    y_slope: Array,
 ) -> None:
-    """Each line takes a stretch of `masks`, from a random start."""
+    """Each element's draw follows from its place in the batch, whichever thread takes it."""
     first = span.first * (len(x) // (span.stop - span.first))
+    start, key = random_bits(span, stream, 0), random_bits(span, stream, 1)
+    threshold = int(rate * _DRAWS) - _DRAWS // 2  # Draws are signed.
+    kept = filled(x, 1 / (1 - rate))
     for row in range(len(x)):
-        start = random_bits(span, stream, first + row) & (_MASKS - 1)
+        counter = start + (first + row) * channels * _GOLDEN
         for column in range(0, x.shape[1], lanes_of(x)):
-            at, mask = (row, column), load(masks, start + column)
+            at, mask = (row, column), _mask(kept, (counter + column * _GOLDEN, key, threshold))
             store(y, at, times(load(x, at), mask))
             store(y_slope, at, times(load(x_slope, at), mask))
 
@@ -59,12 +86,11 @@ class Dropout(Layer):
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
         if not (graph.is_random and self.rate):
             return x, lambda dy: dy
-        width = x.data.shape[1]
-        masks = graph.constant(_masks(self.rate, width, graph.dtype))
         # The slope takes in that of an activation before, which then has nothing left to do.
         y = replace(graph.in_place_of(x), slope=x.slope or graph.like(x).data)
-        earlier = x.slope or graph.filled(1, width)
-        graph.add(_forward, graph.new_random_stream(), masks, x.data, earlier, y.data, y.slope)
+        earlier = x.slope or graph.filled(1, x.data.shape[1])
+        draws = graph.new_random_stream(), float(self.rate), x.channels
+        graph.add(_forward, *draws, x.data, earlier, y.data, y.slope)
 
         def backward(dy: Tensor) -> Tensor:
             return replace(through_slope(graph, y, dy), has_slope=x.slope is not None)
