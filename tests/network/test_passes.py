@@ -1,5 +1,6 @@
 """The forward and backward passes, against NumPy and against differences."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -138,6 +139,44 @@ def test_features_are_applied_as_rows_are_read():
         [22, 3], dtype=np.float32, features=Features(np.full(19, 1e9), picks, shaping)
     )
     assert_same(network(X), reference.forward(network, u / np.hypot(1, softness * u))[0], 1e-5)
+
+
+def test_assigning_to_an_array_sets_its_values():
+    network, W = ds.Network([2, 2, 2]), np.arange(4.0).reshape(2, 2)
+    network.weights[0], network.weights[-1] = W, (W + 6).tolist()
+    network.biases[0], network.arrays["biases[1]"] = [4, 5], [10, 11]
+    assert network.parameters.tolist() == [*range(12)]
+    network.weights[1] -= 6
+    network.biases = network.biases[::-1]
+    network.arrays.update({"weights[0]": -W})
+    assert network.parameters.tolist() == [0, -1, -2, -3, 10, 11, 0, 1, 2, 3, 4, 5]
+    other, third = ds.Network([2, 2, 2]), ds.Network([2, 2, 2])
+    other.weights[:], other.biases[:] = network.weights, network.biases
+    third.arrays |= network.arrays
+    assert other.values.tolist() == third.values.tolist() == network.values.tolist()
+
+
+def test_an_array_that_does_not_fit_is_named_and_nothing_is_set():
+    network = ds.Network([2, 3, 1])
+    before = network.values.copy()
+    with pytest.raises(ValueError, match=r"weights\[0\] must have shape \(2, 3\), not \(3, 2\)"):
+        network.weights[0] = np.ones((3, 2))
+    with pytest.raises(ValueError, match=r"biases\[1\] must have shape"):
+        network.biases = [np.ones(3), np.ones(3)]
+    with pytest.raises(ValueError, match="needs 2 arrays, not 1"):
+        network.biases = [np.ones(3)]
+    with pytest.raises(KeyError, match=r"no array 'W1'; it has weights\[0\]"):
+        network.arrays["W1"] = np.ones((2, 3))
+    assert (network.values == before).all()
+
+
+def test_a_deep_copy_of_the_arrays_restores_them():
+    network = ds.Network([2, 3, 1])
+    before, arrays, weights = copy.deepcopy((network.values, network.arrays, network.weights))
+    for name, saved in (("arrays", arrays), ("weights", weights)):
+        network.values *= 2
+        setattr(network, name, saved)
+        assert (network.values == before).all()
 
 
 def test_layers_stay_views_of_the_parameters():

@@ -1,13 +1,13 @@
 """The part of a network that training stands on: its arrays, and its forward pass."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from downslope._checks import Array, one_of, real_array
+from downslope._checks import Array, one_of
 from downslope._compiled.deferred import is_numba_loaded
 from downslope.engine.buffers import Shape, aligned_zeros
 from downslope.engine.inference import predictor_of
@@ -24,18 +24,12 @@ from downslope.network.rows import (
     refuse_values,
 )
 from downslope.network.structure import Structure, architecture_of
+from downslope.network.views import ViewDict, ViewList, assign
 
 _BLOCK_OUTPUTS = 1 << 22  # held at once while a loss is averaged
 # Up to these sizes NumPy takes some hundredths of a second, and loading the engine some tenths.
 _NUMPY_UNITS, _NUMPY_WORK = 4e6, 1e9
 _DTYPES = np.dtype(np.float32), np.dtype(np.float64)
-
-
-def _assign(target: Array, values: ArrayLike, name: str) -> None:
-    given = real_array(values, name)
-    if given.shape != target.shape:
-        raise ValueError(f"{name} must have shape {target.shape}, not {given.shape}")
-    target[:] = given
 
 
 class ForwardNetwork:
@@ -77,7 +71,7 @@ class ForwardNetwork:
 
     @parameters.setter
     def parameters(self, values: ArrayLike) -> None:
-        _assign(self.parameters, values, "parameters")
+        assign(("parameters", self.parameters, values))
 
     @property
     def values(self) -> Array:
@@ -87,22 +81,38 @@ class ForwardNetwork:
 
     @values.setter
     def values(self, values: ArrayLike) -> None:
-        _assign(self.values, values, "values")
+        assign(("values", self.values, values))
 
     @property
     def arrays(self) -> dict[str, Array]:
         """Views of all the `values`, under names such as "weights[0]" and "scales[1]"."""
-        return {name: slot.view(self.values) for name, slot in self.structure.slots.items()}
+        slots = self.structure.slots
+        return ViewDict({name: slot.view(self.values) for name, slot in slots.items()})
+
+    @arrays.setter
+    def arrays(self, arrays: Mapping[str, Array]) -> None:
+        self.arrays.update(arrays)
 
     @property
     def weights(self) -> list[Array]:
         """Those of each `Dense` and `Conv` layer, ending in inputs × outputs, as views."""
-        return [slot.view(self.values) for slot in self.structure.called("weights")]
+        return self._called("weights")
+
+    @weights.setter
+    def weights(self, arrays: Iterable[Array]) -> None:
+        self.weights[:] = arrays
 
     @property
     def biases(self) -> list[Array]:
         """Those of each `Dense` and `Conv` layer, as views."""
-        return [slot.view(self.values) for slot in self.structure.called("biases")]
+        return self._called("biases")
+
+    @biases.setter
+    def biases(self, arrays: Iterable[Array]) -> None:
+        self.biases[:] = arrays
+
+    def _called(self, name: str) -> ViewList:
+        return ViewList(name, (slot.view(self.values) for slot in self.structure.called(name)))
 
     def read_layers(self) -> Iterator[tuple[Layer, dict[str, Array]]]:
         """Each of `layers`, with views of its arrays that cannot be written to."""
