@@ -64,6 +64,15 @@ def test_a_norm_makes_a_small_spread_harmless(norm):
     assert "initialisation" not in ds.train(network, X, y, optimizer=ds.SGD(1e-8)).message
 
 
+@pytest.mark.parametrize("init", [1e-3, 1e3])
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_network_that_is_one_block_is_diagnosed(nested, init):
+    block = L.Residual([L.Dense(8, init=init), L.Activation("tanh"), L.Dense(64)])
+    network = ds.Network.from_layers(64, [L.Residual([block]) if nested else block], random_state=0)
+    options = {"loss": ds.mean_squared_error, "optimizer": ds.SGD(1e-6), "random_state": 0}
+    assert ds.train(network, X, -X, **options).status == "finished"
+
+
 def test_filters_that_start_at_zero_or_are_dead_are_named():
     layers = [L.Conv(8, 3), L.Activation("relu"), L.Dense(10)]
     zero, dead = (ds.Network.from_layers((8, 8, 1), layers, random_state=0) for _ in range(2))

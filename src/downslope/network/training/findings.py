@@ -122,8 +122,9 @@ def _total_gain(layers: list[Array]) -> float:
 
 
 def _hidden_spreads(network: Network, rows: Rows) -> list[float]:
-    """How much each hidden layer's outputs vary from row to row."""
-    outputs = network.activations(spread_sample(rows, _GLANCED_ROWS))[:-1]
+    """How much each hidden layer's outputs vary from row to row. A last block has hidden layers."""
+    outputs = network.activations(spread_sample(rows, _GLANCED_ROWS))
+    outputs = outputs if network.layers[-1].inner else outputs[:-1]
     with np.errstate(all="ignore"):
         return [float(layer.std(axis=0, dtype=float).mean()) for layer in outputs]
 
