@@ -20,11 +20,13 @@ def press_ctrl_c():
 
 
 def test_train_returns_what_it_has():
-    network, timer = ds.Network([12, 200, 3], random_state=0), threading.Timer(0.05, press_ctrl_c)
-    history = ds.train(
-        network, X, y, epochs=FOREVER, callback=lambda h: h.epochs == 5 and timer.start()
-    )
-    assert history.status == "interrupted"
+    def progress(share):
+        if share > 5 / FOREVER:
+            press_ctrl_c()
+
+    network = ds.Network([12, 200, 3], random_state=0)
+    history = ds.train(network, X, y, epochs=FOREVER, progress=progress, random_state=0)
+    assert (history.status, history.epochs) == ("interrupted", 5)
     assert (network(X).argmax(1) == y).mean() > 0.9
     assert ds.train(network, X, y, epochs=1, state=history.state).status == "finished"
 
@@ -37,19 +39,16 @@ def test_train_stops_inside_an_epoch():
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_an_estimator_is_left_usable(threads, monkeypatch, tmp_path):
-    averaged, timer, once = (
-        trainer.running_average,
-        threading.Timer(0.05, press_ctrl_c),
-        threading.Lock(),
-    )
+    averaged, once = trainer.running_average, threading.Lock()
 
     def watched(average, values, share, epochs):
         if epochs == 20 and once.acquire(blocking=False):
-            timer.start()
+            press_ctrl_c()
         return averaged(average, values, share, epochs)
 
     monkeypatch.setattr(trainer, "running_average", watched)
-    model = ds.MLPClassifier(max_iter=FOREVER, learning_rate="constant", threads=threads)
+    options = {"max_iter": FOREVER, "learning_rate": "constant", "random_state": 0}
+    model = ds.MLPClassifier(threads=threads, **options)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
     assert model.history_.status == "interrupted"

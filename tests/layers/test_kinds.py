@@ -2,7 +2,7 @@
 
 import pickle
 import tracemalloc
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -116,6 +116,43 @@ def test_augmentation_draws_each_shift_and_flip_alike(before):
     np.testing.assert_allclose(network(image), image.ravel(), atol=1e-20)
 
 
+def dropped(rate, shape, rows, dtype=np.float32):
+    """Which elements are zeroed, shaped steps × rows × elements."""
+    layers = L.LayerNorm(), L.Dropout(rate)
+    network, seen = network_of(shape, *layers, dtype=dtype), []
+    network.arrays["shifts[0]"][:] = 1
+
+    def watch(outputs, target):
+        if len(outputs) == rows:
+            seen.append(outputs.copy())
+        return 0 * outputs[:, 0]
+
+    loss = ds.OwnLoss(watch, lambda outputs, target: 0 * outputs)
+    X = np.zeros((2 * rows, network.n_outputs))
+    ds.train(network, X, X, batch_size=rows, epochs=2, **STILL | {"loss": loss})
+    outputs = np.array(seen[-4:])
+    np.testing.assert_allclose(outputs[outputs != 0], 1 / (1 - rate), rtol=1e-6)
+    return outputs == 0
+
+
+@pytest.mark.parametrize("rate", [1e-5, 1e-4, 2e-4, 0.1, 0.5, 0.9999])
+def test_dropout_keeps_to_its_rate(rate):
+    zeros = dropped(rate, 20_000, 50)
+    assert abs(zeros.sum() - rate * zeros.size) < 4 * np.sqrt(zeros.size * rate * (1 - rate))
+
+
+@pytest.mark.parametrize(("shape", "rows"), [(16_384, 40), (3, 20_000), ((9, 7, 5), 300)])
+def test_dropouts_draws_are_independent_across_units_rows_and_steps(shape, rows):
+    signs = 2.0 * dropped(0.5, shape, rows).ravel() - 1
+    # At every distance at once, the products of two signs must add up as coin tosses do.
+    sums = signal.correlate(signs, signs, method="fft")[len(signs) :]
+    assert (abs(sums) < 6 * np.sqrt(np.arange(len(sums), 0, -1))).all()
+
+
+def test_dropout_draws_alike_in_either_precision():
+    assert (dropped(0.3, (2, 3, 5), 50) == dropped(0.3, (2, 3, 5), 50, float)).all()
+
+
 @pytest.mark.parametrize("layer", [L.Augment(1, flip=True), L.Dropout(0.4)])
 def test_a_random_layers_backward_pass_follows_its_forward_pass(layer):
     rng = np.random.default_rng(0)
@@ -184,6 +221,43 @@ def test_a_new_kind_needs_nothing_else(tmp_path):
     assert (network.copy()(X) == network(X)).all()
     with pytest.raises(ValueError, match=r"your own layer Times\(3.0\)"):
         network.save(tmp_path / "network.downslope")
+
+
+@dataclass(frozen=True)
+class WrongInFloat32(L.Layer):
+    """Passes its input on, and in float32 multiplies the gradient by `factor`."""
+
+    factor: float
+
+    def forward(self, graph, node, x):
+        def backward(dy):
+            dx, factor = graph.like(x), self.factor if graph.dtype == np.float32 else 1.0
+            graph.add(_scale, dy.data, factor, dx.data)
+            return dx
+
+        return replace(x, slope=None), backward
+
+
+@pytest.mark.parametrize("inputs", [5, 200])
+@pytest.mark.parametrize("factor", [1.0, 1.003, 2.0, np.nan])
+def test_the_gradient_check_covers_the_precision_that_trains(factor, inputs):
+    network = network_of(inputs, L.Dense(6), WrongInFloat32(factor), L.Dense(3))
+    X, y = blobs(20, inputs)
+    check = network.check_gradient(X, y)
+    assert check.verdict == ("ok" if factor == 1 else "wrong")
+    assert factor == 1 or "[0]" in check.message
+    assert network.copy(float).check_gradient(X, y).ok
+
+
+@pytest.mark.parametrize("first", [L.BatchNorm(), L.LayerNorm(), L.Activation("identity")])
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1, 1e4), (100, 0)])
+def test_rounding_in_float32_is_no_wrong_gradient(first, scale, offset):
+    network = network_of(12, first, L.Dense(5), first, L.Activation("tanh"), L.Dense(3))
+    X, y = blobs(200)
+    X = scale * X + offset
+    assert network.check_gradient(X, y).ok
+    # At an exact fit, the whole gradient is rounding.
+    assert network.check_gradient(X, network(X), loss=ds.mean_squared_error).verdict != "wrong"
 
 
 def test_a_pickle_keeps_the_statistics():

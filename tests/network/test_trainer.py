@@ -116,6 +116,15 @@ def test_patience_counts_from_the_best_score():
     assert (history.status, history.epochs, history.best_epoch) == ("finished", 7, 4)
 
 
+@pytest.mark.parametrize(
+    ("score", "patience", "epochs", "best"), [(1, 3, 4, 1), (np.nan, 3, 4, 1), (1, None, 9, 9)]
+)
+def test_a_tie_is_no_gain(score, patience, epochs, best):
+    options = {"validation": HELD, "early_stopping": True, "epochs": 9}
+    _, history = trained(monitor=lambda _: score, patience=patience, **options)
+    assert (history.status, history.epochs, history.best_epoch) == ("finished", epochs, best)
+
+
 @pytest.mark.parametrize(("monitor", "best"), [("accuracy", max), ("mae", min)])
 def test_a_monitored_metric_is_read_in_its_own_direction(monitor, best):
     options = {"validation": HELD, "metrics": "mae", "early_stopping": True, "epochs": 20}
@@ -252,7 +261,10 @@ def in_shards(last):
         ({}, {"y": y[150:]}),
         ({}, {"sample_weight": WEIGHTS}),
         ({}, {"optimizer": ds.Adam(0.02, beta_2=0.9)}),
+        ({"optimizer": ds.Muon()}, {"optimizer": ds.Muon(ns_steps=1)}),
         ({}, {"random_state": 1}),
+        ({}, {"network": ds.Network((12, 40, 3), dtype=float, random_state=1)}),
+        ({}, {"network": ds.Network((12, 40, 3), dtype=float)}),
         ({}, {"network": fresh(activation="tanh")}),
         ({"loss": power_loss(2)}, {"loss": power_loss(1.5)}),
         ({"optimizer": ds.SGD(lambda step: 0.1)}, {"optimizer": ds.SGD(lambda step: 0.2)}),
@@ -265,6 +277,54 @@ def test_a_checkpoint_refuses_another_run(first, second, tmp_path):
         trained(checkpoint=tmp_path / "run", **first)
     with pytest.raises(ValueError, match="other data or settings"):
         trained(checkpoint=tmp_path / "run", **second)
+
+
+def test_a_checkpoint_compares_the_rate_of_every_step_taken(tmp_path):
+    options = {"batch_size": 1, "epochs": 20, "checkpoint": tmp_path / "run"}
+    trained(optimizer=ds.SGD(lambda step: 0.01), **options)
+    with pytest.raises(ValueError, match="its learning rates"):
+        trained(optimizer=ds.SGD(lambda step: 0.01 * (step != 1)), **options)
+
+
+def test_a_checkpoint_takes_a_number_in_any_type(tmp_path):
+    trained(optimizer=ds.Adam(weight_decay=0), checkpoint=tmp_path / "run")
+    options = {"optimizer": ds.Adam(weight_decay=0.0), "epochs": np.int64(5), "threads": 1}
+    trained(callback=lambda _: pytest.fail("trained again"), checkpoint=tmp_path / "run", **options)
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
+def test_a_checkpoint_knows_a_generator_and_moves_it_on(make, tmp_path):
+    def two_stages(rng):
+        network, _ = trained(random_state=rng, checkpoint=tmp_path / "first")
+        return trained(network, random_state=rng, checkpoint=tmp_path / "second")[0].values
+
+    assert (two_stages(make(0)) == two_stages(make(0))).all()
+    with pytest.raises(ValueError, match="random_state"):
+        two_stages(make(1))
+
+
+def test_a_checkpoint_takes_back_the_network_that_it_left(tmp_path):
+    def interrupt(history):
+        if history.epochs == 3:
+            raise KeyboardInterrupt
+
+    network, history = trained(callback=interrupt, checkpoint=tmp_path / "run", **EVERYTHING)
+    assert history.status == "interrupted"
+    trained(network, checkpoint=tmp_path / "run", **EVERYTHING)
+    assert (network.values == trained(**EVERYTHING)[0].values).all()
+    network.biases[0][0] += 1
+    with pytest.raises(ValueError, match="starting weights"):
+        trained(network, checkpoint=tmp_path / "run", **EVERYTHING)
+
+
+def test_a_run_with_no_seeds_resumes_unless_its_weights_were_set(tmp_path):
+    first, second, changed = (ds.Network([12, 5, 3]) for _ in range(3))
+    for network in (first, second):
+        trained(network, random_state=None, checkpoint=tmp_path / "run")
+    assert (first.values == second.values).all()
+    changed.weights[0] *= 2
+    with pytest.raises(ValueError, match="starting weights"):
+        trained(changed, random_state=None, checkpoint=tmp_path / "run")
 
 
 @pytest.mark.parametrize(

@@ -199,6 +199,49 @@ def test_a_blow_up_in_the_very_last_step_is_noticed():
     assert (network.parameters == fresh().parameters).all()
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_lucky_first_batch_does_not_make_a_trained_network_diverge(seed):
+    X, y = blobs(3000)
+    network, _ = trained(X=X, y=y, optimizer=ds.Adam(ds.CosineDecay(0.02)), epochs=10)
+    losses = ds.softmax_cross_entropy(network(X), target=y, reduction="none")
+    order = np.argsort(losses)
+    np.random.default_rng(seed).shuffle(order[100:])
+    options = {"optimizer": ds.Adam(0.003), "batch_size": 100, "epochs": 1, "shuffle": False}
+    assert trained(network, X[order], y[order], **options)[1].status == "finished"
+
+
+@pytest.mark.parametrize(("rate", "status"), [(1e-3, "finished"), (1.0, "diverged")])
+def test_a_loss_near_zero_may_rise_without_diverging(rate, status):
+    network = fresh([12, 1])
+    options = {"y": network(X) + 1e-5, "loss": ds.mean_squared_error, "batch_size": 230}
+    _, history = trained(network, optimizer=ds.Adam(rate), **options)
+    assert history.epoch_loss[-1] > 100 * history.loss[0]
+    assert history.status == status
+
+
+@pytest.mark.parametrize(
+    "call", [ds.train, ds.find_learning_rate, ds.Network.value_and_grad, ds.Network.check_gradient]
+)
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [
+        (abs(X) / abs(X).max(), {"sizes": [12, 4, 12]}),
+        (X, {"sizes": [12, 4, 12]}),
+        (abs(X) / abs(X).max(), {"sizes": [12, 4, 12], "output": "sigmoid"}),
+        (X[:, :3] > 0, {"sizes": [12, 3]}),
+        (X[:, 0], {"sizes": [12, 1]}),
+    ],
+)
+def test_a_forgotten_loss_is_named(call, target, options):
+    with pytest.raises(ValueError, match=r"`loss` was left out.*mean_squared_error"):
+        call(ds.Network(**options), X, target)
+
+
+def test_rounded_probabilities_need_no_loss_and_a_chosen_loss_takes_any_rows():
+    assert trained(y=0.32 * np.ones((230, 3)))[1].status == "finished"
+    assert trained(y=np.eye(3)[y] / 2, loss=ds.softmax_cross_entropy)[1].status == "finished"
+
+
 def test_findings():
     def kinds(**options):
         return [finding.kind for finding in trained(**options)[1].findings]

@@ -1,8 +1,10 @@
 """A network: a list of layers, and their values."""
 
+import itertools
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import secrets
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
@@ -15,10 +17,11 @@ from downslope.inference.links import linked
 from downslope.inference.parts import NetworkParts
 from downslope.layers import Activation, Dense
 from downslope.layers.parts.initialization import Init
-from downslope.losses import softmax_cross_entropy
 from downslope.network import structure
 from downslope.network.forward import ForwardNetwork
-from downslope.network.rows import Features, is_one_row
+from downslope.network.links import linked
+from downslope.network.objective import DEFAULT_LOSS
+from downslope.network.rows import Features, Rows, is_one_row
 from downslope.network.stepper import AnyLoss, Stepper, objective_for
 from downslope.network.structure import Structure
 
@@ -29,6 +32,12 @@ Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
 _GRADIENT_ROWS = 1024  # in one block
 _GRADIENT_UNITS = 1 << 25  # in one block, which then has fewer rows
+# To see what rounding does to a float32 gradient, the check takes it again at points close by.
+_NUDGE = 2e-6  # about 30 roundings: enough to cross any kink that rounding could
+_NUDGED_PAIRS = 3  # each goes both ways
+_NUDGE_MARGIN = 4  # times the largest change that they make in an array
+_LONG_SUMS = 3e-4  # of an array's largest entry: their rounding is the same at all those points
+_NEGLIGIBLE = 1e-6  # of the whole gradient's largest entry, as is the slope of a saturated unit
 
 
 def _add_gradient(x: Any, gradient: Any, total: Any, share: Any) -> tuple[Any, ...]:
@@ -68,6 +77,8 @@ class Network(ForwardNetwork):
     (5, 3)
     """
 
+    _own_seed: int | None = None  # what drew the starting weights, if no `random_state` was given
+
     def __init__(
         self,
         sizes: Sequence[int],
@@ -88,7 +99,7 @@ class Network(ForwardNetwork):
         between = Activation(activation)
         layers = [layer for units in sizes[1:] for layer in (Dense(units, init), between)][:-1]
         super().__init__(_structure(sizes[0], layers), output, dtype, features)
-        self.structure.initialize(self.values, generator(random_state))
+        self._initialize(random_state)
 
     @classmethod
     def from_layers(
@@ -113,8 +124,21 @@ class Network(ForwardNetwork):
         Total                         410
         """
         network = cls._blank(_structure(input_shape, layers), output, dtype, features)
-        network.structure.initialize(network.values, generator(random_state))
+        network._initialize(random_state)
         return network
+
+    def _initialize(self, random_state: Seed) -> None:
+        if random_state is None:
+            random_state = self._own_seed = secrets.randbits(128)
+        self.structure.initialize(self.values, generator(random_state))
+
+    def has_unseeded_start(self) -> bool:
+        """Whether the weights are still those that were drawn with no `random_state`."""
+        if self._own_seed is None:
+            return False
+        drawn = np.zeros_like(self._values)
+        self.structure.initialize(drawn, generator(self._own_seed))
+        return np.array_equal(drawn, self._values)
 
     @classmethod
     def _blank(
@@ -158,7 +182,7 @@ class Network(ForwardNetwork):
         X: object,
         y: ArrayLike,
         *,
-        loss: AnyLoss = softmax_cross_entropy,
+        loss: AnyLoss = DEFAULT_LOSS,
         sample_weight: ArrayLike | None = None,
         gradient: str = "backprop",
     ) -> tuple[float, Array]:
@@ -186,10 +210,14 @@ class Network(ForwardNetwork):
         X: object,
         y: ArrayLike,
         *,
-        loss: AnyLoss = softmax_cross_entropy,
+        loss: AnyLoss = DEFAULT_LOSS,
         sample_weight: ArrayLike | None = None,
     ) -> "GradientCheck":
-        """Hold backpropagation against differences of the loss, on a float64 copy."""
+        """Hold backpropagation, in the network's own precision, against differences of the loss.
+
+        Differences need float64, so they are taken on a copy. An entry of a float32 gradient that
+        is within rounding of the copy's is judged by the copy's, which has more digits.
+        """
         from downslope.derivatives import check_gradient
 
         probe = self.copy(np.float64)
@@ -206,21 +234,44 @@ class Network(ForwardNetwork):
                 view[:] = arrays[name]
             return probe
 
-        def both(arrays: Mapping[str, Array]) -> tuple[float, Array]:
-            return at(arrays).value_and_grad(rows, y, loss=loss, sample_weight=sample_weight)
+        def both(network: Network, rows: Rows) -> tuple[float, Array]:
+            return network.value_and_grad(rows, y, loss=loss, sample_weight=sample_weight)
 
         def value(arrays: Mapping[str, Array]) -> float:
             if self.structure.row_mixer:  # Prediction would use the running statistics.
-                return both(arrays)[0]
+                return both(at(arrays), rows)[0]
             return at(arrays).mean_loss(rows, objective, targets, None)
 
-        start = named(probe.parameters.copy())
-        return check_gradient(value, lambda arrays: named(both(arrays)[1]), start)
+        gradient = both(probe, rows)[1]
+        if self.dtype != probe.dtype:
+            own = both(self, rows)[1]
+            rounding = self._rounding(own, rows, lambda *point: both(*point)[1])
+            gradient = np.where(abs(own - gradient) <= rounding, gradient, own)
+        return check_gradient(value, lambda _: named(gradient), named(probe.parameters.copy()))
+
+    def _rounding(
+        self, gradient: Array, rows: Rows, gradient_at: Callable[["Network", Rows], Array]
+    ) -> Array:
+        """How far rounding alone could have moved each entry of this network's `gradient`."""
+        nudged, changes = self.copy(), np.zeros(len(gradient))
+        for seed, nudge in itertools.product(range(_NUDGED_PAIRS), (_NUDGE, -_NUDGE)):
+            rng = np.random.default_rng(seed)
+            nudged.parameters, numbers = (
+                array * (1 + nudge * rng.standard_normal(array.shape, np.float32))
+                for array in (self.parameters, rows.numbers)
+            )
+            moved = gradient_at(nudged, rows._replace(numbers=numbers))
+            changes = np.maximum(changes, abs(moved - gradient))
+        rounding = _NUDGE_MARGIN * changes + _LONG_SUMS * abs(gradient)
+        for slot in self.structure.slots.values():
+            if slot.is_learned:
+                slot.view(rounding)[:] = slot.view(rounding).max()
+        return np.asarray(rounding + _NEGLIGIBLE * abs(gradient).max())
 
     def copy(self, dtype: DTypeLike | None = None) -> Self:
         """An independent network with the same values, in another precision if asked."""
         twin = self._blank(self.structure, self.output, dtype or self.dtype, self.features)
-        twin.values[:] = self._values
+        twin.values[:], twin._own_seed = self._values, self._own_seed
         return twin
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -1,7 +1,9 @@
 """A loss as training sees it: a function of the last layer's logits and a row's target."""
 
+import contextlib
 import functools
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,7 +11,7 @@ import numpy as np
 
 from downslope._checks import Array, real_array
 from downslope.engine.kernels.scoring import Scoring
-from downslope.losses import kernels, sigmoid, softmax
+from downslope.losses import kernels, sigmoid, softmax, softmax_cross_entropy
 from downslope.losses.inputs import class_labels, sample_weights
 from downslope.losses.kernels import NO_LABELS, NO_WEIGHTS, Operands, Variant
 from downslope.losses.loss import Loss
@@ -26,6 +28,10 @@ _FUSED = {
     "sigmoid_cross_entropy": ("sigmoid", "sigmoid_cross_entropy"),
 }
 _LINK_FORMULAS = {"softmax": "softmax_cross_entropy", "sigmoid": "sigmoid"}
+
+# An object of its own, so that a `loss` that was left out can be told from one that was chosen.
+DEFAULT_LOSS = replace(softmax_cross_entropy)
+_ROUNDED_SUM = 0.05  # Probabilities that were rounded to two places may miss 1 by so much.
 
 
 class Targets(NamedTuple):
@@ -182,3 +188,32 @@ class BuiltinLogitLoss(LogitLoss):
             "class weights": self._class_weights(batch_size),
             "settings": self._settings.numbers,
         }
+
+
+class DefaultLogitLoss(BuiltinLogitLoss):
+    """Softmax cross-entropy that nobody asked for, so the targets must clearly be classes."""
+
+    def __init__(self, outputs: int, link: str | None, dtype: np.dtype[Any]) -> None:
+        with _naming_the_default():
+            super().__init__(DEFAULT_LOSS, outputs, link, dtype)
+
+    def _target(self, y: Any, name: str) -> tuple[Array, Array]:
+        with _naming_the_default():
+            values, labels = super()._target(y, name)
+            sums = np.einsum("ij->i", values)  # quicker than `sum` on short rows
+            if (misfits := abs(sums - 1) > _ROUNDED_SUM).any():
+                row = misfits.argmax()
+                raise ValueError(f"row {row} of {name} sums to {sums[row]:.4g}, not to 1")
+        return values, labels
+
+
+@contextlib.contextmanager
+def _naming_the_default() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(
+            f"{error}. `loss` was left out, so it is softmax_cross_entropy, which takes class"
+            " labels or probabilities; pass loss=mean_squared_error for amounts, or"
+            " loss=sigmoid_cross_entropy for yes-or-no targets"
+        ) from None

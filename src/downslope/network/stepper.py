@@ -18,7 +18,14 @@ from downslope.engine.session import Session
 from downslope.losses.loss import Loss
 from downslope.network.differences import Prober, element_columns
 from downslope.network.forward import ForwardNetwork
-from downslope.network.objective import BuiltinLogitLoss, LogitLoss, Targets, builtin_loss
+from downslope.network.objective import (
+    DEFAULT_LOSS,
+    BuiltinLogitLoss,
+    DefaultLogitLoss,
+    LogitLoss,
+    Targets,
+    builtin_loss,
+)
 from downslope.network.own_loss import OwnLogitLoss, OwnLoss, RowFunction
 from downslope.network.rows import Rows, given_arrays, refuse_values
 
@@ -32,6 +39,8 @@ def objective_for(
     loss: object, network: ForwardNetwork, rows: Rows, dtype: np.dtype[Any]
 ) -> LogitLoss:
     shape = network.n_outputs, network.output, dtype
+    if loss is DEFAULT_LOSS:
+        return DefaultLogitLoss(*shape)
     if builtin := builtin_loss(loss):
         return BuiltinLogitLoss(builtin, *shape)
     if not (isinstance(loss, OwnLoss) or callable(loss)):

@@ -1,9 +1,9 @@
 """`train`: its arguments, checked and handed to the trainer."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from downslope._checks import number, whole_number
 from downslope.descent.rules import Adam, Optimizer
-from downslope.losses import softmax_cross_entropy
 from downslope.network.network import Network, Seed
+from downslope.network.objective import DEFAULT_LOSS
 from downslope.network.rows import row_major
 from downslope.network.stepper import AnyLoss, Stepper
 from downslope.network.training.checkpoint import Checkpoint, CheckpointEntry, fingerprint
@@ -24,6 +24,10 @@ from downslope.network.training.trainer import Trainer
 from downslope.network.training.validation import EpochScorer, Monitor
 
 _COMPARED_STEPS = 1000  # at which a checkpoint's schedule must match, spread over the run
+# A checkpoint compares every argument of `train` as it is, except these. The first have no bearing
+# on the result, or none that can be known; the second are compared by their content or effect.
+_FREE = {"threads", "checkpoint", "resume", "callback", "progress", "cancel"}
+_PROBED = {"network", "random_state", "X", "y", "sample_weight", "validation", "loss"}
 
 
 def train(
@@ -31,7 +35,7 @@ def train(
     X: object,
     y: ArrayLike | None = None,
     *,
-    loss: AnyLoss = softmax_cross_entropy,
+    loss: AnyLoss = DEFAULT_LOSS,
     optimizer: Optimizer | None = None,
     batch_size: int = 100,
     epochs: int = 10,
@@ -80,6 +84,7 @@ def train(
     >>> history.status, history.metrics["accuracy"][-1]
     ('finished', 1.0)
     """
+    arguments = dict(locals())
     if not isinstance(network, Network):
         raise TypeError(f"the first argument must be a Network, not {type(network).__name__}")
     optimizer = Adam() if optimizer is None else optimizer
@@ -135,18 +140,21 @@ def train(
             monitor=monitor,
             threads=threads,
         )
+    same_start: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
     if not (checkpoint is None or isinstance(checkpoint, CheckpointEntry)):
         steps = np.linspace(0, runner.total_steps - 1, _COMPARED_STEPS).astype(np.int64)
-        settings = (
-            (optimizer.rule, optimizer.coefficients(steps, runner.total_steps, 0)),
-            (batch_size, epochs, gradient, mean_weight, shuffle, dropout, sparsity),
-            (weight_averaging, early_stopping, patience, [*scorer.metrics] if scorer else []),
-            (state and state.to_tree(), random_state if isinstance(random_state, Integral) else -1),
-        )
+        schedule = optimizer.coefficients(steps, runner.total_steps, 0)
+        settings = {name: arguments[name] for name in sorted(arguments.keys() - _FREE - _PROBED)}
+        settings |= {  # A function has no lasting text, so its results or its name stand for it.
+            "optimizer": (optimizer.rule, vars(optimizer) | {"learning_rate": schedule}),
+            "metrics": [*scorer.metrics] if scorer else [],
+            "monitor": None if callable(monitor) else monitor,
+        }
         held = scorer.validation.dataset if scorer and scorer.validation else None
         score = scorer.score if scorer and held else None
         checkpoint = CheckpointEntry(Checkpoint(checkpoint), "run")
         checkpoint.file.claim(fingerprint(settings, network, shards, held, loss, score))
+        same_start = checkpoint.file.starting_from(network, random_state)
 
     trainer = Trainer(
         runner=runner,
@@ -160,8 +168,9 @@ def train(
         callback=callback,
         checkpoint=checkpoint,
     )
-    if resume is not None:
-        trainer.resume(resume)
-    elif state is not None:
-        trainer.carry_on(state)
-    return trainer.run()
+    with same_start:
+        if resume is not None:
+            trainer.resume(resume)
+        elif state is not None:
+            trainer.carry_on(state)
+        return trainer.run()

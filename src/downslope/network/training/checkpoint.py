@@ -1,17 +1,19 @@
 """Save training's progress as it goes, so that a killed run can end on the same bits."""
 
+import contextlib
 import hashlib
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from numbers import Real
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from downslope._checks import Array
-from downslope.network.network import Network
+from downslope.network.network import Network, Seed
 from downslope.network.stepper import AnyLoss, objective_for
 from downslope.network.training.datasets import Dataset, Shards, spread_sample
 from downslope.network.training.validation import as_dataset
@@ -38,6 +40,7 @@ class Checkpoint:
         self._due, self.seed = 0.0, seed
         self._digest: str | None = None
         self._snapshots: dict[str, Tree] = {}
+        self._starts: list[str] = []  # see `starting_from`
         if self._path.exists():
             tree = read_tree(path)
             if tree.get("kind") != "checkpoint":
@@ -48,16 +51,38 @@ class Checkpoint:
                     " release, or delete the file to start afresh"
                 )
             self.seed, self._digest = tree["seed"], tree["digest"]
-            self._snapshots = tree["snapshots"]
+            self._snapshots, self._starts = tree["snapshots"], list(tree.get("starts", []))
 
     def claim(self, digest: str) -> None:
         """Tie the file to the data and settings with this `fingerprint`, or refuse them."""
         if self._digest not in (None, digest):
-            raise ValueError(
-                f"{self._path} is the checkpoint of a fit with other data or settings; repeat"
-                " those to resume, or delete it to start afresh"
-            )
+            self.refuse()
         self._digest = digest
+
+    def refuse(self, difference: str = "") -> NoReturn:
+        raise ValueError(
+            f"{self._path} is the checkpoint of a fit with other data or settings{difference};"
+            " repeat those to resume, or delete it to start afresh"
+        )
+
+    @contextlib.contextmanager
+    def starting_from(self, network: Network, random_state: Seed) -> Iterator[None]:
+        """Tie the file to the two arguments that a run changes, or refuse them.
+
+        They must be as the run first found them, or as a call left them. So a script can be run
+        again, and after Ctrl-C a call can be repeated on the very same objects.
+        """
+        start = _start(network, random_state)
+        if not self._snapshots:
+            self._starts = [start]
+        if start not in self._starts:
+            self.refuse(" (its starting weights or its `random_state`)")
+        try:
+            yield
+        finally:
+            if self._snapshots and (left := _start(network, random_state)) not in self._starts:
+                self._starts.append(left)
+                self._write()
 
     def load(self, key: str) -> Tree | None:
         return self._snapshots.get(key)
@@ -71,10 +96,13 @@ class Checkpoint:
             # A snapshot supersedes those of its parts, whose keys go on from its own.
             others = {k: v for k, v in self._snapshots.items() if not k.startswith(f"{key}:")}
             self._snapshots = others | {key: snapshot()}
-            header = {"kind": "checkpoint", "seed": self.seed, "digest": self._digest}
-            write_tree(self._path, header | {"snapshots": self._snapshots})
+            self._write()
             self._due = started + (time.perf_counter() - started) / _SHARE_OF_TIME
         return True
+
+    def _write(self) -> None:
+        header = {"kind": "checkpoint", "seed": self.seed, "digest": self._digest}
+        write_tree(self._path, header | {"starts": self._starts, "snapshots": self._snapshots})
 
 
 class CheckpointEntry(NamedTuple):
@@ -92,7 +120,7 @@ def fingerprint(
     loss: AnyLoss,
     score: Callable[[Network], float] | None,
 ) -> str:
-    """A digest of all that decides a run, apart from the network's own weights.
+    """A digest of all that decides a run, apart from its starting weights.
 
     The user's functions are known by what they return on fixed inputs. Their text would miss the
     variables that they read, and their addresses change with every process.
@@ -101,18 +129,22 @@ def fingerprint(
     probe, rng = network.copy(), np.random.default_rng(0)
     probe.values = np.ones(len(probe.values))
     probe.parameters = rng.normal(0, _PROBE_SPREAD, len(probe.parameters))
-    digest = hashlib.sha256()
-
-    def add(part: object) -> None:
-        for piece in _pieces(part):
-            digest.update(piece)
-
-    add([settings, probe.to_tree(), validation, score and score(probe)])
+    digests = [_digest([settings, probe.to_tree(), validation, score and score(probe)])]
     for index in range(len(shards.sizes)):
-        add(dataset := as_dataset(network, shards.load(index)))
+        digests.append(_digest(dataset := as_dataset(network, shards.load(index))))
         if index == 0:
-            add(_probed_losses(loss, probe, dataset, rng))
-    return digest.hexdigest()
+            digests.append(_digest(_probed_losses(loss, probe, dataset, rng)))
+    return _digest(digests)
+
+
+def _start(network: Network, random_state: Seed) -> str:
+    """A digest of both as they are now. What was given no seed matches anything else that was."""
+    seed: object = random_state
+    if isinstance(random_state, np.random.Generator):
+        seed = random_state.bit_generator.state
+    elif isinstance(random_state, np.random.RandomState):
+        seed = random_state.get_state(legacy=False)
+    return _digest([None if network.has_unseeded_start() else network.values, seed])
 
 
 def _probed_losses(
@@ -128,6 +160,13 @@ def _probed_losses(
         return objective.row_losses(logits, targets.take(chosen))
 
 
+def _digest(tree: object) -> str:
+    digest = hashlib.sha256()
+    for piece in _pieces(tree):
+        digest.update(piece)
+    return digest.hexdigest()
+
+
 def _pieces(part: object) -> Iterator[bytes | memoryview]:
     """The bytes of a tree of arrays and of values that have a lasting `repr`."""
     if isinstance(part, np.ndarray):
@@ -139,5 +178,7 @@ def _pieces(part: object) -> Iterator[bytes | memoryview]:
         yield f"{len(part)} parts".encode()
         for item in part.items() if isinstance(part, Mapping) else part:
             yield from _pieces(item)
+    elif isinstance(part, Real) and part == float(part):  # 1, 1.0 and NumPy's 1 are one setting.
+        yield f"{float(part)},".encode()
     else:
         yield f"{part!r},".encode()

@@ -77,7 +77,10 @@ class EpochRunner:
         self.stepper.rule_state = state.rule_state
         self._step, self._earlier_updates = steps_done, state.updates - steps_done
         kinds = {kind.__name__: kind for kind in np.random.BitGenerator.__subclasses__()}
-        self._rng = np.random.Generator(kinds[state.generator["bit_generator"]](0))
+        kind = kinds[state.generator["bit_generator"]]
+        # A resumed run moves the caller's generator on, as it would have if it had never stopped.
+        if not (steps_done and isinstance(self._rng.bit_generator, kind)):
+            self._rng = np.random.Generator(kind(0))
         self._rng.bit_generator.state = state.generator
 
     def run(self, history: History) -> EpochResult:

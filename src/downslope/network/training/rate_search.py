@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from downslope._checks import Array, whole_number
 from downslope.descent.curves import Finding
 from downslope.descent.rules import SGD, Optimizer
-from downslope.losses import softmax_cross_entropy
 from downslope.network.network import Network, Seed, generator
+from downslope.network.objective import DEFAULT_LOSS
 from downslope.network.stepper import AnyLoss, Stepper
 from downslope.network.training.epochs import EpochRunner
 
@@ -37,7 +37,7 @@ def learning_rate_search(
     X: object,
     y: ArrayLike,
     *,
-    loss: AnyLoss = softmax_cross_entropy,
+    loss: AnyLoss = DEFAULT_LOSS,
     optimizer: Optimizer | None = None,
     batch_size: int = 100,
     random_state: Seed = 0,
@@ -145,7 +145,7 @@ def find_learning_rate(
     X: object,
     y: ArrayLike,
     *,
-    loss: AnyLoss = softmax_cross_entropy,
+    loss: AnyLoss = DEFAULT_LOSS,
     optimizer: Optimizer | None = None,
     batch_size: int = 100,
     random_state: Seed = 0,

@@ -9,7 +9,9 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.descent.curves import Finding, blow_up_limit, read_curve, read_validation
+from downslope.descent.schedules import rates_at
 from downslope.network.network import Network
+from downslope.network.rows import Rows
 from downslope.network.stepper import AnyLoss
 from downslope.network.training.checkpoint import CheckpointEntry
 from downslope.network.training.datasets import spread_sample
@@ -21,6 +23,11 @@ from downslope.network.training.regularization import running_average, shrink_in
 from downslope.network.training.validation import EpochScorer
 
 _ROWS_IF_SUSPECTED = 1024  # on which to test the final weights, if the curve looks blown up
+_OUTPUTS_IF_SUSPECTED = 1 << 22  # fewer rows of a network with very many outputs
+# Such a curve counts only if those weights are worse than the best by more than ordinary drift:
+_DRIFT_BY_NOISE = 0.5  # of the loss, where batches or dropout make the steps noisy
+_DRIFT_NEAR_ZERO = 0.01  # of all that the network had learned, since a tiny loss doubles easily
+_SAME_RATE = 1e-12  # leaves room for the last bits of a cosine
 _OVERFLOW = "The last step blew the weights up."
 
 
@@ -72,7 +79,13 @@ class Trainer:
 
     def run(self) -> History:
         if self.checkpoint and (saved := self.checkpoint.file.load(self.checkpoint.key)):
-            self.resume(History.from_tree(saved["history"]), saved["values"])
+            earlier, runner = History.from_tree(saved["history"]), self.runner
+            # The fingerprint has only a sample of the schedule.
+            steps = np.arange(len(earlier.loss))
+            rates = rates_at(runner.optimizer.learning_rate, steps, runner.total_steps)
+            if not np.allclose(rates, earlier.learning_rate, rtol=_SAME_RATE, atol=0):
+                self.checkpoint.file.refuse(" (its learning rates)")
+            self.resume(earlier, saved["values"])
         history = self.history
         history.state = self._state
         try:
@@ -138,8 +151,12 @@ class Trainer:
             self.scorer.record(candidate, history)
         if not self.early_stopping:
             history.best_epoch = history.epochs
-        elif (score := history.validation_score[-1]) >= self._kept.best_score:
-            self._kept = self._kept._replace(best=candidate.values.copy(), best_score=score)
+            return
+        score, kept = history.validation_score[-1], self._kept
+        # Patience counts from the best epoch, and a tie is no gain. Otherwise the later one wins.
+        is_better = score > kept.best_score if self.patience else score >= kept.best_score
+        if is_better or kept.best is None:
+            self._kept = kept._replace(best=candidate.values.copy(), best_score=score)
             history.best_epoch = history.epochs
 
     def _save_and_call_back(self) -> None:
@@ -162,8 +179,7 @@ class Trainer:
     def _conclude(self) -> None:
         history, stepper = self.history, self.runner.stepper
         rate = float(history.learning_rate.max(initial=0))
-        noisy = history.steps_per_epoch > 1 or stepper.is_random
-        findings = read_curve(history.loss, rate=rate, noisy=noisy)
+        findings = read_curve(history.loss, rate=rate, noisy=self._is_noisy)
         blow_up = next((finding for finding in findings if finding.kind == "diverged"), None)
         outputs = None if history.status == "diverged" else self._tested(blow_up is not None)
         if outputs is None:
@@ -184,27 +200,38 @@ class Trainer:
             advise = rate_adviser(self.runner, self._start, self.loss, rate)
         history.report(findings, advise)
 
+    @property
+    def _is_noisy(self) -> bool:
+        return self.runner.steps_per_epoch > 1 or self.runner.stepper.is_random
+
     def _tested(self, suspected: bool) -> list[Array] | None:
         """A `glance` at the final weights' outputs, or None if those weights have blown up.
 
         No step's loss has seen the last update, and a noisy curve alone must not undo a run.
         """
         stepper, limit = self.runner.stepper, self.runner.limit
-        objective, targets = stepper.objective, stepper.targets
         sample, outputs = glance(self.network, stepper.rows)
         if limit is None:
             return outputs
+        logits = outputs[-1].reshape(sample.used, -1)
         if suspected and self._kept.fallback is not None:
             self._spare.values = self._kept.fallback
-            sample = spread_sample(stepper.rows, _ROWS_IF_SUSPECTED)
-            limit = self._spare.mean_loss(sample, objective, targets, 1)
-            loss = self.network.mean_loss(sample, objective, targets, 1)
-        else:
-            logits = outputs[-1].reshape(sample.used, -1)
-            with np.errstate(all="ignore"):
-                losses = objective.weighted_losses(logits, targets.take(sample.subset))
-                loss = losses.sum(dtype=float) / sample.used
-        return outputs if loss <= limit else None
+            count = min(_ROWS_IF_SUSPECTED, 1 + _OUTPUTS_IF_SUSPECTED // self.network.n_outputs)
+            sample = spread_sample(stepper.rows, count)
+            earlier, logits = (net.logits(sample, 1) for net in (self._spare, self.network))
+            best = self._loss(sample, earlier)
+            earlier[:] = earlier.mean(axis=0)  # as from a network that ignores its inputs
+            learned = self._loss(sample, earlier) - best
+            limit = best + max(
+                _DRIFT_BY_NOISE * abs(best) * self._is_noisy, _DRIFT_NEAR_ZERO * learned
+            )
+        return outputs if self._loss(sample, logits) <= limit else None
+
+    def _loss(self, rows: Rows, logits: Array) -> float:
+        stepper = self.runner.stepper
+        with np.errstate(all="ignore"):
+            losses = stepper.objective.weighted_losses(logits, stepper.targets.take(rows.subset))
+            return float(losses.sum(dtype=float)) / rows.used
 
     def _roll_back(self) -> None:
         history, kept = self.history, self._kept
