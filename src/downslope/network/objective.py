@@ -200,10 +200,9 @@ class DefaultLogitLoss(BuiltinLogitLoss):
     def _target(self, y: Any, name: str) -> tuple[Array, Array]:
         with _naming_the_default():
             values, labels = super()._target(y, name)
-            sums = np.einsum("ij->i", values)  # quicker than `sum` on short rows
-            if (misfits := abs(sums - 1) > _ROUNDED_SUM).any():
+            if not len(labels) and (misfits := abs(values.sum(axis=1) - 1) > _ROUNDED_SUM).any():
                 row = misfits.argmax()
-                raise ValueError(f"row {row} of {name} sums to {sums[row]:.4g}, not to 1")
+                raise ValueError(f"row {row} of {name} sums to {values[row].sum():.4g}, not to 1")
         return values, labels
 
 
