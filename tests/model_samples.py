@@ -1,11 +1,13 @@
 """Sample model files, with what each predicts as saved and after training on.
 
-    python tests/model_samples.py tests/estimators/format_2
+    python tests/model_samples.py tests/estimators/format_3
 
 writes those of the current format. Once a format is released, its samples are never made again.
 """
 
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ import pandas as pd
 from scipy import sparse
 
 import downslope as ds
+from downslope.cli import main
 
 ROWS = pd.read_csv(Path(__file__).parent / "estimators" / "format_1" / "rows.csv")
 FRAME = ROWS.drop(columns=["label", "before", "after", "network"])
@@ -43,14 +46,65 @@ def behaviour(path):
     _, _, X, y = CASES[path.stem]
     models = [
         ds.load(path),
-        ds.load(path).partial_fit(X, y),
-        ds.load(path).set_params(warm_start=True).fit(X, y),
+        # Releases may draw other dropout masks.
+        ds.load(path).set_params(dropout=0).partial_fit(X, y),
+        ds.load(path).set_params(dropout=0, warm_start=True).fit(X, y),
     ]
     return np.array([getattr(model, "predict_proba", model.predict)(X) for model in models])
 
 
+def write_sales(path):
+    """Dated sales with a column of every kind, written as a German spreadsheet would."""
+    rng, rows = np.random.default_rng(0), 700
+    shop, price = rng.integers(4, size=rows), rng.uniform(1, 90, rows)
+    codes, words = (
+        rng.integers(1000, 1300, rows),
+        rng.choice([*["red", "blue", "big", "old", "new"]], (rows, 4)),
+    )
+    sold = np.cumsum(rng.normal(size=rows)) + 3 * shop - price / 9 + codes / 99
+    table = {
+        "day": pd.date_range("2021-01-13", periods=rows).strftime("%d.%m.%y"),
+        "shop": np.take(["Ulm", "서울", "None", ""], shop),
+        "price": [f"{value:.2f} €".replace(".", ",") for value in price],
+        "share": [f"{value}%" for value in rng.integers(100, size=rows)],
+        "open": rng.choice(["yes", "no"], rows),
+        "zip": [f"0{code}" for code in codes],
+        "note": list(map(" ".join, words)),
+        "sold": sold.round(2),
+        "fraud": np.where(price > 75, "+01", "+02"),
+    }
+    pd.DataFrame(table).to_csv(path, sep=";", decimal=",", index=False)
+
+
+# For each model that the command line trained on those: the options of its `predict`.
+COMMANDS = {
+    "sold": ["--interval", "0.8", "--explain", "3"],
+    "fraud": ["--threshold", "0.2", "--explain", "3"],
+}
+
+
+def command_output(model, folder):
+    """What `predict` writes for the first sales."""
+    write_sales(sales := folder / "sales.csv")
+    sales.write_text("".join(sales.read_text("utf-8").splitlines(True)[:21]), "utf-8")
+    output = folder / "predicted.csv"
+    assert main(["predict", str(model), str(sales), "-o", str(output), *COMMANDS[model.stem]]) == 0
+    return output
+
+
+def write_command_samples(folder):
+    for name in COMMANDS:
+        with tempfile.TemporaryDirectory() as work:
+            write_sales(sales := Path(work, "sales.csv"))
+            path = folder / f"{name}.downslope"
+            options = ["--layers", "4", "--networks", "2", "--epochs", "16", "--model", str(path)]
+            assert main(["train", str(sales), "--target", name, *options]) == 0
+            shutil.copy(command_output(path, Path(work)), path.with_suffix(".csv"))
+
+
 def write_samples(folder):
     folder.mkdir(exist_ok=True)
+    write_command_samples(folder)
     for name, (method, estimator, X, y) in CASES.items():
         path = folder / f"{name}.downslope"
         getattr(estimator, method)(X, y).save(path)

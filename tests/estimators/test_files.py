@@ -92,7 +92,7 @@ def test_files_of_format_1_still_open_whole():
     folder = Path(__file__).parent / "format_1"
     model, frame = ds.load(folder / "classifier.downslope"), pd.read_csv(folder / "rows.csv")
     np.testing.assert_allclose(model.predict_proba(frame)[:, 0], frame.before, atol=1e-5)
-    model.partial_fit(frame, frame.label)
+    model.set_params(dropout=0).partial_fit(frame, frame.label)
     np.testing.assert_allclose(model.predict_proba(frame)[:, 0], frame.after, atol=1e-4)
     network = ds.load(folder / "network.downslope")
     np.testing.assert_allclose(network(frame[["a", "b"]])[:, 0], frame.network, atol=1e-5)
@@ -111,6 +111,22 @@ def test_each_formats_samples_predict_and_train_on_as_they_did(version, name, tm
     assert (model_samples.behaviour(tmp_path / sample.name) == found).all()
 
 
+@pytest.mark.parametrize("name", model_samples.COMMANDS)
+@pytest.mark.parametrize("version", range(2, storage.FORMAT_VERSION + 1))
+def test_samples_give_the_intervals_and_explanations_that_they_gave(version, name, tmp_path):
+    sample = Path(__file__).parent / f"format_{version}" / f"{name}.downslope"
+    assert storage.read(sample).version == version
+    ds.load(sample).save(tmp_path / sample.name)
+    expected = pd.read_csv(
+        sample.with_suffix(".csv"), dtype={"prediction": str} if name == "fraud" else {}
+    )
+    for path in (sample, tmp_path / sample.name):
+        found = pd.read_csv(
+            model_samples.command_output(path, tmp_path), dtype=dict(expected.dtypes)
+        )
+        pd.testing.assert_frame_equal(found, expected, atol=1e-4)
+
+
 def test_a_format_1_history_comes_whole():
     sample = Path(__file__).parent / "format_1" / "frame.downslope"
     model, old = ds.load(sample), storage.read_tree(sample)["model"]["members"][0]
@@ -119,18 +135,29 @@ def test_a_format_1_history_comes_whole():
     assert (model.best_epoch_, model.validation_scores_) == (old["best_epoch"], [*old["scores"]])
 
 
-def keys_of(tree):
-    """Every key in a tree, apart from those that other parts of the package define."""
+def keys_of(tree, path=""):
+    """The path of every key in a tree, apart from the names that users or NumPy choose."""
     if isinstance(tree, list):
-        return {key for item in tree for key in keys_of(item)}
-    if not isinstance(tree, dict):
+        return {key for item in tree for key in keys_of(item, path)}
+    if not isinstance(tree, dict) or path.endswith(
+        ("layers", "parameters", "generator", "rule_state")
+    ):
         return set()
-    foreign = ("layers", "parameters", "generator", "rule_state")
-    return set(tree).union(*(keys_of(value) for key, value in tree.items() if key not in foreign))
+    return {
+        found
+        for key, value in tree.items()
+        for found in {f"{path}/{key}", *keys_of(value, f"{path}/{key}")}
+    }
 
 
-def test_the_docs_name_every_key_of_a_model(path):
+def test_the_keys_of_a_file_are_those_of_its_format_and_its_docs(path):
+    """Fields are keys, so renaming, adding or removing one needs a new format."""
+    saved, written = set(), set()
+    for sample in (Path(__file__).parent / f"format_{storage.FORMAT_VERSION}").glob("*.downslope"):
+        ds.load(sample).save(path)
+        saved |= keys_of(storage.read_tree(sample))
+        written |= keys_of(storage.read_tree(path))
+    assert written == saved
     docs = (Path(__file__).parents[2] / "docs").glob("*.md")
     text = "".join(d.read_text("utf-8") for d in docs if d.stem in ("model-files", "estimators"))
-    ds.MLPRegressor(**QUICK).partial_fit(FRAME[:20], y[:20]).save(path)
-    assert [key for key in keys_of(storage.read_tree(path)) if f"`{key}`" not in text] == []
+    assert sorted(key for key in saved if f"`{key.rpartition('/')[2]}`" not in text) == []

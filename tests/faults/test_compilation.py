@@ -81,7 +81,7 @@ def test_the_users_cache_serves_if_the_package_is_read_only(install, tmp_path):
 
 
 def test_switching_the_compiler_off_is_named(install):
-    with pytest.raises(AssertionError, match="RuntimeError: NUMBA_DISABLE_JIT is set"):
+    with pytest.raises(AssertionError, match="InputError: NUMBA_DISABLE_JIT is set"):
         python(install, SQUARE, NUMBA_DISABLE_JIT="1")
 
 

@@ -110,8 +110,8 @@ def test_foreign_file(saved, content):
 
 
 def test_newer_file(saved):
-    saved.write_bytes(safetensors.numpy.save(ARRAYS, {"downslope": '{"version": 3}'}))
-    with pytest.raises(ValueError, match=r"newer Downslope \(format 3"):
+    saved.write_bytes(safetensors.numpy.save(ARRAYS, {"downslope": '{"version": 99}'}))
+    with pytest.raises(ValueError, match=r"newer Downslope \(format 99"):
         storage.read(saved)
 
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from downslope._checks import InputTypeError
 from downslope._compiled.deferred import cgutils, ir, native
 
 _FUSABLE = ("contract",)  # a·b + c may become one instruction; nothing is reordered
@@ -142,11 +143,11 @@ class Lanes:
 
     def __pow__(self, exponent: float) -> "Lanes":
         if exponent != 0.5:
-            raise TypeError("the only power of a vector is the square root")
+            raise InputTypeError("the only power of a vector is the square root")
         return self.builtin("sqrt")
 
     def __bool__(self) -> bool:
-        raise TypeError("a formula cannot branch on a vector; use where()")
+        raise InputTypeError("a formula cannot branch on a vector; use where()")
 
 
 def call_llvm(builder: Any, name: str, result: Any, values: list[Any]) -> Any:

@@ -9,8 +9,10 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import models, register_model
 
+from downslope._checks import InputError
+
 if numba.config.DISABLE_JIT:
-    raise RuntimeError(
+    raise InputError(
         "NUMBA_DISABLE_JIT is set, but Downslope's kernels emit vector instructions and cannot run"
         " as plain Python; unset it"
     )

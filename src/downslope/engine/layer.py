@@ -9,7 +9,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError, InputTypeError
 from downslope.engine.buffers import Shape, Tensor
 from downslope.engine.graph import Graph
 from downslope.engine.kernels.copies import laid_out
@@ -88,10 +88,12 @@ class Layer(ABC):
 
 def checked_layers(layers: Iterable[Layer]) -> tuple[Layer, ...]:
     if not isinstance(layers, Iterable) or not (found := tuple(layers)):
-        raise ValueError(f"layers must be a list with at least one layer, not {layers!r}")
+        raise InputError(f"layers must be a list with at least one layer, not {layers!r}")
     for index, layer in enumerate(found):
         if not isinstance(layer, Layer):
-            raise TypeError(f"layers[{index}] must be a layer, such as Dense(10), not {layer!r}")
+            raise InputTypeError(
+                f"layers[{index}] must be a layer, such as Dense(10), not {layer!r}"
+            )
     return found
 
 

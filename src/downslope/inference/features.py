@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope._compiled.prefetch import CACHE_LINE
 from downslope.engine.kernels.reading import SOFTNESS, clipped, softened
 
@@ -32,7 +32,7 @@ class Features:
             self.shaping.shape != (6, columns + len(self.picks))
             or not ((self.picks >= 0) & (self.picks < columns)).all()
         ):
-            raise ValueError("the parts of these features do not fit together")
+            raise InputError("the parts of these features do not fit together")
 
     @functools.cached_property
     def _by_dtype(self) -> dict[np.dtype[Any], dict[str, Array]]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.engine.buffers import Shape, Tensor
 from downslope.engine.graph import Graph
 from downslope.engine.kernels.elementwise import set_to_zero
@@ -66,7 +66,7 @@ class Augment(Layer):
     def output_shape(self, shape: Shape, inner_shape: Shape) -> Shape:
         window = axes(shape, 1, 1, 0)
         if any(s >= axis.length for s, axis in zip(pair(self.shift), window, strict=True)):
-            raise ValueError("it could shift the whole image out of view")
+            raise InputError("it could shift the whole image out of view")
         return shape
 
     def predict(self, x: Array, arrays: Mapping[str, Array], inner: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from downslope._checks import Array, number
+from downslope._checks import Array, InputError, number
 from downslope._compiled.lanes import Lanes, maximum
 from downslope._compiled.tracing import lanewise, plus, times
 from downslope._compiled.vectors import filled, lanes_of, load, store
@@ -187,7 +187,7 @@ class BatchNorm(Layer):
 
         if graph.is_training:
             if graph.batch_size * x.positions < 2:
-                raise ValueError("BatchNorm needs batches of at least 2 rows; or use LayerNorm")
+                raise InputError("BatchNorm needs batches of at least 2 rows; or use LayerNorm")
             running, used = used, _MeanAndVariance(line(), line())
             moments = running_sums(graph, 3, x.data.shape[1])
             graph.add(_measure, x.data, moments)

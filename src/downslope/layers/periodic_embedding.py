@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from downslope._checks import Array, number, whole_number
+from downslope._checks import Array, InputError, number, whole_number
 from downslope._compiled.elementary import sine_and_cosine
 from downslope._compiled.policy import part
 from downslope._compiled.tracing import add_scaled, lanewise, times
@@ -123,7 +123,7 @@ class PeriodicEmbedding(Layer):
         )
         if self.columns is not None:
             if np.shape(self.columns) != (2,):
-                raise ValueError(f"columns must be a pair (start, stop), not {self.columns!r}")
+                raise InputError(f"columns must be a pair (start, stop), not {self.columns!r}")
             start = whole_number(self.columns[0], "the start of columns", 0)
             self.settle(columns=(start, whole_number(self.columns[1], "their stop", start + 1)))
 
@@ -132,7 +132,7 @@ class PeriodicEmbedding(Layer):
 
     def output_shape(self, shape: Shape, inner_shape: Shape) -> Shape:
         if self._range(shape).stop > math.prod(shape):
-            raise ValueError(f"it has only {math.prod(shape)} columns to choose from")
+            raise InputError(f"it has only {math.prod(shape)} columns to choose from")
         return (math.prod(shape) + self.width * len(self._range(shape)),)
 
     def parameter_shapes(self, shape: Shape) -> Mapping[str, Shape]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.engine.buffers import Shape, Tensor
 from downslope.engine.graph import Graph
 from downslope.engine.kernels.elementwise import added
@@ -25,7 +25,7 @@ class Residual(Layer):
 
     def output_shape(self, shape: Shape, inner_shape: Shape) -> Shape:
         if inner_shape != shape:
-            raise ValueError(
+            raise InputError(
                 f"its layers give the shape {inner_shape}, which cannot be added to it"
             )
         return shape

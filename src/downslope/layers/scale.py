@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from downslope._checks import Array, number, whole_number
+from downslope._checks import Array, InputError, number, whole_number
 from downslope._compiled.tracing import lanewise
 from downslope._compiled.vectors import lanes_of, load, load_first, store
 from downslope.engine.buffers import Shape, Tensor
@@ -61,7 +61,7 @@ class Scale(Layer):
 
     def output_shape(self, shape: Shape, inner_shape: Shape) -> Shape:
         if self.start >= math.prod(shape):
-            raise ValueError(f"it has only {math.prod(shape)} inputs, so none is left to scale")
+            raise InputError(f"it has only {math.prod(shape)} inputs, so none is left to scale")
         return (math.prod(shape),)
 
     def parameter_shapes(self, shape: Shape) -> Mapping[str, Shape]:
@@ -79,7 +79,7 @@ class Scale(Layer):
 
     def forward(self, graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Backward]:
         if self.start != x.sparse_width:
-            raise ValueError(f"Scale's start must be the {x.sparse_width} sparse inputs' count")
+            raise InputError(f"Scale's start must be the {x.sparse_width} sparse inputs' count")
         offsets, columns = parameter(graph, node.slot("offsets")), x.size - x.sparse_width
         y = replace(graph.tensor((columns,)), shape=node.output_shape, sparse_width=x.sparse_width)
         graph.add(_forward, x.data, columns, offsets.values, self.speed, y.data)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 
 
 class Domain(NamedTuple):
@@ -27,11 +27,11 @@ class Domain(NamedTuple):
         index = np.unravel_index(np.argmin(self.holds(values)), values.shape)
         place = f" at {[int(i) for i in index]}" if index else ""
         if np.isnan(values[index]):
-            raise ValueError(f"{name} contains NaN{place}; remove or fill the missing values")
+            raise InputError(f"{name} contains NaN{place}; remove or fill the missing values")
         found = "an infinite value" if np.isinf(values[index]) else str(values[index])
         if values[index] < 0 <= self.low:
             found = f"the negative value {values[index]}"
-        raise ValueError(f"{name} must be {self.description}, but has {found}{place}{advice}")
+        raise InputError(f"{name} must be {self.description}, but has {found}{place}{advice}")
 
 
 FINITE = Domain("finite")

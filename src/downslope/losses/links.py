@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from downslope._checks import Array, real_array
+from downslope._checks import Array, InputError, real_array
 from downslope.losses import kernels
 from downslope.losses.catalogue import sigmoid_cross_entropy, softmax_cross_entropy
 from downslope.losses.kernels import NO_LABELS, NO_WEIGHTS, Operands
@@ -14,7 +14,7 @@ def softmax(logits: ArrayLike, axis: int = -1) -> Array:
     """exp(z) / Σ exp(z) along `axis`, for logits of any size."""
     z = real_array(logits, "logits")
     if z.ndim == 0:
-        raise ValueError("softmax needs a row of logits, not a single number")
+        raise InputError("softmax needs a row of logits, not a single number")
     z = z.swapaxes(axis, -1)
     return _link("softmax_cross_entropy", softmax_cross_entropy, z, z.shape[-1]).swapaxes(axis, -1)
 

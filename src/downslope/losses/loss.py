@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, NoReturn, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from downslope._checks import Array, number, one_of, real_array
+from downslope._checks import Array, InputError, InputTypeError, number, one_of, real_array
 from downslope.losses import kernels
 from downslope.losses.domains import LOGITS, PROBABILITIES, Domain
 from downslope.losses.formulas import FORMULAS
@@ -57,7 +57,9 @@ class Loss:
         """The same loss with other defaults, as `train` needs it."""
         if unknown := options.keys() - self.options.keys():
             known = ", ".join(self.options) or "none"
-            raise TypeError(f"{self.name} has no option {min(unknown)!r}; its options are: {known}")
+            raise InputTypeError(
+                f"{self.name} has no option {min(unknown)!r}; its options are: {known}"
+            )
         return replace(self, options={**self.options, **options})
 
     @overload
@@ -149,7 +151,7 @@ class Loss:
         """The target as an array like `y`, or else as labels."""
         if (target is None) != (self.formula == "entropy"):
             problem = "needs target=" if target is None else "takes no target"
-            raise TypeError(f"{self.name} {problem}")
+            raise InputTypeError(f"{self.name} {problem}")
         if target is None:
             return None, NO_LABELS
         t = real_array(target, "target")
@@ -161,7 +163,7 @@ class Loss:
         if may_be_labels and (t.shape == y.shape[:-1] or one_label):
             return None, class_labels(t, y.shape[-1], "target")
         labels = f", or class indices of shape {y.shape[:-1]}" if self.by_row else ""
-        raise ValueError(
+        raise InputError(
             f"{self.takes} has shape {y.shape} but target has shape {t.shape}, and nothing is"
             f" broadcast; reshape the target to the same shape{labels}"
         )
@@ -187,7 +189,7 @@ class Loss:
         with_gradient: bool,
     ) -> tuple[float | Array, Array]:
         if misplaced:
-            raise TypeError(
+            raise InputTypeError(
                 f"pass the target by name, as in {self.name}({self.takes}, target=t): libraries"
                 " disagree on the order, and a swap would be silent"
             )
@@ -195,11 +197,11 @@ class Loss:
             one_of(reduction, "reduction", _REDUCTIONS)
         y = real_array(predicted, self.takes)
         if y.size == 0:
-            raise ValueError(
+            raise InputError(
                 f"{self.takes} is empty (shape {y.shape}); a loss needs at least one value"
             )
         if self.by_row and y.ndim == 0:
-            raise ValueError(f"{self.name} needs a row of values, not a single number")
+            raise InputError(f"{self.name} needs a row of values, not a single number")
         t, labels = self._target(y, target)
         settings = self.settings(y.shape[-1] if self.by_row else 1)
         dtype = self._precision(y, t, settings)
@@ -232,10 +234,10 @@ class Loss:
                 weights, shape = given, (len(y), y.size // len(y))
                 count *= shape[1]
             if reduction == "mean" and count == 0:
-                raise ValueError("sample_weight is all zeros, so the mean is undefined")
+                raise InputError("sample_weight is all zeros, so the mean is undefined")
         if settings.first_option is not None:
             if settings.first_option.shape != y.shape:
-                raise ValueError(
+                raise InputError(
                     f"variance has shape {settings.first_option.shape}; give one number, or an"
                     f" array of shape {y.shape}"
                 )
@@ -284,8 +286,8 @@ class Loss:
             advice = "; a target of the same shape holds probabilities, not class indices"
             for_target.require(t, "target", advice if for_target is PROBABILITIES else "")
         if self.formula in SOFTMAX_FORMULAS and np.isneginf(y).all(axis=-1).any():
-            raise ValueError("a row of logits is all -inf, which makes every class impossible")
-        raise ValueError(f"{self.name} overflows on these inputs; scale them down, or use float64")
+            raise InputError("a row of logits is all -inf, which makes every class impossible")
+        raise InputError(f"{self.name} overflows on these inputs; scale them down, or use float64")
 
 
 def _rounding_of_a_sum(y: Array, t: Array | None) -> float:

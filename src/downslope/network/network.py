@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from downslope._checks import Array, whole_number
+from downslope._checks import Array, InputError, whole_number
 from downslope.descent.rules.optimizer import StepFormula
 from downslope.engine.layer import Layer, checked_layers, walk
 from downslope.inference.links import linked
@@ -19,7 +19,6 @@ from downslope.layers import Activation, Dense
 from downslope.layers.parts.initialization import Init
 from downslope.network import structure
 from downslope.network.forward import ForwardNetwork
-from downslope.network.links import linked
 from downslope.network.objective import DEFAULT_LOSS
 from downslope.network.rows import Features, Rows, is_one_row
 from downslope.network.stepper import AnyLoss, Stepper, objective_for
@@ -59,7 +58,7 @@ def _structure(input_shape: int | Sequence[int], layers: Iterable[Layer]) -> Str
     sides = input_shape if isinstance(input_shape, Iterable) else [input_shape]
     shape = tuple(whole_number(side, "each size in the input's shape") for side in sides)
     if not shape or (len(shape) > 1 and math.prod(shape) > structure.MAX_ELEMENTS):
-        raise ValueError(f"the input's shape {shape} is empty or past the limit for an image")
+        raise InputError(f"the input's shape {shape} is empty or past the limit for an image")
     listed = checked_layers(layers)
     structure.check_size(listed)
     return structure.structure_of(shape, listed)
@@ -92,7 +91,7 @@ class Network(ForwardNetwork):
     ) -> None:
         sizes = list(sizes)
         if len(sizes) < 2:
-            raise ValueError(
+            raise InputError(
                 "a network needs at least 2 sizes, from its inputs to its outputs, such as"
                 f" [784, 50, 10]; got {len(sizes)}"
             )

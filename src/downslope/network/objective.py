@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from downslope._checks import Array, real_array
+from downslope._checks import Array, InputError, InputTypeError, real_array
 from downslope.engine.kernels.scoring import Scoring
 from downslope.losses import kernels, sigmoid, softmax, softmax_cross_entropy
 from downslope.losses.inputs import class_labels, sample_weights
@@ -68,17 +68,17 @@ class LogitLoss(ABC):
     def targets(self, rows: Rows, y: object, sample_weight: object, name: str = "y") -> Targets:
         count = len(rows.numbers)
         if y is None:
-            raise TypeError(f"{name} is missing: training needs a target for each row")
+            raise InputTypeError(f"{name} is missing: training needs a target for each row")
         y = real_array(y, name)
         y = y[None] if count == 1 and y.shape in ((), (self.outputs,)) else np.atleast_1d(y)
         if len(y) != count:
-            raise ValueError(f"X has {count} rows, but {name} has {len(y)}; the lengths must match")
+            raise InputError(f"X has {count} rows, but {name} has {len(y)}; the lengths must match")
         weights = NO_WEIGHTS
         if sample_weight is not None:
             weights, total = sample_weights(sample_weight, [(count,)])
             total = weights[rows.subset].sum() if len(rows.subset) else total
             if total == 0:
-                raise ValueError("sample_weight is all zeros, so there is nothing to learn from")
+                raise InputError("sample_weight is all zeros, so there is nothing to learn from")
             weights = weights / (total / rows.used)
         return Targets(*self._target(y, name), weights)
 
@@ -118,14 +118,14 @@ def link_of(loss: object) -> str | None:
 class BuiltinLogitLoss(LogitLoss):
     def __init__(self, loss: Loss, outputs: int, link: str | None, dtype: np.dtype[Any]) -> None:
         if loss.formula == "entropy":
-            raise ValueError("entropy has no target, so it cannot train; use cross_entropy")
+            raise InputError("entropy has no target, so it cannot train; use cross_entropy")
         if needed := link_of(loss):
             if link not in (None, needed):
-                raise ValueError(
+                raise InputError(
                     f"{loss.name} needs {needed} outputs, but the network has output={link!r}"
                 )
             if needed == "softmax" and outputs == 1:
-                raise ValueError(
+                raise InputError(
                     f"{loss.name} needs one output for each class; with a single output use"
                     " sigmoid_cross_entropy, or mean_squared_error for regression"
                 )
@@ -138,7 +138,7 @@ class BuiltinLogitLoss(LogitLoss):
         self._loss, self._settings = loss, loss.settings(outputs)
         self._divisor = 1.0 if loss.by_row else float(outputs)
         if self._settings.first_option is not None:
-            raise ValueError(
+            raise InputError(
                 "in training, variance must be one number; use sample_weight to vary it"
             )
 
@@ -146,7 +146,7 @@ class BuiltinLogitLoss(LogitLoss):
         if self.outputs > 1 and y.size == len(y):
             return kernels.absent(self.dtype), class_labels(y, self.outputs, name)
         if y.size != len(y) * self.outputs:
-            raise ValueError(
+            raise InputError(
                 f"{name} has shape {y.shape}, but the network has {self.outputs} outputs"
             )
         domain = self._loss.domains()[1]
@@ -202,7 +202,7 @@ class DefaultLogitLoss(BuiltinLogitLoss):
             values, labels = super()._target(y, name)
             if not len(labels) and (misfits := abs(values.sum(axis=1) - 1) > _ROUNDED_SUM).any():
                 row = misfits.argmax()
-                raise ValueError(f"row {row} of {name} sums to {values[row].sum():.4g}, not to 1")
+                raise InputError(f"row {row} of {name} sums to {values[row].sum():.4g}, not to 1")
         return values, labels
 
 
@@ -211,7 +211,7 @@ def _naming_the_default() -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(
+        raise InputError(
             f"{error}. `loss` was left out, so it is softmax_cross_entropy, which takes class"
             " labels or probabilities; pass loss=mean_squared_error for amounts, or"
             " loss=sigmoid_cross_entropy for yes-or-no targets"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from downslope._checks import Array, require_finite
+from downslope._checks import Array, InputError, require_finite
 from downslope.engine.kernels.scoring import through_link_kernel
 from downslope.losses.kernels import NO_LABELS
 from downslope.network.differences import output_slopes
@@ -72,7 +72,7 @@ class OwnLogitLoss(LogitLoss):
                 failures.append(error)
             else:
                 return form
-        raise ValueError(f"the loss function does not work: {failures[0]}") from failures[0]
+        raise InputError(f"the loss function does not work: {failures[0]}") from failures[0]
 
     def _require_rowwise(self, target: Array) -> None:
         picks = np.arange(_PROBE_ROWS + (self.outputs == _PROBE_ROWS)) % len(target)
@@ -80,7 +80,7 @@ class OwnLogitLoss(LogitLoss):
         pairs = [picks[[row, row]] for row in range(len(picks))]
         apart = [self._call(self._sample[pair], target[pair])[0] for pair in pairs]
         if not np.allclose(together, apart, rtol=1e-5, atol=0, equal_nan=True):
-            raise ValueError(
+            raise InputError(
                 f"a row's loss depends on other rows; outputs have shape (rows, {self.outputs}),"
                 " so look for broadcasting, or a sum or mean over the rows"
             )
@@ -88,7 +88,7 @@ class OwnLogitLoss(LogitLoss):
     def _call(self, outputs: Array, target: Array) -> Array:
         losses = np.asarray(self._loss.function(outputs, target), np.float64)
         if losses.shape not in ((len(outputs),), (len(outputs), 1)):
-            raise ValueError(
+            raise InputError(
                 f"it must return one loss for each row, but for outputs of shape {outputs.shape} it"
                 f" returned shape {losses.shape}"
             )
@@ -100,7 +100,7 @@ class OwnLogitLoss(LogitLoss):
         if gradient.shape != outputs.shape and (
             self.outputs > 1 or gradient.shape != (len(outputs),)
         ):
-            raise ValueError(
+            raise InputError(
                 f"the loss's gradient must have the shape of the outputs, {outputs.shape}, not"
                 f" {gradient.shape}"
             )
@@ -117,7 +117,7 @@ class OwnLogitLoss(LogitLoss):
             self._sample,
         )
         if check.verdict == "wrong":
-            raise ValueError(f"the gradient given with the loss does not match it. {check}")
+            raise InputError(f"the gradient given with the loss does not match it. {check}")
 
     def row_losses(self, logits: Array, targets: Targets) -> Array:
         assert self._form is not None

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from downslope._checks import Array, real_array, require_finite, sparse_parts
+from downslope._checks import Array, InputError, real_array, require_finite, sparse_parts
 from downslope.engine.buffers import Shape
 from downslope.inference.features import Features as Features
 
@@ -66,20 +66,20 @@ def as_rows(X: object, shape: Shape, features: Features | None, name: str = "X")
             numbers = numbers[None]
         if numbers.ndim > 2 and len(numbers):
             if len(shape) > 1 and _without_ones(numbers.shape[1:]) != _without_ones(shape):
-                raise ValueError(
+                raise InputError(
                     f"{name} holds images of shape {numbers.shape[1:]}, but the network takes"
                     f" {shape}, with the channels last"
                 )
             numbers = numbers.reshape(len(numbers), -1)
         if numbers.ndim != 2 or not len(numbers):
-            raise ValueError(f"{name} is empty or has no rows: its shape is {numbers.shape}")
+            raise InputError(f"{name} is empty or has no rows: its shape is {numbers.shape}")
         rows = Rows(numbers)
     if not len(rows.numbers):
-        raise ValueError(f"{name} is empty: it has no rows")
+        raise InputError(f"{name} is empty: it has no rows")
     found = rows.numbers.shape[1] + rows.sparse_width
     expected = inputs if features is None else inputs - len(features.picks)
     if found != expected or (features and rows.numbers.shape[1] != len(features.centres)):
-        raise ValueError(f"{name} has {found} columns, but the network takes {expected}")
+        raise InputError(f"{name} has {found} columns, but the network takes {expected}")
     return rows
 
 
@@ -139,4 +139,4 @@ def refuse_values(
 ) -> NoReturn:
     """Raise the error for inputs that a kernel found not to be finite."""
     require_finite(rows.numbers, name, allow_nan=features is not None)
-    raise ValueError(f"{name} has values too large for {dtype}; scale them down")
+    raise InputError(f"{name} has values too large for {dtype}; scale them down")

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
-from downslope._checks import Array, one_of
+from downslope._checks import Array, InputError, InputTypeError, one_of
 from downslope._compiled.threads import thread_count
 from downslope.descent.rules.optimizer import Optimizer, StepFormula
 from downslope.engine.driver import BAD_INPUT
@@ -44,7 +44,7 @@ def objective_for(
     if builtin := builtin_loss(loss):
         return BuiltinLogitLoss(builtin, *shape)
     if not (isinstance(loss, OwnLoss) or callable(loss)):
-        raise TypeError(
+        raise InputTypeError(
             f"loss must be a loss such as downslope.softmax_cross_entropy, or a function of outputs"
             f" and target, not {loss!r}"
         )
@@ -87,13 +87,13 @@ class Stepper(Generic[AnyNetwork]):
 
     def _refuse_misfits(self, architecture: Architecture) -> None:
         if not len(self.network.parameters):
-            raise ValueError("the network has no parameters to learn; add a layer such as Dense")
+            raise InputError("the network has no parameters to learn; add a layer such as Dense")
         if self.batch_size * architecture.units > MAX_BATCH_UNITS:
-            raise ValueError(f"a batch of {self.batch_size:,} rows is too large for this network")
+            raise InputError(f"a batch of {self.batch_size:,} rows is too large for this network")
         if self._is_numerical and self.is_random:
-            raise ValueError('dropout and augmentation need gradient="backprop"')
+            raise InputError('dropout and augmentation need gradient="backprop"')
         if self._is_numerical and (mixer := self.network.structure.row_mixer):
-            raise ValueError(
+            raise InputError(
                 f"{type(mixer).__name__} makes each row depend on the others in its batch, so it"
                 ' needs gradient="backprop"'
             )
@@ -173,7 +173,7 @@ class Stepper(Generic[AnyNetwork]):
     def load(self) -> None:
         self._catch_up()
         if not self._session.pack(self.network.values):
-            raise ValueError("the network's parameters contain NaN or infinite values")
+            raise InputError("the network's parameters contain NaN or infinite values")
 
     def unload(self) -> Array | None:
         """The values as they now stand, or None if the network could not hold them."""

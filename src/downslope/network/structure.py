@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from downslope import layers as kinds
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.engine.buffers import Shape
 from downslope.engine.layer import Layer, Node, walk
 from downslope.engine.parameters import Slot
@@ -24,7 +24,7 @@ MAX_NESTING = 50
 
 def _all_layers(layers: Sequence[Layer], depth: int = 0) -> Iterator[Layer]:
     if depth > MAX_NESTING:
-        raise ValueError(f"layers are nested too deeply; the limit is {MAX_NESTING}")
+        raise InputError(f"layers are nested too deeply; the limit is {MAX_NESTING}")
     for layer in layers:
         yield layer
         if layer.inner:
@@ -34,7 +34,7 @@ def _all_layers(layers: Sequence[Layer], depth: int = 0) -> Iterator[Layer]:
 def check_size(layers: Sequence[Layer]) -> None:
     for count, _ in enumerate(_all_layers(layers), 1):
         if count > MAX_LAYERS:
-            raise ValueError(f"the network has too many layers; the limit is {MAX_LAYERS}")
+            raise InputError(f"the network has too many layers; the limit is {MAX_LAYERS}")
 
 
 def _shaped(layers: Sequence[Layer], shape: Shape, path: str) -> tuple[Node, ...]:
@@ -45,11 +45,11 @@ def _shaped(layers: Sequence[Layer], shape: Shape, path: str) -> tuple[Node, ...
         try:
             output = layer.output_shape(shape, inner[-1].output_shape if inner else shape)
             if len(output) > 1 and math.prod(output) > MAX_ELEMENTS:
-                raise ValueError(
+                raise InputError(
                     f"its output {output} is past the limit of {MAX_ELEMENTS:,} numbers"
                 )
         except ValueError as error:
-            raise ValueError(
+            raise InputError(
                 f"{name}, {title(layer)}, does not fit its input of shape {shape}: {error}"
             ) from None
         nodes.append(Node(layer, shape, output, inner=inner))
@@ -133,7 +133,7 @@ def structure_of(input_shape: Shape, layers: tuple[Layer, ...]) -> Structure:
     shapes = [node.layer.parameter_shapes(node.input_shape) for node in walk(bare)]
     count = sum(math.prod(shape) for arrays in shapes for shape in arrays.values())
     if count > MAX_PARAMETERS:
-        raise ValueError(
+        raise InputError(
             f"the network would have {count:,} parameters; the limit is {MAX_PARAMETERS:,}"
         )
     ends, weights_to_come = {True: 0, False: count}, sum("weights" in arrays for arrays in shapes)
@@ -187,7 +187,7 @@ def layer_from_tree(tree: Mapping[str, Any]) -> Layer:
     settings = dict(tree)
     kind = vars(kinds).get(settings.pop("kind"))
     if not (isinstance(kind, type) and issubclass(kind, Layer)):
-        raise ValueError(f"it has a layer of the unknown kind {tree['kind']!r}")
+        raise InputError(f"it has a layer of the unknown kind {tree['kind']!r}")
     for key, value in settings.items():
         if isinstance(value, list) and value and isinstance(value[0], dict):
             settings[key] = [*map(layer_from_tree, value)]
@@ -197,7 +197,7 @@ def layer_from_tree(tree: Mapping[str, Any]) -> Layer:
 def require_known_kinds(layers: Sequence[Layer]) -> None:
     for layer in _all_layers(layers):
         if vars(kinds).get(type(layer).__name__) is not type(layer):
-            raise ValueError(
+            raise InputError(
                 f"a model file holds no code, so it cannot hold your own layer {title(layer)};"
                 " pickle the network instead"
             )

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from downslope._checks import Array, real_array
+from downslope._checks import Array, InputError, real_array
 
 
 def assign(*changes: tuple[str, Array, ArrayLike]) -> None:
@@ -14,7 +14,7 @@ def assign(*changes: tuple[str, Array, ArrayLike]) -> None:
     for name, view, values in changes:
         given = real_array(values, name)
         if given.shape != view.shape:
-            raise ValueError(f"{name} must have shape {view.shape}, not {given.shape}")
+            raise InputError(f"{name} must have shape {view.shape}, not {given.shape}")
         # The values may be another of these views, which is about to change.
         checked.append((view, given.copy() if len(changes) > 1 else given))
     for view, given in checked:
@@ -32,7 +32,7 @@ class ViewList(list[Array]):
         places = range(len(self))[index]
         places, given = (places, [*values]) if isinstance(index, slice) else ([places], [values])
         if len(given) != len(places):
-            raise ValueError(f"{self._name} needs {len(places)} arrays, not {len(given)}")
+            raise InputError(f"{self._name} needs {len(places)} arrays, not {len(given)}")
         pairs = zip(places, given, strict=True)
         assign(*((f"{self._name}[{i}]", self[i], array) for i, array in pairs))
 

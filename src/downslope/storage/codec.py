@@ -18,6 +18,7 @@ from downslope._checks import InputError
 Record = TypeVar("Record")
 
 _PLAIN = {str, int, float, bool, type(None)}
+_LONG = 100  # A longer list of floats, such as a loss curve, would swell the file's header.
 
 
 def to_tree(value: Any) -> Any:
@@ -30,6 +31,8 @@ def to_tree(value: Any) -> Any:
         return {name: to_tree(getattr(value, name)) for name in fields}
     if isinstance(value, Mapping):
         return {key: to_tree(item) for key, item in value.items()}
+    if isinstance(value, list) and len(value) > _LONG and set(map(type, value)) == {float}:
+        return np.array(value)
     if isinstance(value, list | tuple | frozenset):
         items = sorted(value) if isinstance(value, frozenset) else value
         return list(items if _PLAIN.issuperset(map(type, items)) else map(to_tree, items))

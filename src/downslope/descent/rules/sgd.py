@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from downslope._checks import Array, number
+from downslope._checks import Array, InputError, number
 from downslope.descent.rules.optimizer import Optimizer, StepFormula
 from downslope.descent.schedules import LearningRate
 
@@ -48,7 +48,7 @@ class SGD(Optimizer):
         super().__post_init__()
         number(self.momentum, "momentum", at_least=0, below=1)
         if self.nesterov and not self.momentum:
-            raise ValueError("nesterov=True needs a momentum above 0, such as momentum=0.9")
+            raise InputError("nesterov=True needs a momentum above 0, such as momentum=0.9")
 
     @property
     def formula(self) -> StepFormula:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.engine.buffers import Shape, Tensor
 from downslope.engine.graph import Graph
 from downslope.engine.layer import Layer
@@ -44,7 +44,7 @@ class Pooling(Layer):
             padding=checked_sides(self.padding, "padding", 0),
         )
         if any(p >= side for p, side in zip(pair(self.padding), pair(self.size or 1), strict=True)):
-            raise ValueError("padding must be less than the window's size")
+            raise InputError("padding must be less than the window's size")
 
     def window(self, shape: Shape) -> tuple[Slide, Slide]:
         size = self.size or (shape[0], shape[1 % len(shape)])
@@ -53,7 +53,7 @@ class Pooling(Layer):
     def output_shape(self, shape: Shape, inner_shape: Shape) -> Shape:
         down, across = self.window(shape)
         if down.stops * down.size * across.stops * across.size > MAX_TAPS:
-            raise ValueError(
+            raise InputError(
                 f"its windows would cover more than the limit of {MAX_TAPS:,} positions"
             )
         return (down.stops, across.stops, shape[-1]) if self.size else shape[-1:]

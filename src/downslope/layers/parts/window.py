@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from downslope._checks import Array, whole_number
+from downslope._checks import Array, InputError, InputTypeError, whole_number
 from downslope.engine.buffers import Shape
 
 Sides: TypeAlias = int | tuple[int, int]  # the same both ways, or (height, width)
@@ -19,7 +19,9 @@ def checked_sides(sides: Any, name: str, minimum: int = 1) -> Sides:
     if isinstance(sides, Integral):
         return whole_number(sides, name, minimum)
     if not isinstance(sides, tuple | list) or len(sides) != 2:
-        raise TypeError(f"{name} must be a whole number or a pair (height, width), not {sides!r}")
+        raise InputTypeError(
+            f"{name} must be a whole number or a pair (height, width), not {sides!r}"
+        )
     return whole_number(sides[0], name, minimum), whole_number(sides[1], name, minimum)
 
 
@@ -41,7 +43,7 @@ class Slide(NamedTuple):
 def axes(shape: Shape, size: Sides, stride: Sides, padding: Sides | str) -> tuple[Slide, Slide]:
     """Down and across an image of this `shape`. A misfit is a ValueError."""
     if len(shape) != 3:
-        raise ValueError(
+        raise InputError(
             "it needs the shape (height, width, channels); a grey image has 1 channel, and a signal"
             " a height of 1"
         )
@@ -53,9 +55,9 @@ def axes(shape: Shape, size: Sides, stride: Sides, padding: Sides | str) -> tupl
         if not isinstance(padding, str):
             margins = pair(padding)[index], pair(padding)[index]
         if max(margins) > MAX_PADDING:
-            raise ValueError(f"padding is limited to {MAX_PADDING}")
+            raise InputError(f"padding is limited to {MAX_PADDING}")
         if side > length + sum(margins):
-            raise ValueError(f"its window of {pair(size)} is larger than the image")
+            raise InputError(f"its window of {pair(size)} is larger than the image")
         found.append(
             Slide(length, side, step, *margins, (length + sum(margins) - side) // step + 1)
         )

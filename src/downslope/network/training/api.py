@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from downslope._checks import number, whole_number
+from downslope._checks import InputError, InputTypeError, number, whole_number
 from downslope.descent.rules import Adam, Optimizer
 from downslope.network.network import Network, Seed
 from downslope.network.objective import DEFAULT_LOSS
@@ -86,10 +86,12 @@ def train(
     """
     arguments = dict(locals())
     if not isinstance(network, Network):
-        raise TypeError(f"the first argument must be a Network, not {type(network).__name__}")
+        raise InputTypeError(f"the first argument must be a Network, not {type(network).__name__}")
     optimizer = Adam() if optimizer is None else optimizer
     if not isinstance(optimizer, Optimizer):
-        raise TypeError(f"optimizer must be one such as downslope.Adam(...), not {optimizer!r}")
+        raise InputTypeError(
+            f"optimizer must be one such as downslope.Adam(...), not {optimizer!r}"
+        )
     batch_size, epochs = whole_number(batch_size, "batch_size"), whole_number(epochs, "epochs")
     dropout = number(dropout, "dropout", at_least=0, below=1)
     sparsity = number(sparsity, "sparsity", at_least=0)
@@ -99,9 +101,9 @@ def train(
     threads = None if threads is None else whole_number(threads, "threads")
     early_stopping = bool(early_stopping or patience)
     if validation is None and (early_stopping or monitor != "loss"):
-        raise ValueError("early_stopping, patience and monitor need rows in validation=(X, y)")
+        raise InputError("early_stopping, patience and monitor need rows in validation=(X, y)")
     if sparsity and not network.weights:
-        raise ValueError("sparsity needs a network with a Dense or Conv layer")
+        raise InputError("sparsity needs a network with a Dense or Conv layer")
 
     if isinstance(X, Shards):
         shards, rows = X, network.rows(X.load(0)[0])

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.network.network import Network, Seed
 from downslope.network.stepper import AnyLoss, objective_for
 from downslope.network.training.datasets import Dataset, Shards, spread_sample
@@ -44,9 +44,9 @@ class Checkpoint:
         if self._path.exists():
             tree = read_tree(path)
             if tree.get("kind") != "checkpoint":
-                raise ValueError(f"{path} is not a checkpoint; choose another path for it")
+                raise InputError(f"{path} is not a checkpoint; choose another path for it")
             if "snapshots" not in tree:
-                raise ValueError(
+                raise InputError(
                     f"{path} is a checkpoint of an earlier release; finish the run with that"
                     " release, or delete the file to start afresh"
                 )
@@ -60,7 +60,7 @@ class Checkpoint:
         self._digest = digest
 
     def refuse(self, difference: str = "") -> NoReturn:
-        raise ValueError(
+        raise InputError(
             f"{self._path} is the checkpoint of a fit with other data or settings{difference};"
             " repeat those to resume, or delete it to start afresh"
         )

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.descent.curves import blow_up_limit
 from downslope.descent.rules import Optimizer
 from downslope.network.network import Network, Seed, generator
@@ -73,7 +73,7 @@ class EpochRunner:
         if state.rule != self.optimizer.rule or any(
             array.shape != shape for array in state.rule_state.values()
         ):
-            raise ValueError("this state comes from another kind of optimiser or another network")
+            raise InputError("this state comes from another kind of optimiser or another network")
         self.stepper.rule_state = state.rule_state
         self._step, self._earlier_updates = steps_done, state.updates - steps_done
         kinds = {kind.__name__: kind for kind in np.random.BitGenerator.__subclasses__()}
@@ -147,7 +147,7 @@ class EpochRunner:
         X, y, weights = self.shards.load(shard)
         rows = self.stepper.network.rows(X)
         if rows.used != self.shards.sizes[shard]:
-            raise ValueError(f"shard {shard} has {rows.used} rows, not {self.shards.sizes[shard]}")
+            raise InputError(f"shard {shard} has {rows.used} rows, not {self.shards.sizes[shard]}")
         targets = self.stepper.objective.targets(rows, y, weights)
         if self._mean_weight is not None:
             given = np.ones(len(rows.numbers)) if weights is None else np.asarray(weights, float)

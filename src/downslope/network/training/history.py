@@ -8,6 +8,7 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.descent.curves import Finding
+from downslope.storage import from_tree, to_tree
 
 Status: TypeAlias = Literal["running", "finished", "stopped", "interrupted", "diverged"]
 
@@ -24,29 +25,6 @@ class KeptWeights(NamedTuple):
     fallback_loss: float = np.inf
     fallback_epoch: int = 0
 
-    def to_tree(self) -> dict[str, Any]:
-        return {
-            "average": self.average,
-            "best": self.best,
-            "best_score": self.best_score,
-            "latest": self.latest,
-            "fallback": self.fallback,
-            "fallback_loss": self.fallback_loss,
-            "fallback_epoch": self.fallback_epoch,
-        }
-
-    @classmethod
-    def from_tree(cls, tree: Mapping[str, Any]) -> "KeptWeights":
-        return cls(
-            average=tree["average"],
-            best=tree["best"],
-            best_score=tree["best_score"],
-            latest=tree["latest"],
-            fallback=tree["fallback"],
-            fallback_loss=tree["fallback_loss"],
-            fallback_epoch=tree["fallback_epoch"],
-        )
-
 
 class TrainingState(NamedTuple):
     """All that the next step depends on, apart from the network."""
@@ -57,24 +35,23 @@ class TrainingState(NamedTuple):
     generator: dict[str, Any]  # the state of the shuffling
     kept: KeptWeights | None = None  # needed only to resume the same run
 
-    def to_tree(self) -> dict[str, Any]:
-        return {
-            "rule": self.rule,
-            "rule_state": self.rule_state,
-            "updates": self.updates,
-            "generator": self.generator,
-            "kept": self.kept and self.kept.to_tree(),
-        }
 
-    @classmethod
-    def from_tree(cls, tree: Mapping[str, Any]) -> "TrainingState":
-        return cls(
-            rule=tree["rule"],
-            rule_state=dict(tree["rule_state"]),
-            updates=tree["updates"],
-            generator=tree["generator"],
-            kept=tree["kept"] and KeptWeights.from_tree(tree["kept"]),
-        )
+class _SavedHistory(NamedTuple):
+    """The attributes of a `History` that a file holds."""
+
+    steps_per_epoch: int
+    loss: Array
+    learning_rate: Array
+    epoch_loss: list[float]
+    validation_loss: list[float]
+    metrics: dict[str, list[float]]
+    validation_metrics: dict[str, list[float]]
+    validation_score: list[float]
+    best_epoch: int
+    status: Status
+    outcome: str
+    findings: list[Finding]
+    state: TrainingState | None
 
 
 @dataclass(repr=False, eq=False)
@@ -159,55 +136,16 @@ class History:
 
     def to_tree(self) -> dict[str, Any]:
         """A snapshot as plain data, which later epochs do not change."""
-        state = self.state
-        return {
-            "steps_per_epoch": self.steps_per_epoch,
-            "loss": self.loss,
-            "learning_rate": self.learning_rate,
-            "epoch_loss": np.array(self.epoch_loss),
-            "validation_loss": np.array(self.validation_loss),
-            "metrics": {name: np.array(values) for name, values in self.metrics.items()},
-            "validation_metrics": {
-                name: np.array(values) for name, values in self.validation_metrics.items()
-            },
-            "validation_score": np.array(self.validation_score),
-            "best_epoch": self.best_epoch,
-            "status": self.status,
-            "outcome": self.outcome,
-            "findings": [
-                {
-                    "kind": finding.kind,
-                    "message": finding.message,
-                    "suggested_learning_rate": finding.suggested_learning_rate,
-                }
-                for finding in self.findings
-            ],
-            "state": state and state.to_tree(),
-        }
+        parts = (getattr(self, name) for name in _SavedHistory._fields)
+        tree: dict[str, Any] = to_tree(_SavedHistory(*parts))
+        return tree
 
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> "History":
-        history = cls(
-            steps_per_epoch=tree["steps_per_epoch"],
-            epoch_loss=tree["epoch_loss"].tolist(),
-            validation_loss=tree["validation_loss"].tolist(),
-            metrics={name: values.tolist() for name, values in tree["metrics"].items()},
-            validation_metrics={
-                name: values.tolist() for name, values in tree["validation_metrics"].items()
-            },
-            validation_score=tree["validation_score"].tolist(),
-            best_epoch=tree["best_epoch"],
-            status=tree["status"],
-            outcome=tree["outcome"],
-        )
-        history.record(tree["loss"], tree["learning_rate"])
-        history.report(
-            [
-                Finding(f["kind"], f["message"], f["suggested_learning_rate"])
-                for f in tree["findings"]
-            ]
-        )
-        history.state = tree["state"] and TrainingState.from_tree(tree["state"])
+        parts = from_tree(_SavedHistory, tree)._asdict()
+        losses, rates = parts.pop("loss"), parts.pop("learning_rate")
+        history = cls(_findings=parts.pop("findings"), _state=parts.pop("state"), **parts)
+        history.record(losses, rates)
         return history
 
     def __reduce__(self) -> tuple[Any, ...]:

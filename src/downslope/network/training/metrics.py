@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from downslope._checks import Array, one_of
+from downslope._checks import Array, InputError, one_of
 from downslope.network.objective import builtin_loss
 
 MetricFunction: TypeAlias = Callable[..., float]
@@ -93,5 +93,5 @@ def named_metrics(metrics: Metrics, output: str | None, loss_link: str | None) -
     listed = [metrics] if isinstance(metrics, str) or callable(metrics) else list(metrics)
     by_name = {name_of(metric): checked(metric) for metric in listed}
     if len(by_name) < len(listed):
-        raise ValueError("two metrics have the same name; pass a dict that names each")
+        raise InputError("two metrics have the same name; pass a dict that names each")
     return by_name

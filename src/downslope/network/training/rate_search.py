@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from downslope._checks import Array, whole_number
+from downslope._checks import Array, InputError, whole_number
 from downslope.descent.curves import Finding
 from downslope.descent.rules import SGD, Optimizer
 from downslope.network.network import Network, Seed, generator
@@ -53,7 +53,7 @@ def learning_rate_search(
     stepper.use(rows, stepper.objective.targets(rows, y, None))
     search = _search(stepper, optimizer, generator(random_state))
     if search is None:
-        raise ValueError(
+        raise InputError(
             "no learning rate lowers the loss; standardise the data, and check the loss"
         )
     return search

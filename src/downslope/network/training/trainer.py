@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError
 from downslope.descent.curves import Finding, blow_up_limit, read_curve, read_validation
 from downslope.descent.schedules import rates_at
 from downslope.network.network import Network
@@ -62,7 +62,7 @@ class Trainer:
         """Take up this same run where `history` ends, from the network's `values` at that time."""
         state, steps = history.state, len(history.loss)
         if state is None or steps != history.epochs * self.runner.steps_per_epoch:
-            raise ValueError(
+            raise InputError(
                 "resume needs the history of the same run, stopped at the end of an epoch; to"
                 " train on from anywhere else, pass state=history.state"
             )

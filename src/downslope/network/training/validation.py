@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from downslope._checks import Array, one_of, real_array, require_finite
+from downslope._checks import Array, InputTypeError, one_of, real_array, require_finite
 from downslope.network.network import Network
 from downslope.network.objective import LINKS, link_of
 from downslope.network.stepper import AnyLoss, objective_for
@@ -26,7 +26,7 @@ class ValidationLoss:
         self, network: Network, validation: tuple[Any, ...], loss: AnyLoss, threads: int | None
     ) -> None:
         if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
-            raise TypeError("validation must be a pair (X, y), or (X, y, sample_weight)")
+            raise InputTypeError("validation must be a pair (X, y), or (X, y, sample_weight)")
         X, y, weights = (*validation, None)[:3]
         rows = network.rows(X, "the validation X")
         if network.features is None:
