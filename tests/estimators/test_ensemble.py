@@ -1,9 +1,11 @@
 """What the trials decide, and members side by side on many threads."""
 
 import threading
+import time
 from dataclasses import replace
 from types import SimpleNamespace
 
+import joblib
 import numpy as np
 import pytest
 from reference import blobs
@@ -144,3 +146,24 @@ def test_members_train_side_by_side_and_share_the_threads(threads, networks, rou
     options = {"hidden_layer_sizes": 8, "max_iter": 1, "early_stopping": False}
     ds.MLPRegressor(n_networks=networks, threads=threads, **options).fit(NUMBERS, NOISE)
     assert sorted(given) == sorted(size for sizes in rounds for size in sizes)
+
+
+def test_with_n_jobs_a_checkpoint_takes_each_network_as_it_finishes(tmp_path, monkeypatch):
+    run, path = jobs.MemberJob.run, tmp_path / "checkpoint"
+
+    def fail_once_another_is_saved(job, *arguments, **options):
+        if job.member.fold == 1:
+            for _ in range(3000):
+                if path.exists() and storage.read_tree(path)["snapshots"]:
+                    break
+                time.sleep(0.01)
+            raise OSError("the worker was lost")
+        return run(job, *arguments, **options)
+
+    monkeypatch.setattr(jobs.MemberJob, "run", fail_once_another_is_saved)
+    model = ds.MLPClassifier(
+        max_iter=2, n_networks=2, early_stopping=False, n_jobs=2, checkpoint=path
+    )
+    with joblib.parallel_config("threading"), pytest.raises(OSError, match="was lost"):
+        model.fit(np.eye(20), np.arange(20) % 2)
+    assert len(storage.read_tree(path)["snapshots"]) == 1

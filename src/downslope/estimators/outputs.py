@@ -72,7 +72,7 @@ class OutputTransform:
         if link not in (None, "exp"):
             return plain
         columns = y.reshape(len(y), -1)
-        mean = np.average(columns, axis=0, weights=weights)
+        mean = columns.mean(axis=0) if target.baseline is None else target.baseline
         if link == "exp":  # Weight decay then pulls counts towards their mean, and not towards 1.
             return replace(plain, offset=np.log(np.where(mean > 0, mean, 1)))
         reach = abs(columns - mean).max(axis=0).clip(1e-300)  # Squares must not overflow.
