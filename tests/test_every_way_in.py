@@ -37,8 +37,12 @@ COLUMNS = {
     "zip": lambda rng: pick(rng, [f"0{code}" for code in range(1230, 1240)]),
     "part": lambda rng: [f"{'ABC'[code % 3]}{code}" for code in rng.integers(100, 220, ROWS)],
     "account": lambda rng: pick(rng, [decimal.Decimal(10**17 + code) for code in range(4)]),
-    "bought": lambda rng: [START.date() + dt.timedelta(int(n)) for n in rng.integers(900, size=ROWS)],
-    "seen": lambda rng: [START + dt.timedelta(minutes=int(n)) for n in rng.integers(9000, size=ROWS)],
+    "bought": lambda rng: [
+        START.date() + dt.timedelta(int(n)) for n in rng.integers(900, size=ROWS)
+    ],
+    "seen": lambda rng: [
+        START + dt.timedelta(minutes=int(n)) for n in rng.integers(9000, size=ROWS)
+    ],
     "zoned": lambda rng: [
         (START + dt.timedelta(minutes=int(n))).replace(tzinfo=dt.UTC)
         for n in rng.integers(300, size=ROWS)
@@ -67,7 +71,10 @@ def through_onnx(path, frame):
         if wanted.type != "tensor(string)":
             feed[wanted.name] = column.cast(pl.Float64).to_numpy()
         else:
-            texts = (v.isoformat() if isinstance(v, dt.date) else "" if v is None else str(v) for v in column)
+            texts = (
+                v.isoformat() if isinstance(v, dt.date) else "" if v is None else str(v)
+                for v in column
+            )
             feed[wanted.name] = np.array(list(texts), object)
     return session.run(None, feed)[-1]
 
@@ -84,7 +91,9 @@ def test_every_way_in_agrees(tmp_path_factory, names, seed, classify, source, si
     folder, rng = tmp_path_factory.mktemp("ways"), np.random.default_rng(seed)
     frame, score = table_of(names, rng)
     y = np.where(score > np.median(score), "high", "low") if classify else score
-    csv, parquet, saved, output = (folder / name for name in ("a.csv", "a.parquet", "model", "out.parquet"))
+    csv, parquet, saved, output = (
+        folder / name for name in ("a.csv", "a.parquet", "model", "out.parquet")
+    )
 
     def as_file(rows, path):
         rows.write_csv(path) if path == csv else rows.write_parquet(path)
@@ -119,7 +128,9 @@ def test_every_way_in_agrees(tmp_path_factory, names, seed, classify, source, si
         "columns reversed": lambda rows: predict(rows.select(reversed(rows.columns))),
         "dict of lists": lambda rows: predict(rows.to_dict(as_series=False)),
         "dicts": lambda rows: predict(rows.to_dicts()),
-        "one dict at a time": lambda rows: np.concatenate([predict(row) for row in rows.to_dicts()]),
+        "one dict at a time": lambda rows: np.concatenate(
+            [predict(row) for row in rows.to_dicts()]
+        ),
         "CSV": lambda rows: command(rows, csv),
         "Parquet": lambda rows: command(rows, parquet),
         "ONNX": lambda rows: through_onnx(folder / "model.onnx", rows),
