@@ -11,6 +11,7 @@ from scipy import sparse
 
 import downslope as ds
 from downslope.cli import main
+from downslope.estimators.defaults import scaling
 from downslope.network.rows import Features
 
 pytestmark = pytest.mark.filterwarnings("ignore::downslope.DataWarning")
@@ -106,10 +107,14 @@ def test_rows_at_both_ends_of_a_narrow_bin(serve):
     assert_agreement(serve(model), model, X)
 
 
-@pytest.mark.parametrize("unit", ["D", "h"])
-def test_moments_whose_phases_differ_only_by_rounding(serve, unit):
+@pytest.mark.parametrize("hours", [[0], range(24), [9, 15]])
+@pytest.mark.parametrize("is_old", [False, True])
+def test_moments_whose_phases_differ_only_by_rounding(serve, monkeypatch, hours, is_old):
+    if is_old:  # The first release put bins between such values.
+        monkeypatch.setattr(scaling, "_TWIN_GAP", 0)
     rng = np.random.default_rng(0)
-    moments = pd.Timestamp("1969-12-29") + pd.to_timedelta(rng.integers(1500, size=2000), unit)
+    elapsed = 24 * rng.integers(300, size=2000) + rng.choice(hours, 2000)
+    moments = pd.Timestamp("1969-12-29") + pd.to_timedelta(elapsed, "h")
     X = pd.DataFrame({"when": moments.strftime("%Y-%m-%d %H:%M")})
     y = rng.normal(size=(7, 24))[moments.day_of_week, moments.hour]
     model = ds.MLPRegressor(**TINY).fit(X, y)
@@ -144,6 +149,51 @@ def test_new_categories_gaps_and_other_spellings(serve, table, regressor):
     X["lift"] = ["True", "no", "1", "0.0", "maybe", "", "Y", "FALSE"]
     X["size (m²)"] = [np.nan, 0, -5, 1e30, -1e30, 1e-30, 3, 4]
     assert_agreement(served, regressor, X)
+
+
+def respelled(texts, rng):
+    """Each text in some mix of cases and widths, and with other spaces in it and round it."""
+
+    def spaces(least):
+        return "".join(rng.choice([*" \t\u3000\xa0"], rng.integers(least, 3)))
+
+    def form(character):
+        wide = chr(ord(character) + 0xFEE0) if "!" <= character <= "~" else character
+        return spaces(1) if character == " " else rng.choice([character, character.upper(), wide])
+
+    return [spaces(0) + "".join(map(form, text)) + spaces(0) for text in texts]
+
+
+def test_categories_spelled_as_in_training(serve):
+    names = [
+        "㈜한국",
+        "Ａ型",
+        "m²",
+        "New  York",
+        " ｿｳﾙ\u3000",
+        "e\u0301te\u0301",
+        "x\u200by",
+        "２.０",
+    ]
+    which = np.arange(ROWS) % len(names)
+    X = pd.DataFrame({"name": np.array(names)[which]})
+    model = ds.MLPRegressor(**TINY).fit(X, which)
+    assert len(set(model.predict(X[: len(names)]))) == len(names)
+    assert_agreement(serve(model), model, X)
+
+
+def test_gaps_and_booleans_in_any_spelling(serve, table, regressor):
+    rng, X = np.random.default_rng(0), table[0].copy()
+    gaps = ["", "na", "n/a", "null", "not available", "#div/0!", "-", "해당 없음"]
+    X["town"] = respelled(rng.choice([*gaps, "lyon"], ROWS), rng)
+    X["lift"] = respelled(rng.choice([*gaps, "yes", "no", "true", "f", "1", "はい"], ROWS), rng)
+    X["sold"] = X.sold.fillna(pd.Series(respelled(rng.choice(gaps, ROWS), rng)))
+    assert_agreement(serve(regressor), regressor, X)
+
+
+def test_every_node_has_its_own_name(serve, regressor):
+    names = [node.name for node in serve(regressor).file.graph.node]
+    assert all(names) and len(set(names)) == len(names)
 
 
 def test_dates_as_iso_writes_them(serve, table, regressor):
@@ -181,8 +231,22 @@ def test_new_codes_are_read_by_their_prefixes(serve, spell):
     odd = ["", "NA", "7", "2999", " 1203.0 ", "-12", "1.5", "a1", " b12 3Y ", "A1 ", "~\\]^"]
     served = serve(model)
     assert_agreement(served, model, pd.DataFrame({"zip": [*X.zip, *odd]}))
+    rare = sorted({*X.zip, *odd} - set(model.model_.encoder.categories[0].categories))
+    others = respelled([*rare, "a b c d", "ab c de", "17.0"], np.random.default_rng(0))
+    assert_agreement(served, model, pd.DataFrame({"zip": [*others, "a¹2", "\ufeff12"]}))
     with pytest.raises(Exception, match="column 'zip' needs codes in ASCII"):
-        served({"zip": ["０１２３４"]})
+        served({"zip": ["12가34"]})
+
+
+def test_codes_spelled_as_in_training(serve):
+    rng = np.random.default_rng(0)
+    numbers = rng.integers(400, size=ROWS)
+    X = pd.DataFrame(
+        {"zip": pd.Categorical(respelled([f"k{n // 9} {n % 9}" for n in numbers], rng))}
+    )
+    model = ds.MLPRegressor(**TINY).fit(X, numbers // 90)
+    assert model.model_.encoder.categories[0].vocabulary.is_code
+    assert_agreement(serve(model), model, X)
 
 
 def test_text_is_refused_by_name(serve):

@@ -26,10 +26,10 @@ def test_activations_and_outputs(serve, name, output):
     np.testing.assert_allclose(serve(network)(X)["prediction"], network(X), rtol=1e-5, atol=1e-6)
 
 
-def test_slopes_are_left_out(serve):
+def test_derivatives_are_left_out(serve):
     operators = serve(ds.Network([4, 8, 2])).operators
     assert operators == ["MatMul", "Add", "Relu", "MatMul", "Add", "Identity"]
-    assert "Sub" not in serve(ds.Network([4, 8, 2], "mish")).operators  # Only its slope subtracts.
+    assert "Sub" not in serve(ds.Network([4, 8, 2], "mish")).operators  # Its derivative has one.
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class Own(L.Dropout):
         lambda x: np.clip(x, 0, None) + np.clip(x, None, 1),
         lambda x: np.where((x > 0) & ~(x >= 1), np.tanh(x), x[..., 2:3]),
         lambda x: x[:, [3, 0, 1, 1]] - np.max(x, axis=1)[:, None],
+        lambda x: np.cumsum(x, axis=1),
         lambda x: x.reshape(x.shape[0], 2, -1).transpose(0, 2, 1).reshape(-1, 4),
     ],
 )
@@ -61,6 +62,8 @@ def test_a_layer_of_ones_own_needs_no_code_for_export(serve, formula):
     [
         (np.sort, "numpy.sort"),
         (lambda x: x - x.mean(axis=0), "a mean over the rows"),
+        (lambda x: np.cumsum(x, axis=0), "a cumsum over the rows"),
+        (lambda x: x % 2, "the remainder of a float"),
         (lambda x: x / len(x), "counts them"),
         (lambda x: x[::-1], "chooses rows"),
     ],

@@ -1,8 +1,9 @@
 """A table's raw columns to the numbers and sparse entries that its encoder makes of them."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,8 @@ from downslope.export import codes, dates
 from downslope.export.entries import Entries
 from downslope.export.graph import OnnxGraph
 from downslope.export.operators import take
-from downslope.export.strings import looked_up
+from downslope.export.patterns import any_word
+from downslope.export.strings import looked_up, matches
 from downslope.export.symbols import Symbol
 
 _ABOUT = {
@@ -33,7 +35,7 @@ _ABOUT = {
     **{kind: f"a {kind} such as {example}" for kind, example in dates.EXAMPLES.items()},
 }
 _NUMERIC_KINDS = ("number", "empty", "duration")
-_MIXED_CASE_GAPS = ("NaN", "NaT")
+_FULL_WIDTH = {point: point + 0xFEE0 for point in range(ord("!"), ord("~") + 1)}
 _UNSEEN = "\ufffd a text that no column has held \ufffd"
 
 
@@ -45,7 +47,6 @@ class TableInputs:
         self._converter = Converter(ReadOptions(), schema, schema)
         self._fields = {field.name: field for field in schema.fields}
         self._inputs = {name: _input(graph, field) for name, field in self._fields.items()}
-        self._gap_markers = [*self._converter.gaps.markers, *schema.missing, *_MIXED_CASE_GAPS]
 
     def numbers(self) -> Any:
         """The dense columns, or None if there are none."""
@@ -60,7 +61,7 @@ class TableInputs:
     def entries(self, known_text_only: bool) -> Entries | None:
         """The sparse columns, or None if there are none."""
         features, width = self._encoder.categories, self._encoder.indicator_width
-        names = [feature for feature in features if feature.vocabulary and not _is_code(feature)]
+        names = [f for f in features if f.vocabulary and not self._is_code(f)]
         _require_no_text(names, known_text_only)
         if not width:
             return None
@@ -68,17 +69,20 @@ class TableInputs:
         several: list[tuple[Any, Any]] = []  # columns and values, with several in each row
         first = 0
         for feature in features:
-            given, is_code = self._inputs[feature.name], _is_code(feature)
+            is_code = self._is_code(feature)
             own = replace(feature, vocabulary=None) if is_code else feature
             texts, columns, values = self._entries_by_text(own)
             columns = np.where(values, first + columns, width)
-            if own.vocabulary:
-                several.append(_rows_for(given, texts, columns, values))
+            if own.vocabulary:  # The spellings of a name share one row of both tables in the file.
+                both = np.c_[columns, values]
+                _, kept, rows = np.unique(both, return_index=True, return_inverse=True, axis=0)
+                places = self._looked_up(feature.name, texts, rows.ravel())
+                several.append((take(columns[kept], places), take(values[kept], places)))
             else:
-                *known, unseen = columns[:, 0].tolist()
-                ones.append(looked_up(given, texts, known, unseen))
+                ones.append(self._looked_up(feature.name, texts, columns[:, 0]))
             if feature.vocabulary and is_code:
-                places = codes.prefix_places(given, self._is_gap(feature.name), feature.vocabulary)
+                given, is_gap = self._inputs[feature.name], self._is_gap(feature.name)
+                places = codes.prefix_places(given, is_gap, feature.vocabulary)
                 prefixes = np.where(places < 0, width, first + own.width + places)
                 ones += [prefixes[:, length] for length in range(prefixes.shape[1])]
             first += feature.width
@@ -93,10 +97,10 @@ class TableInputs:
         if field.kind == "empty":
             return np.full_like(given, np.nan)
         if field.kind == "boolean":
-            texts = _spellings(TRUTH)
-            answers = self._converter.measured(_column(texts), field)
-            table = np.append(np.where(np.isfinite(answers), answers, np.nan), np.nan)
-            return take(table, looked_up(given, texts, range(len(texts)), len(texts)))
+            words = list(TRUTH)
+            answers = self._converter.measured(_column(words), field)
+            no, yes = (matches(given, any_word(compress(words, answers == n))) for n in (0, 1))
+            return np.where(yes | no, yes.astype(float), np.nan)
         if field.kind in dates.EXAMPLES:
             return dates.seconds_of(given, self._is_gap(field.name), field.kind)
         for sentinel in self._converter.gaps.sentinels if field.kind == "number" else ():
@@ -104,21 +108,41 @@ class TableInputs:
         return given
 
     def _is_gap(self, name: str) -> Any:
-        texts = _spellings(self._gap_markers)
-        gaps = self._converter.categories(_column(texts), self._fields[name]).codes < 0
-        return looked_up(self._inputs[name], texts, gaps.astype(int).tolist(), 0).astype(bool)
+        markers = list(self._converter.gaps.markers)
+        markers += [f"{marker}.0" for marker in markers if marker.lstrip("-").isdigit()]
+        are_gaps = self._converter.categories(_column(markers), self._fields[name]).codes < 0
+        return matches(self._inputs[name], any_word(compress(markers, are_gaps)))
+
+    def _is_code(self, feature: CategoryFeature) -> bool:
+        """Whether it is read by prefixes that the file can find."""
+        if not (feature.vocabulary and feature.vocabulary.is_code):
+            return False
+        return all(map(re.compile(codes.readable()).fullmatch, self._known_texts(feature)))
+
+    def _known_texts(self, feature: CategoryFeature) -> list[str]:
+        """The categories, and the ways in which training spelled them."""
+        return [*feature.categories, *(text for text, _ in self._fields[feature.name].written)]
 
     def _entries_by_text(self, feature: CategoryFeature) -> tuple[list[str], Array, Array]:
-        """Texts, and a row of columns and one of values for each. The last rows are a new text's.
+        """Texts, and a row of columns and one of values for each, for a gap, and for a new text.
 
         ONNX cannot tidy a string, so the encoder is asked here about each likely spelling.
         """
-        texts = _spellings([*feature.categories, *self._gap_markers])
-        cells = self._converter.categories(_column([*texts, _UNSEEN]), self._fields[feature.name])
-        found = feature.indicators(cells, np.arange(len(texts) + 1), Notes())
-        columns, values = _padded(found)
-        values[-1, int(feature.rare) :] = 0  # It has the rare slot, but not the stand-in's terms.
+        texts = _spellings(self._known_texts(feature))
+        count = len(texts)
+        cells = Coded(np.r_[:count, -1, count], [*texts, _UNSEEN])
+        named = self._converter.categories(cells, self._fields[feature.name])
+        columns, values = _padded(feature.indicators(named, np.arange(len(cells)), Notes()))
+        values[-1, int(feature.rare) :] = 0  # A new text has the rare slot, but no known terms.
         return texts, columns, values
+
+    def _looked_up(self, name: str, texts: list[str], answers: Array) -> Any:
+        """`answers` has one for each of `texts`, then one for a gap, and one for any other text."""
+        *known, gap, unseen = answers.tolist()
+        found = looked_up(self._inputs[name], texts, known, unseen)
+        if gap == unseen:
+            return found
+        return np.where((found == unseen) & self._is_gap(name), gap, found)
 
 
 def _padded(indicators: Indicators) -> tuple[Array, Array]:
@@ -131,26 +155,11 @@ def _padded(indicators: Indicators) -> tuple[Array, Array]:
     return padded
 
 
-def _rows_for(given: Symbol, texts: list[str], columns: Array, values: Array) -> tuple[Any, Any]:
-    """Each text's row of both tables. The spellings of a name share one in the file."""
-    both = np.c_[columns, values]
-    _, kept, rows = np.unique(both, return_index=True, return_inverse=True, axis=0)
-    *known, unseen = rows.ravel().tolist()
-    places = looked_up(given, texts, known, unseen)
-    return take(columns[kept], places), take(values[kept], places)
-
-
 def _input(graph: OnnxGraph, field: Field) -> Symbol:
     is_numeric = field.kind in _NUMERIC_KINDS
     unit = ", as a fraction" if field.unit == "%" else f", in {field.unit}" if field.unit else ""
     about = f"{_ABOUT[field.kind]}{unit}; {'NaN' if is_numeric else 'empty'} for a gap"
     return Symbol.input(graph, field.name, float if is_numeric else str, about=about)
-
-
-def _is_code(feature: CategoryFeature) -> bool:
-    """Whether it is read by prefixes that the file can find."""
-    is_code = feature.vocabulary is not None and feature.vocabulary.is_code
-    return is_code and all(re.fullmatch(codes.PLAIN, name) for name in feature.categories)
 
 
 def _require_no_text(texts: list[CategoryFeature], known_text_only: bool) -> None:
@@ -167,12 +176,13 @@ def _require_no_text(texts: list[CategoryFeature], known_text_only: bool) -> Non
         )
 
 
-def _spellings(names: Iterable[str]) -> list[str]:
-    """As they are, in each case, padded, and as a whole number that became a float."""
+def _spellings(names: list[str]) -> list[str]:
+    """As they are, in each case, padded, in full width, and for a whole number as a float."""
     cases: tuple[Callable[[str], str], ...] = (str.lower, str.upper, str.title, str.capitalize)
-    found: set[str] = set()
+    found = {""}  # A column may have no categories, but a look-up needs a key.
     for name in names:
-        found.update([name, f" {name}", f"{name} "], (case(name) for case in cases))
+        found.update([name, f" {name}", f"{name} ", name.translate(_FULL_WIDTH)])
+        found.update(case(name) for case in cases)
         if name.lstrip("-").isdigit():
             found.update([f"{name}.0", name.lstrip("0") or "0"])
     # A string in ONNX is UTF-8, which has no lone surrogates.

@@ -29,22 +29,22 @@ def seconds_of(text: Symbol, is_gap: Symbol, kind: str) -> Any:
 
 
 def phases(feature: NumberFeature, seconds: Any) -> Iterator[Any]:
-    """`feature.phases`, with NumPy's very bits at the whole minutes of a day or a week.
+    """`feature.phases`. At the whole minutes of a day or a week, NumPy's values are looked up.
 
-    Only rounding tells the cosine of 1:00 from that of 23:00, but a bin may lie between the two.
+    The cosines of 9:00 and 15:00 differ only by rounding, yet a model may have a bin between them.
+    A runtime's own cosine rounds otherwise, and would land on the wrong side of that bin.
     """
     minutes = seconds / 60
     is_whole = minutes == np.floor(minutes)
-    counted: Any = np.where(is_whole, minutes, 0).astype(np.int64)
+    whole_minutes: Any = np.where(is_whole, minutes, 0).astype(np.int64)
     for cycle in feature.cycles:
-        one, (count, rest) = replace(feature, cycles=(cycle,)), divmod(PERIODS[cycle], 60)
-        if rest:
+        one, (period, rest) = replace(feature, cycles=(cycle,)), divmod(PERIODS[cycle], 60)
+        if rest:  # A year is no whole number of minutes.
             yield from one.phases(seconds)
             continue
-        places = counted.emit("Mod", [counted, np.int64(count)], counted.example)
-        tables = one.phases(60 * np.arange(count))
+        tables = one.phases(60 * np.arange(period))
         for table, computed in zip(tables, one.phases(seconds), strict=True):
-            looked_up: Any = take(table, places)
+            looked_up: Any = take(table, whole_minutes % int(period))
             yield np.where(is_whole, looked_up, computed)
 
 
@@ -71,7 +71,10 @@ def _moment(text: Any) -> tuple[Any, Any]:
 
 
 def _first_day(months: Any) -> Any:
-    """Since 1970, of the month 12 · year + month. Counted from March, a leap day comes last."""
+    """The days from 1970 to the start of the month numbered 12 · year + month.
+
+    Years are counted from March, so that a leap day comes last, and five months have 153 days.
+    """
     year = np.floor((months - 3) / 12)
     leap_days = np.floor(year / 4) - np.floor(year / 100) + np.floor(year / 400)
     in_year = np.floor((153 * (months - 3 - 12 * year) + 2) / 5)

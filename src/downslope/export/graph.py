@@ -16,7 +16,9 @@ MAX_BYTES = 2**31 - 2**24  # of constants: a protocol buffer holds 2 GiB
 
 _OPSET = 18  # or a later one, if an operator needs it
 _NEWER_OPERATORS = {"StringSplit": 20, "StringConcat": 20, "RegexFullMatch": 20}
-_ML_DOMAIN, _ML_OPSET, _ML_OPERATORS = "ai.onnx.ml", 2, {"LabelEncoder"}
+_ML_DOMAIN = "ai.onnx.ml"
+_ML_OPSET = 2  # the first whose LabelEncoder takes any keys and values
+_ML_OPERATORS = {"LabelEncoder"}
 _OUTPUT_COUNTS = {"StringSplit": 2}
 _OWN = "downslope/"  # starts the name of every inner value
 
@@ -43,7 +45,7 @@ class OnnxGraph:
         self._inputs.append(_declared(name, example, about))
 
     def add_output(self, name: str, value: str, example: Array) -> None:
-        self._nodes[name.encode()] = helper.make_node("Identity", [value], [name])
+        self._nodes[name.encode()] = helper.make_node("Identity", [value], [name], _OWN + name)
         self._outputs.append(_declared(name, example))
 
     def constant(self, values: Array) -> str:
@@ -59,6 +61,7 @@ class OnnxGraph:
         kept = self._nodes.setdefault(node.SerializeToString(), node)
         if kept is node:
             stem = f"{_OWN}{operator}_{len(self._nodes)}"
+            node.name = label or stem  # Optimisers name new nodes after these, which must differ.
             node.output.extend(stem + "'" * n for n in range(_OUTPUT_COUNTS.get(operator, 1)))
         return str(kept.output[0])
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from downslope._checks import Array
-from downslope.export.symbols import TRANSLATIONS, Symbol
+from downslope.export.symbols import TRANSLATIONS, Symbol, refuse
 from downslope.layers.parts import window as windows
 
 _UFUNCS = {
@@ -105,6 +105,19 @@ def _einsum(equation: str, *operands: Any, optimize: Any = False) -> Symbol:
     return _emit("Einsum", _as_type(operands, example.dtype), example, equation=equation)
 
 
+def _cumsum(x: Symbol, axis: int) -> Symbol:
+    if axis % x.ndim == 0:
+        refuse("a cumsum over the rows")
+    return x.emit("CumSum", [x, np.int64(axis)], x.example)
+
+
+def _remainder(a: Any, b: Any) -> Symbol:
+    example = np.remainder(*_examples([a, b]))
+    if example.dtype.kind == "f":  # ONNX's has the sign of `a` there, and NumPy's that of `b`.
+        refuse("the remainder of a float")
+    return _emit("Mod", _as_type([a, b], example.dtype), example)
+
+
 def _full_like(x: Symbol, value: float, dtype: Any = None) -> Symbol:
     shape = x.emit("Shape", [x], x.example.shape)
     example = np.full_like(x.example, value, dtype)
@@ -117,6 +130,8 @@ _COMPOSED: dict[Any, Callable[..., Any]] = {
     np.concatenate: _concatenate,
     np.einsum: _einsum,
     np.full_like: _full_like,
+    np.cumsum: _cumsum,
+    np.remainder: _remainder,
     np.not_equal: lambda a, b: np.isnan(a) if a is b else ~(a == b),
     np.square: lambda x: x * x,
     np.expm1: lambda x: np.exp(x) - 1,

@@ -14,17 +14,17 @@ def matches(text: Any, pattern: str) -> Any:
 
 
 def pieces(text: Any, delimiter: str, count: int) -> Any:
-    """The first `count`, with "0" for those that a text lacks. No delimiter means any spaces."""
-    padded = text.emit("StringConcat", [text, f"{delimiter or ' '}0" * count], text.example)
+    """The first `count`, with "0" for those that a text lacks."""
+    padded = text.emit("StringConcat", [text, f"{delimiter}0" * count], text.example)
     example = np.zeros((1, count + 1), str)
-    first = text.emit("StringSplit", [padded], example, delimiter=delimiter or None)[:, :count]
+    first = text.emit("StringSplit", [padded], example, delimiter=delimiter)[:, :count]
     return first.emit("Reshape", [first, [-1, count]], first.example)  # No rows give no columns.
 
 
 def looked_up(given: Symbol, keys: Iterable[Any], values: Iterable[int], otherwise: int) -> Any:
-    """The value for each string or whole number."""
+    """The value for each string or whole number, or `otherwise` for one that is no key."""
     pairs = [*zip(keys, values, strict=True)]
-    # A runtime takes long to load many keys, but needs one.
+    # Keys are slow to load, so those that change nothing are left out. But one must stay.
     keys, found = zip(*[pair for pair in pairs if pair[1] != otherwise] or pairs[:1], strict=True)
     return given.emit(
         "LabelEncoder",
