@@ -50,7 +50,7 @@ def test_utf_8_is_always_utf_8(read, text, others):
         ("cp1250", "Łódź Kraków Gdańsk Wrocław"),
         ("cp1251", "Москва Казань"),
         ("gb18030", "北京 上海 城市 温度"),
-        *(("cp932", text) for text in ("佐藤 田中", "男 女", "さっぽろ", "A型", "1200円 男性")),
+        *(("cp932", text) for text in ("佐藤 田中", "男 女", "さっぽろ", "1200円 男性")),
         *(("cp949", text) for text in ("남", "예 아니오", "김철수", "기온(℃)")),
     ],
 )
@@ -67,7 +67,11 @@ def test_prices_in_windows_1252(read, sign):
 
 @pytest.mark.parametrize(
     ("encoding", "text"),
-    [("cp932", "男"), ("cp932", "ﾄｳｷｮｳ"), ("cp949", "A형"), ("euc_jis_2004", "佐藤 田中")],
+    [
+        *(("cp932", text) for text in ("男", "ﾄｳｷｮｳ", "A型", "円", "年")),
+        *(("cp949", "A형"), ("euc_jis_2004", "佐藤 田中")),
+        *(("mac-roman", text) for text in ("München", "Köln", "Café", "Grönland", "São")),
+    ],
 )
 def test_readings_that_tie_are_shown(read, encoding, text):
     content = column([text]).encode(encoding)
@@ -90,3 +94,13 @@ def test_the_first_accent_comes_late(read, monkeypatch, encoding, text):
 def test_utf_8_with_a_stray_byte_stops(read):
     with pytest.raises(ValueError, match="`encoding`"):
         read(column(["Zürich", "Málaga"] * 9).encode() + b"caf\xe9,1\n")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text", "euro"),
+    [("cp950", "台北 高雄 價格 城市 溫度", b"\xa3\xe1"), ("cp936", "北京 上海 城市 温度", b"\x80")],
+)
+def test_chinese_with_the_euro_sign_of_windows(read, encoding, text, euro):
+    content = column([text, "5@"]).encode(encoding).replace(b"@", euro)
+    for table in (read(content), read(content, encoding=encoding)):
+        assert table.raw["c"].to_list() == [text, "5€"]

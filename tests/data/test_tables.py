@@ -338,6 +338,7 @@ def test_identifiers():
         ("a,b,c\n1,2,3\n4,5", "cut off: row 3"),
         ('a,b\n1,x\n2,"y\n3,z\n', "row 3 opens a quote"),
         ('a,b\n1,x\n2,"y\n3,z\n4,"w\n5,v\n', "row 3 opens a quote"),
+        ('"a,b\n1,2\n3,4\n', "row 1 opens a quote"),
         ("a,b\n1,2\n3,inf\n4,5\n", "row 3 has 'inf'"),
         ("d,n\n2020-01-01,1\n2020-02-30,2\n2020-03-01,3\n", "row 3 has '2020-02-30'"),
         ("a;b\n1.5;1\n2,5;2\n3.5;3\n", "`decimal`"),

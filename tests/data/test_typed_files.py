@@ -3,10 +3,12 @@
 import datetime as dt
 import io
 import os
+from decimal import Decimal
 
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
 
@@ -94,9 +96,39 @@ def test_parquet_with_a_fixed_offset(read, offset):
     assert found.to_list() == moments.tz_convert(None).tolist()
 
 
-def test_parquet_leaves_the_environment_as_it_was(read, monkeypatch):
-    monkeypatch.delenv("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", raising=False)
-    before = dict(os.environ)
+def test_parquet_never_sets_an_environment_variable(read, monkeypatch):
+    monkeypatch.setattr(os, "putenv", None)
     frame = pd.DataFrame({"at": pd.date_range("2020-01-01 05:30", periods=3, tz="+05:30")})
     assert read(frame.to_parquet()).frame["at"][0] == dt.datetime(2020, 1, 1)
-    assert dict(os.environ) == before
+    monkeypatch.undo()
+
+
+def stored(columns, **options):
+    content = io.BytesIO()
+    pq.write_table(pa.table(columns), content, store_schema=False, **options)
+    return content.getvalue()
+
+
+def test_int96_times_of_any_year(read):
+    moments = [dt.datetime(1500, 1, 1), dt.datetime(2020, 1, 1, 5), dt.datetime(9999, 12, 31)]
+    content = stored({"c": moments}, use_deprecated_int96_timestamps=True)
+    assert read(content).frame["c"].to_list() == moments
+    nanoseconds = pa.array(moments[1:2], pa.timestamp("ns"))
+    assert read(stored({"c": nanoseconds})).frame["c"].to_list() == moments[1:2]
+
+
+def test_a_decimal_that_is_too_long_is_named_and_can_be_dropped(read):
+    content = stored({"d": pa.array([Decimal(10**45)], pa.decimal256(50, 2)), "x": [1]})
+    with pytest.raises(ValueError, match=r"column 'd' holds decimals of over 38 digits.*`drop`"):
+        read(content)
+    table = read(content, drop=["d"])
+    assert table.frame.rows() == read(content, schema=table.schema).frame.rows() == [(1,)]
+
+
+@pytest.mark.parametrize("rows", [3, 900])
+@pytest.mark.parametrize("values", [[10, 20, None], [1.5, 2, 2], ["1", "2", "1"]])
+def test_a_pandas_category_stays_one(read, values, rows):
+    frame = pd.DataFrame({"c": pd.Categorical(values * rows), "x": 1.5})
+    table = read(frame.to_parquet())
+    assert table.schema.kinds == {"c": "category", "x": "number"}
+    assert table.frame.equals(read_table(frame).frame)

@@ -1,23 +1,32 @@
 """Read CSV, Parquet, xlsx and frames as typed columns: whole, in batches or by slices."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from downslope._checks import InputError, InputTypeError, whole_number
-from downslope.data.columns.frames import RawColumns, frame_columns, require_polars_threads
+from downslope.data.columns.cells import Cells
+from downslope.data.columns.frames import (
+    RawColumns,
+    frame_columns,
+    from_polars,
+    require_polars_threads,
+)
 from downslope.data.columns.reader import ColumnReader
 from downslope.data.columns.typed import Table
 from downslope.data.files.delimited import open_delimited
-from downslope.data.files.grids import Block, Grid, Request, joined
+from downslope.data.files.grids import Block, Grid, Request
 from downslope.data.files.parquet import ParquetFile
 from downslope.data.files.streams import PathLike, about, read_chunks
 from downslope.data.names import resolve_column
-from downslope.data.notes import DataWarning, Notes
+from downslope.data.notes import DataWarning
 from downslope.data.options import ReadOptions
 from downslope.data.schema import Field, Schema
 
@@ -64,22 +73,25 @@ def read_table(
     `task="classification"`, labels such as 1.1 and 1.10 stay apart. `every_row` keeps rows of
     nothing but gaps, which is the default for a schema without a target.
     """
-    request = _request(options, schema, every_row)
-    if not isinstance(path, str | os.PathLike):
-        return _frame_table(path, request, target, task)
-    with about(path):
-        grid = _open(path, request, in_memory=True)
-        return _GridReader(grid, request, target, task).table(joined(list(_filled(grid.blocks))))
+    every_row = _is_to_predict(schema) if every_row is None else every_row
+    request = Request(options or ReadOptions(), schema, target, task, every_row, in_memory=True)
+    if isinstance(path, str | os.PathLike):
+        (table,) = _tables(path, request)
+        return table
+    if (source := frame_columns(path)) is None:
+        raise InputTypeError(f"expected a path, a data frame or dicts, not {type(path).__name__}")
+    if not source.height:
+        raise InputError("the table has no rows")
+    reader = _reader(Schema("frame"), list(map(str, source.labels or ())), request)
+    return reader.read_table(source, np.arange(source.height), path)
 
 
 def read_batches(
     path: PathLike, options: ReadOptions | None = None, *, schema: Schema
 ) -> Iterator[Table]:
     """Yield a table a few megabytes at a time, as the kinds in `schema`. Notes accumulate."""
-    request = _request(options, schema)
-    with about(path):
-        grid = _open(path, request, in_memory=False)
-        yield from map(_GridReader(grid, request).table, _filled(grid.blocks))
+    request = Request(options or ReadOptions(), schema, every_row=_is_to_predict(schema))
+    return _tables(path, request)
 
 
 def identifier_columns(frame: Any, target: str | None = None) -> list[str]:
@@ -115,14 +127,16 @@ class ParquetTable:
         with about(path):
             self._file = ParquetFile(Path(path))
             self.rows = self._file.rows
-            grid = self._file.grid(in_memory=False)
-            self._reader = _GridReader(grid, _request(options, schema), target, task)
+            self._grid = self._file.grid(in_memory=False)
+            request = Request(options or ReadOptions(), schema, target, task)
+            self._reader = _reader(self._grid.schema, self._grid.names, request)
             stride = max(1, -(-self.rows // (_SAMPLED_SLICES if self.rows > sample_rows else 1)))
             length = max(1, min(stride, sample_rows * stride // max(1, self.rows)))
-            blocks = (self._block(start, length) for start in range(0, self.rows, stride))
+            blocks = _filled(self._block(start, length) for start in range(0, self.rows, stride))
             # Copied, so that a few rows do not keep their whole row group alive.
-            copies = (Block(cells[range(len(cells))], rows) for cells, rows in blocks)
-            self.sample = self._reader.table(joined(list(_filled(copies))))
+            cells, rows = zip(*((b.cells[range(len(b.rows))], b.rows) for b in blocks), strict=True)
+            sampled = Block(pl.concat(cells), np.concatenate(rows))
+            self.sample = _table(self._reader, self._grid, sampled)
         self.schema = self.sample.schema
 
     def slice(self, start: int, length: int) -> Table:
@@ -130,66 +144,64 @@ class ParquetTable:
         if whole_number(start, "start", minimum=0) >= self.rows:
             raise InputError(f"start must be below the {self.rows:,} rows, not {start:,}")
         with about(self._path):
-            return self._reader.table(self._block(start, whole_number(length, "length")))
+            block = self._block(start, whole_number(length, "length"))
+            return _table(self._reader, self._grid, block)
 
     def _block(self, start: int, length: int) -> Block:
         return self._file.block(start, length, list(self._reader.sources.values()))
 
 
-class _GridReader(ColumnReader):
-    """Makes a `Table` of each block of one file."""
-
-    def __init__(
-        self, grid: Grid, request: Request, target: str | None = None, task: str | None = None
-    ) -> None:
-        options, known, notes, _ = request
-        super().__init__(
-            grid.schema, grid.names, options, notes, known=known, target=target, task=task
-        )
-        self._grid = grid
-
-    def table(self, block: Block) -> Table:
-        grid, names = self._grid, self._grid.names
-        source = RawColumns(
-            names, len(block.rows), len(names), lambda at: grid.cells(block, names[at])
-        )
-        table = self.read_table(source, block.rows.to_numpy(), block.cells)
-        # A separator at the end of every line makes a column with no name and no values.
-        blank = {f.name for f in table.schema.features if f.kind == "empty"} & grid.unnamed
-        return table.with_schema(table.schema.without(blank))
+def _is_to_predict(schema: Schema | None) -> bool:
+    return schema is not None and schema.target is None
 
 
-def _request(
-    options: ReadOptions | None, known: Schema | None, every_row: bool | None = None
-) -> Request:
-    if every_row is None:
-        every_row = known is not None and known.target is None
-    return Request(options or ReadOptions(), known, Notes(), every_row)
-
-
-def _frame_table(frame: Any, request: Request, target: str | None, task: str | None) -> Table:
-    if (source := frame_columns(frame)) is None:
-        raise InputTypeError(f"expected a path, a data frame or dicts, not {type(frame).__name__}")
-    if not source.height:
-        raise InputError("the table has no rows")
-    options, known, notes, _ = request
-    names = list(map(str, source.labels or ()))
-    reader = ColumnReader(
-        Schema("frame"), names, options, notes, known=known, target=target, task=task
+def _reader(source: Schema, names: list[str], request: Request) -> ColumnReader:
+    known, target, task = request.known, request.target, request.task
+    return ColumnReader(
+        source, names, request.options, request.notes, known=known, target=target, task=task
     )
-    return reader.read_table(source, np.arange(source.height), frame)
 
 
-def _open(path: PathLike, request: Request, *, in_memory: bool) -> Grid:
+def _tables(path: PathLike, request: Request) -> Iterator[Table]:
+    with about(path):
+        grid = _open(path, request)
+        try:
+            blocks = _filled(grid.blocks)
+            first = next(blocks)
+            if first.decimal:  # The reader cannot see the mark in numbers that are parsed already.
+                request.options = replace(request.options, decimal=first.decimal)
+            reader = _reader(grid.schema, grid.names, request)
+            yield from (_table(reader, grid, block) for block in chain([first], blocks))
+        except InputError as error:
+            error.args = (f"{error}{grid.advice(error)}",)
+            raise
+
+
+def _table(reader: ColumnReader, grid: Grid, block: Block) -> Table:
+    def columns(cells: Callable[[str], Cells]) -> RawColumns:
+        names = grid.names
+        return RawColumns(names, len(block.rows), len(names), lambda at: cells(names[at]))
+
+    source = columns(partial(grid.cells, block))
+    table = reader.read_table(source, block.rows, block.written or block.cells)
+    if written := block.written:  # Whoever reads a column again, as labels say, needs its text.
+        source = columns(lambda name: from_polars(written()[name]))
+        table = replace(table, source=source, cells=partial(reader.cells, source))
+    # A separator at the end of every line makes a column with no name and no values.
+    blank = {f.name for f in table.schema.features if f.kind == "empty"} & grid.unnamed
+    return table.with_schema(table.schema.without(blank)) if blank else table
+
+
+def _open(path: PathLike, request: Request) -> Grid:
     """Tell the format by the first bytes, since names lie and standard input has none."""
     require_polars_threads()
-    if is_parquet(path):
-        return ParquetFile(Path(path)).grid(in_memory=in_memory)
-    rest = read_chunks(path, in_memory=in_memory)
+    file = Path(path).absolute() if path != "-" and Path(path).is_file() else None
+    rest = read_chunks(path, in_memory=request.in_memory)
     first = next(rest, b"")
     chunks = chain([first], rest)
-    if first.startswith(_PARQUET + b"\x15"):
-        return ParquetFile(b"".join(chunks)).grid(in_memory=in_memory)
+    if first.startswith(_PARQUET):
+        parquet = ParquetFile(file if file and is_parquet(file) else b"".join(chunks))
+        return parquet.grid(in_memory=request.in_memory)
     if first.startswith(b"PK\x03\x04"):
         from downslope.data.files.workbooks import open_workbook
 
@@ -197,7 +209,7 @@ def _open(path: PathLike, request: Request, *, in_memory: bool) -> Grid:
     for signature, description in _OTHER_FORMATS.items():
         if first.startswith(signature):
             raise InputError(f"it is {description}")
-    return open_delimited(chunks, request)
+    return open_delimited(chunks, request, file)
 
 
 def _filled(blocks: Iterator[Block]) -> Iterator[Block]:

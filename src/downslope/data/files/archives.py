@@ -22,5 +22,7 @@ def open_archive(file: IO[bytes]) -> Iterator[zipfile.ZipFile]:
         with zipfile.ZipFile(file) as archive:
             require_unpackable(sum(member.file_size for member in archive.infolist()), size)
             yield archive
-    except (*_DAMAGE, UnicodeError) as error:
+    except InputError:
+        raise
+    except (*_DAMAGE, ValueError) as error:
         raise InputError(f"it is cut off, damaged or not what its name says ({error})") from None

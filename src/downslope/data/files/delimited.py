@@ -1,126 +1,159 @@
-"""CSV and its relatives to blocks of text cells."""
+"""CSV and its relatives to blocks of cells."""
 
-import io
+import codecs
 import re
-from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
+from contextlib import suppress
+from itertools import chain, pairwise
+from pathlib import Path
 
 from downslope._checks import InputError
-from downslope.data.files.grids import Grid, Request
-from downslope.data.files.headers import TOP_ROWS, find_header
-from downslope.data.files.records import RecordParser, split_lines, split_records
-from downslope.data.files.rows import named_grid
-from downslope.data.files.streams import as_utf8, not_text
-from downslope.data.limits import MAX_COLUMNS, MAX_RECORD_BYTES, require_few_columns
+from downslope.data.files.body import Body, Lines
+from downslope.data.files.encodings import as_utf8, not_text
+from downslope.data.files.grids import Block, Grid, Request
+from downslope.data.files.headers import TOP_ROWS, Header, find_header
+from downslope.data.files.plain import PlainReader
+from downslope.data.files.records import (
+    has_lone_return,
+    parse,
+    peek,
+    require_closed,
+    unfinished_from,
+)
+from downslope.data.files.separators import SEPARATORS, likely_separator
+from downslope.data.files.shapes import Row
+from downslope.data.files.streams import FIRST_BYTES
+from downslope.data.limits import MAX_RECORD_BYTES, require_few_columns, require_loadable
 from downslope.data.names import name_key
 from downslope.data.schema import Schema
 
-# A tie goes to the first: "Weight, kg;Height, m" above "1,5;2,5" splits evenly at commas too.
-_SEPARATORS = "\t;|,"
-_SNIFFED_BYTES = 1 << 20
-# The `_evenness` that a separator needs. Spaces stand in any text, so they need more: where no mark
-# splits the lines, where numbers are aligned beside a tab, and where tabs split only most lines.
-_EVEN_ENOUGH = 0.4
-_SPACES_ALONE, _SPACES_IF_ALIGNED, _SPACES_OVER_TABS = 0.9, 0.97, 0.999
+_GLANCED_LINES = 12
 
 
-def open_delimited(chunks: Iterator[bytes], request: Request) -> Grid:
-    """Find the encoding, separator and header, and return the rows below them."""
-    options, known, notes, _ = request
-    encoding, text = as_utf8(chunks, options.encoding, known.encoding if known else None, notes)
-    pieces = _whole_lines(text)
-    start = next(pieces, b"")
-    lines = _top_lines(start, TOP_ROWS + (options.header_row or 0), encoding)
-    declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None
-    if declared and declared[1].isascii():
-        notes.rows("skipped above the table", [1])
-        separator = options.separator or declared[1]
-    elif known and lines and name_key(lines[0]) in map(name_key, known.kinds):
-        separator = options.separator or "\t"  # One column, so its commas belong to its cells.
-    else:
-        separator = options.separator or _likely_separator(lines)
-    top, line_ends = split_records(lines, separator)
-    if declared and top:
-        top[0] = []
-    header = find_header(top, request)
-    if header.row and _has_row_names(header.cells, top[header.rows_above_data :]):
-        header = header._replace(cells=["", *header.cells])
-    consumed = [0, *line_ends][header.rows_above_data]
-    body = chain([start[len("".join(lines[:consumed]).encode()) :]], pieces)
-    parser = RecordParser(separator, len(header.cells), header.rows_above_data, encoding, request)
-    schema = Schema("csv", encoding, separator, header_row=header.row)
-    return named_grid(schema, header, parser.blocks(body), request)
-
-
-def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Yield text cut at line ends, but for the last piece."""
-    rest = b""
-    held = next(chunks, b"")
+def open_delimited(chunks: Iterator[bytes], request: Request, file: Path | None) -> Grid:
+    """Find the encoding, the separator and the header. `file` is where the chunks come from."""
+    encoding, chunks = as_utf8(chunks, request)
+    chunks, text = _with_line_feeds(chunks), b"\n"
     for chunk in chunks:
-        if cut := held.rfind(b"\n") + 1:
-            yield b"".join((rest, memoryview(held)[:cut]))
-            rest = b""
-        rest, held = rest + held[cut:], chunk
-        if len(rest) > MAX_RECORD_BYTES:
-            raise InputError(f"it has a line longer than the limit of {MAX_RECORD_BYTES >> 20} MiB")
-    yield rest + held
-
-
-def _top_lines(start: bytes, count: int, encoding: str) -> list[str]:
-    lines: list[str] = []
-    size = quotes = records = 0
-    for line in io.BytesIO(start):
-        lines += split_lines(line, encoding)
-        size, quotes = size + len(line), quotes + line.count(b'"')
-        records += quotes % 2 == 0
-        if records >= count or (size > _SNIFFED_BYTES and len(lines) > count - TOP_ROWS + 10):
+        text += chunk
+        if _end_of_line(text, request.options.first_row + _GLANCED_LINES) < len(text):
             break
-    if any(line.count("\0") * 3 > len(line) > 3 for line in lines[:1]):
-        raise not_text(encoding)
-    for separator in _SEPARATORS:
-        if lines and lines[0].count(separator) >= MAX_COLUMNS:
-            require_few_columns("the table", lines[0].count(separator) + 1)
-    return lines
+    separator, top, header = _layout(text, request)
+    above, sample = top[: header.first_data - 1], top[header.first_data - 1 :]
+    # A row is more than one line if a cell of it holds a line feed.
+    start = _end_of_line(text, sum("".join(row).count("\n") + 1 for row in above))
+    _require_utf8(text[:start], encoding)
+    for row, cells in {header.row: header.cells, **header.below}.items():
+        require_closed(cells, row)
+    body = Body(header, request)
+    plain = PlainReader(separator, body.names, header, sample, request)
+    is_direct = request.in_memory and len(above) == 1 and encoding.startswith("utf-8")
+    direct = file if is_direct and file and _is_long(file, text[1 : start + 1]) else None
+
+    def parts() -> Iterator[Lines | Block]:
+        row, first = header.first_data, text[start:] or b"\n"
+        if direct and (whole := plain.read(direct, row)):
+            yield whole
+            return
+        if request.in_memory:
+            first = b"".join([first, *chunks])
+        for piece, is_last in _pieces(first, chunks, separator):
+            if direct or not (part := plain.read(piece, row)):
+                _require_utf8(piece, encoding)
+                trust = request.options.separator is not None
+                part = parse(piece, separator, body.names, row, trust=trust)
+            yield part._replace(is_last=is_last) if isinstance(part, Lines) else part
+            row += len(part.rows)
+
+    return body.grid(Schema("csv", encoding, separator, header_row=header.row), parts())
 
 
-def _likely_separator(lines: list[str]) -> str:
-    text = "".join(lines)
-    scores = {mark: _evenness(lines, mark) for mark in _SEPARATORS if mark in text}
-    if "\t" in scores and _tabs_are_padding(lines):
-        scores["\t"] = min(scores["\t"], _EVEN_ENOUGH)
-    best = max(scores, key=scores.__getitem__, default=",")
-    if scores.get(best, 0) < _EVEN_ENOUGH:
-        spaced = any(re.search(r"\d +[-+]?\d", line) for line in lines[:3])
-        return " " if spaced and _evenness(lines, " ") > _SPACES_ALONE else ","
-    if best != "\t":
-        return best
-    # Numbers in aligned columns may have a tab before a last one of text. "1 234" is one number.
-    aligned = re.compile(r"\d\.?  +[-+.]?\d|(?<!\S)[-+]?\d+\.\d+ [-+]?[\d.]+\s")
-    spaced = 2 * sum(aligned.search(line) is not None for line in lines) > len(lines)
-    if not spaced and scores[best] == 1:
-        return best
-    # Tabs that align columns are doubled here and there, so only runs of them split evenly.
-    needed = _SPACES_IF_ALIGNED if spaced else _SPACES_OVER_TABS
-    return " " if _evenness(lines, " ") > needed else best
+def _is_long(file: Path, first_line: bytes) -> bool:
+    """Whether a file goes on beyond its first chunk, and is stored as the text that it holds."""
+    if (size := file.stat().st_size) <= FIRST_BYTES:
+        return False
+    require_loadable(size)
+    with file.open("rb") as stream:
+        return stream.readline(FIRST_BYTES).removeprefix(codecs.BOM_UTF8) == first_line
 
 
-def _tabs_are_padding(lines: list[str]) -> bool:
-    """Whether tabs stand only at the ends of lines, or beside another separator."""
-    parting = sum(re.search(r"[^\s,;|] *\t+ *[^\s,;|]", line) is not None for line in lines)
-    return 10 * parting < len(lines) and not re.search(r"\S\t+\S", lines[0].replace(",\t", ","))
+def _with_line_feeds(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """End each line with a line feed, maybe after a return, and refuse endless lines."""
+    held, unended = b"", 0
+    for given in chunks:
+        chunk = held + given
+        held = b"\r" if chunk.endswith(b"\r") else b""  # Its line feed may come next.
+        if has_lone_return(chunk := chunk.removesuffix(held)):
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        unended = 0 if b"\n" in chunk else unended + len(chunk)
+        if unended > MAX_RECORD_BYTES:
+            raise InputError(f"it has a line longer than the limit of {MAX_RECORD_BYTES >> 20} MiB")
+        yield chunk
+    if held:
+        yield b"\n"
 
 
-def _evenness(lines: list[str], separator: str) -> float:
-    widths = Counter(len(record) for record in split_records(lines, separator)[0] if record)
-    most = max((count for width, count in widths.items() if width > 1), default=0)
-    # Rows may stop short of their empty last cells, so having the separator at all counts too.
-    return (most + widths.total() - widths[1]) / (2 * widths.total()) if most else 0
+def _pieces(text: bytes, chunks: Iterator[bytes], separator: str) -> Iterator[tuple[bytes, bool]]:
+    """Yield whole records, and whether they are the last. Those are many, to show the foot."""
+    rest = text
+    for chunk, following in pairwise(chain(chunks, [None])):
+        if following is not None:
+            cut = unfinished_from(rest[: rest.rfind(b"\n") + 1], separator)
+            if len(rest) - cut > MAX_RECORD_BYTES:  # No cell is so long, so its quote is a stray.
+                cut = rest.rfind(b"\n")
+            yield rest[: cut + 1], False
+            rest = rest[cut:]
+        rest += chunk or b""
+    yield rest, True
 
 
-def _has_row_names(header: list[str], rows: list[list[str]]) -> bool:
-    """Whether this is R's layout, where the header leaves out the first column."""
-    rows = [row for row in rows if row]
-    one_longer = all(len(row) == len(header) + 1 for row in rows)
-    counted = [row[0] for row in rows] == [str(number + 1) for number in range(len(rows))]
-    return len(rows) > 2 and one_longer and counted and any(row[-1].strip() for row in rows)
+def _require_utf8(text: bytes, encoding: str) -> None:
+    try:
+        text.decode()
+    except UnicodeDecodeError:
+        raise not_text(encoding) from None
+
+
+def _end_of_line(text: bytes, count: int) -> int:
+    """The position of the line feed that ends the first `count` lines, or the text's length."""
+    end = 0
+    for _ in range(count):
+        if (end := text.find(b"\n", end + 1)) < 0:
+            return len(text)
+    return end
+
+
+def _layout(text: bytes, request: Request) -> tuple[str, list[Row], Header]:
+    """Return the separator, the first rows and the header. For most files a glance will do."""
+    first_row = request.options.first_row
+    glanced = _end_of_line(text, first_row + _GLANCED_LINES)
+    end = len(text.rstrip()) if len(text) <= FIRST_BYTES else text.rfind(b"\n")
+    with suppress(InputError):
+        separator, top, header = found = _top_layout(text[:glanced], request)
+        is_simple = (header.row, header.first_data) == (1, 2) and all(header.cells[1:])
+        last = peek(text[text.rfind(b"\n", 0, end) : end] + b"\n", separator)
+        if is_simple and {*map(len, top + last)} == {len(header.cells)} != {1}:
+            return found
+    most = max(glanced, text.rfind(b"\n", 0, FIRST_BYTES)) if len(text) > FIRST_BYTES else len(text)
+    return _top_layout(text[: min(most, _end_of_line(text, first_row + TOP_ROWS))], request)
+
+
+def _top_layout(top: bytes, request: Request) -> tuple[str, list[Row], Header]:
+    options, known = request.options, request.known
+    top = top.replace(b"\r", b"").removesuffix(b"\n") + b"\n"
+    lines = top[1:-1].split(b"\n")
+    first = lines[0].decode(errors="replace")
+    if first.count("\0") * 3 > len(first) > 3:
+        raise not_text(options.encoding or "utf-8")
+    require_few_columns("the table", max(map(first.count, SEPARATORS)) + 1)
+    declared = re.fullmatch(r'"?sep=([\t -~])"?\s*', first)
+    separator = options.separator or (declared[1] if declared else None)
+    if separator is None and known and name_key(first) in map(name_key, known.kinds):
+        separator = "\t"  # One column, so its commas belong to its cells.
+    if separator is None:
+        named = [line for row, line in enumerate(lines, 1) if options.names_row(row, len(lines))]
+        separator = likely_separator(named)
+    rows = peek(top, separator)
+    if declared:
+        rows[0] = ["#"]  # It is skipped as a comment is.
+    return separator, rows, find_header(rows, request)

@@ -1,42 +1,46 @@
 """What every kind of file is opened as: named columns, and blocks of numbered rows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import polars as pl
 
-from downslope._checks import InputError
-from downslope.data.columns.cells import Cells
+from downslope._checks import Array, InputError
+from downslope.data.columns.cells import Cells, from_array
 from downslope.data.columns.frames import from_polars
 from downslope.data.notes import Notes
 from downslope.data.options import ReadOptions
 from downslope.data.schema import Schema
 
 
-class Request(NamedTuple):
-    """How a file is to be read. With `every_row`, a row of nothing but gaps is a row too."""
+@dataclass
+class Request:
+    """How a table is to be read."""
 
     options: ReadOptions
     known: Schema | None
-    notes: Notes
-    every_row: bool
+    target: str | None = None
+    task: str | None = None
+    every_row: bool = False  # Whether rows are to be predicted, so that one of gaps counts too.
+    in_memory: bool = False  # Whether all rows are wanted in one block.
+    notes: Notes = field(default_factory=Notes)
 
 
 class Block(NamedTuple):
-    """Consecutive rows of a file, and the number that a spreadsheet would show beside each."""
+    """Rows of a table, and the number that a spreadsheet would show beside each."""
 
     cells: pl.DataFrame
-    rows: pl.Series
-
-    def part(self, rows: slice) -> "Block":
-        return Block(self.cells[rows], self.rows[rows])
-
-    def without(self, positions: Sequence[int] | pl.Series) -> "Block":
-        kept = pl.repeat(True, len(self.rows), eager=True).scatter(positions, False)
-        return Block(self.cells.filter(kept), self.rows.filter(kept))
+    rows: Array
+    numbers: Mapping[str, Array] = {}  # Columns of text that were parsed as numbers straight away.
+    decimal: str | None = None  # The mark that they showed.
+    written: Callable[[], pl.DataFrame] | None = None  # If there are such: all cells as text.
 
 
-def _stored_cells(block: Block, name: str) -> Cells:
+def stored_cells(block: Block, name: str) -> Cells:
+    """Return a column, of the type that it has in the block."""
+    if name in block.numbers:
+        return from_array(block.numbers[name])
     cells = block.cells.get_column(name)
     if cells.dtype.is_nested():
         raise InputError(f"holds {cells.dtype.base_type()} values; leave it out with `drop`")
@@ -48,18 +52,8 @@ class Grid(NamedTuple):
 
     schema: Schema
     names: list[str]
-    unnamed: set[str]
     blocks: Iterator[Block]
-    cells: Callable[[Block, str], Cells] = _stored_cells
-
-
-def numbered(cells: pl.DataFrame, rows_before: int) -> Block:
-    """Return `cells` with the numbers of their rows."""
-    first = rows_before + 1
-    return Block(cells, pl.int_range(first, first + cells.height, eager=True).alias("row"))
-
-
-def joined(blocks: Sequence[Block]) -> Block:
-    """Return several blocks as one."""
-    cells, rows = zip(*blocks, strict=True)
-    return Block(pl.concat(cells, rechunk=False), pl.concat(rows, rechunk=False))
+    cells: Callable[[Block, str], Cells] = stored_cells
+    unnamed: frozenset[str] = frozenset()  # The columns for which the header has no name.
+    # What to add to an error, in case its cause is that the table lies elsewhere.
+    advice: Callable[[InputError], str] = lambda _: ""

@@ -1,241 +1,188 @@
-"""Split the lines of a CSV file into cells, and refuse quotes that would swallow rows."""
+"""CSV text to cells. Polars parses it, after one pass that rewrites untidy quotes as RFC 4180's.
 
-import csv
-import io
+Text is UTF-8 here, and starts and ends with a line feed, so that every cell lies between two marks.
+"""
+
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import chain
-from typing import NamedTuple
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from downslope._checks import InputError
-from downslope.data.files.grids import Block, Request, numbered
-from downslope.data.files.headers import REMARK, is_figure
-from downslope.data.files.rows import BLANK
-from downslope.data.files.streams import not_text
-from downslope.data.limits import MAX_RECORD_BYTES
+from downslope._checks import Array, InputError
+from downslope.data.files.body import Lines
+from downslope.data.files.shapes import is_figure
 
+_QUOTE, _LINE_FEED = b'"\n'
+_STRAY = b"\xff"  # Stands for a quote that is never closed. UTF-8 has no such byte.
+_UNCLOSED = 'row {} opens a quote (") that is not closed; close or remove it'
 _CELLS_AT_ONCE = 1 << 23
 _NARROW = 32  # columns, to which any lines can be padded in a modest multiple of their bytes
-_END = "\ufffe\n"  # A last line that only an unclosed quote can swallow.
 
 
-def split_lines(text: bytes, encoding: str) -> list[str]:
-    """Return the lines of UTF-8 text, which was `encoding` in the file."""
-    try:
-        return io.StringIO(text.decode(), newline="\n").readlines()
-    except UnicodeDecodeError:
-        raise not_text(encoding) from None
+def require_closed(cells: list[str], row: int) -> None:
+    """Refuse a row from `peek` that has a stray quote."""
+    if any(cell.startswith(_STRAY.decode(errors="surrogateescape")) for cell in cells):
+        raise InputError(_UNCLOSED.format(row))
 
 
-def split_records(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
-    """Return the complete records in `lines`, and the number of lines up to the end of each."""
-    ended = (_standard(line, separator) for line in lines)
-    reader = csv.reader(chain(ended, [_END]), delimiter=separator, skipinitialspace=True)
-    records, line_ends = [], []
-    limit = csv.field_size_limit(1 << 30)
-    try:
-        for record in reader:
-            records.append(record)
-            line_ends.append(reader.line_num)
-    finally:
-        csv.field_size_limit(limit)
-    return records[:-1], line_ends[:-1]
-
-
-def _standard(line: str, separator: str) -> str:
-    """Return a line with one line end, no tabs as padding, and its quotes escaped by doubling."""
-    line = " ".join(line.split("\t")).strip() if separator == " " else line.rstrip("\n")
-    if separator != "\t" and '\t"' in line:
-        line = re.sub(rf'(^|{re.escape(separator)}) *\t+"', r'\1"', line)
-    if '\\"' in line and not _well_formed(line, separator, strict=True):
-        doubled = re.sub(r'\\(["\\])', lambda escape: '""' if escape[1] == '"' else "\\", line)
-        line = doubled if _well_formed(doubled, separator, strict=True) else line
-    return line + "\n"
-
-
-def _well_formed(record: str, separator: str, *, strict: bool = False) -> bool:
-    """Whether every quoted cell is closed. `strict` allows no quote in the other cells."""
-    separator, quote = re.escape(separator), '"' * strict
-    cell = rf' *+(?:"(?:[^"]++|"")*+" *+|(?!")[^{quote}{separator}\n]*+)'
-    return bool(re.fullmatch(rf"{cell}(?:(?:{separator}|(?<= )(?=\S)){cell})*+\n?", record))
-
-
-def _count(text: bytes, character: str) -> int:
-    """Several times quicker than bytes.count."""
-    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(character)))
-
-
-def _has_odd_quotes(text: bytes, separator: str) -> bool:
-    """Whether a quote is unpaired, escaped by a backslash, or padded, which Polars misreads."""
+def has_regular_quotes(text: bytes, separator: str) -> bool:
+    """Whether each quote opens a cell, closes one, or is doubled within one."""
+    if b'"' not in text:
+        return True
     codes = np.frombuffer(text, np.uint8)
-    quotes = np.flatnonzero(codes == ord('"'))
-    before, second_before = (codes.take(quotes - back, mode="clip") for back in (1, 2))
-    odd = (before == ord("\\")) | ((before == ord(" ")) & (second_before == ord(separator)))
-    if separator != "\t":
-        odd |= before == ord("\t")
-    return bool(len(quotes) % 2 or odd.any())
+    quotes = np.flatnonzero(codes == _QUOTE)
+    outer = codes.take(quotes[::2] - 1), codes.take(quotes[1::2] + 1)
+    marks = f'{separator}"\r\n'.encode()
+    return len(quotes) % 2 == 0 and not any(side.tobytes().translate(None, marks) for side in outer)
 
 
-def _blank_lines(text: bytes, spanning: bool) -> list[int]:
-    """The positions of the empty records. With `spanning`, a line end may be within quotes."""
+def has_lone_return(text: bytes) -> bool:
+    """Whether a line ends in a carriage return alone, which Polars does not take for a line end."""
+    if b"\r" not in text:
+        return False
     codes = np.frombuffer(text, np.uint8)
-    ends = np.flatnonzero(codes == ord("\n"))
-    if spanning:
-        ends = ends[np.searchsorted(np.flatnonzero(codes == ord('"')), ends) % 2 == 0]
-    blank: list[int] = np.flatnonzero(np.diff(ends, prepend=-1) == 1).tolist()
-    return blank
+    return bool(((codes[:-1] == ord("\r")) & (codes[1:] != _LINE_FEED)).any()) or text[-1:] == b"\r"
 
 
-class _Parsed(NamedTuple):
-    """The cells of some text, the positions of the lines that are no rows, and what is left."""
+def regular(text: bytes, separator: str) -> bytes:
+    """Return the same cells on the same lines, in a form that Polars cannot misread."""
+    text = text.replace(b"\r", b"")
+    if not has_regular_quotes(text, separator):
+        text = _quoted_cell(separator).sub(_requoted, text)
+    if separator != " ":
+        return text
+    parts = text.split(b'"')
+    outside = re.sub(rb"  +", b" ", b'"'.join(parts[::2]).replace(b"\t", b" "))
+    parts[::2] = outside.replace(b" \n", b"\n").replace(b"\n ", b"\n").split(b'"')
+    return b'"'.join(parts)
 
-    cells: pl.DataFrame
-    blank: Sequence[int] = ()
-    remarks: Sequence[int] = ()
-    unfinished: bytes = b""
+
+def _quoted_cell(separator: str) -> re.Pattern[bytes]:
+    """A cell that holds a quote, in each of the ways that one is written."""
+    ends = r" \t\n" if separator == " " else re.escape(separator) + r"\n"
+    padding = {" ": "", "\t": " *+"}.get(separator, r"[ \t]*+")
+    forms = (
+        rf'{padding}"(?P<backslashed>(?:[^"\\\n]|\\[^"\n])*+\\"(?:[^"\\\n]|\\.)*+)"{padding}',
+        rf'{padding}"(?P<doubled>(?:[^"]++|"")*+)"{padding}',
+        rf'{padding}"(?P<stray>(?:[^"{ends}]|"")*+)',
+        rf'(?P<bare>[^"{ends}]*+"[^{ends}]*+)',  # 5" disk
+    )
+    return re.compile(rf"(?<=[{ends}])(?:{'|'.join(forms)})\r?(?=[{ends}])".encode())
 
 
-class RecordParser:
-    """Parses regular text with Polars, and text that Polars refuses or might misread with `csv`."""
+def _requoted(cell: re.Match[bytes]) -> bytes:
+    form = str(cell.lastgroup)
+    text = cell[form]
+    if form == "backslashed":
+        text = re.sub(rb'\\(["\\])', rb"\1", text)
+    if form != "doubled":
+        text = text.replace(b'"', b'""')
+    return b'"%b%b"' % (_STRAY if form == "stray" else b"", text)
 
-    def __init__(
-        self, separator: str, width: int, rows: int, encoding: str, request: Request
-    ) -> None:
-        self._separator = separator
-        self._width = width
-        self._rows = rows
-        self._encoding = encoding
-        self._notes = request.notes
-        self._every_row = request.every_row
-        self._separator_given = request.options.separator is not None
-        self._schema = {str(position): pl.String for position in range(width)}
 
-    def blocks(self, pieces: Iterator[bytes]) -> Iterator[Block]:
-        unfinished = b""
-        for piece in pieces:
-            self._require_filled(piece)
-            text = unfinished + piece
-            parsed = self._regular(text) or self._irregular(text)
-            yield self._rows_of(parsed)
-            self._rows += parsed.cells.height
-            unfinished = parsed.unfinished
-            if len(unfinished) > MAX_RECORD_BYTES:
-                break
-        if unfinished:
-            raise self._unclosed(self._rows + 1)
+def unfinished_from(text: bytes, separator: str) -> int:
+    """Return the line feed before a record whose quote may be closed in the text that follows."""
+    last = text.rfind(b"\n")
+    if not has_regular_quotes(text, separator):
+        closed = _quoted_cell(separator).finditer(text)
+        starts = [cell for cell in closed if cell.lastgroup == "stray" or b"\n" in cell[0]]
+        is_open = re.compile(rb'(?:[^"]++|"")*+\Z').match
+        for cell in reversed(starts):
+            if cell.end() > last or (cell.lastgroup == "stray" and is_open(text, cell.end())):
+                last = text.rfind(b"\n", 0, cell.start())
+    return last
 
-    def _require_filled(self, piece: bytes) -> None:
-        """Refuse a wide header above millions of near-empty lines, each padded to its width."""
-        padded_cells = _count(piece, "\n") * self._width if self._width > _NARROW else 0
-        if padded_cells > _CELLS_AT_ONCE + 4 * len(piece):
-            raise InputError(
-                f"most of its rows have far fewer than the header's {self._width} cells"
+
+def peek(text: bytes, separator: str) -> list[list[str]]:
+    """Return the cells of a few lines, to find the table by. A call to Polars would cost more."""
+    lines = regular(text, separator)[1:-1].decode(errors="surrogateescape")
+    if '"' not in lines:
+        return [line.split(separator) for line in lines.split("\n")]
+    records: list[list[str]] = [[]]
+    mark = re.escape(separator)
+    cell = rf'(?:"((?:[^"]++|"")*+)"|([^{mark}\n]*+))([{mark}\n])'
+    for quoted, bare, end in re.findall(cell, lines + "\n"):
+        records[-1].append(bare or quoted.replace('""', '"'))
+        if end == "\n":
+            records.append([])
+    return records[:-1]
+
+
+def polars_cells(
+    text: bytes | Path, separator: str, types: Mapping[str, pl.DataType], **options: Any
+) -> pl.DataFrame:
+    """Return a row for each record of regular text, but for its first line."""
+    return pl.read_csv(
+        text,
+        has_header=False,
+        skip_lines=1,
+        separator=separator,
+        schema=types,
+        missing_columns="insert",
+        raise_if_empty=False,
+        glob=False,
+        **options,
+    )
+
+
+def parse(text: bytes, separator: str, names: list[str], first_row: int, *, trust: bool) -> Lines:
+    """Return every record as text cells. With `trust`, any cell may span lines."""
+    is_ended, width = text.endswith(b"\n"), len(names)
+    text = regular(text if is_ended else text + b"\n", separator)
+    codes = np.frombuffer(text, np.uint8)
+    ends, marks = np.flatnonzero(codes == _LINE_FEED), codes == ord(separator)
+    line_count = len(ends)
+    if b'"' in text:
+        outside = ~np.logical_xor.accumulate(codes == _QUOTE)
+        ends, marks = ends[outside[ends]], marks & outside
+    separators = np.flatnonzero(marks)
+    firsts = np.searchsorted(separators, ends)
+    lengths = np.diff(firsts) + 1
+    if width > _NARROW and len(lengths) * width > _CELLS_AT_ONCE + 4 * len(text):
+        raise InputError(f"most of its rows have far fewer than the header's {width} cells")
+
+    faults, blank = {}, f'{separator} \t"'.encode()
+    for at in np.flatnonzero(lengths > width).tolist():
+        if text[separators[firsts[at] + width - 1] : ends[at + 1]].strip(blank):
+            faults[at] = (
+                f"row {first_row + at} has {lengths[at]} cells, but the header has {width}; put"
+                f" quotes around cells that hold {separator!r}, or set `separator`"
             )
-
-    def _rows_of(self, parsed: _Parsed) -> Block:
-        """A line with no separator is no row, unless the table has only one column."""
-        block = numbered(parsed.cells, self._rows)
-        if not (parsed.blank or parsed.remarks) or self._width == 1:
-            return block
-        for reason, positions in (("empty", parsed.blank), ("a remark", parsed.remarks)):
-            self._notes.rows(f"skipped as {reason}", [self._rows + 1 + at for at in positions])
-        return block.without([*parsed.blank, *parsed.remarks])
-
-    def _regular(self, text: bytes) -> _Parsed | None:
-        """Parse with Polars, or return None if the text takes more care."""
-        quoted = b'"' in text
-        if self._separator == " " or (quoted and _has_odd_quotes(text, self._separator)):
-            return None
-        # A header of our own keeps Polars from guessing the width, or a compression, from row one.
-        header = self._separator.join(f'"{name}"' for name in self._schema).encode() + b"\n"
-        with suppress(pl.exceptions.PolarsError):
-            cells = pl.read_csv(header + text, separator=self._separator, schema=self._schema)
-            spanning = quoted and cells.height != _count(text, "\n") + (not text.endswith(b"\n"))
-            if spanning and self._may_swallow(text, cells):
-                return None
-            if not cells.to_series(-1).null_count():
-                return _Parsed(cells)
-            may_have_blank = b"\n\n" in text or text.startswith(b"\n")
-            blank = _blank_lines(text, spanning) if may_have_blank else []
-            if self._all_full(text, cells, quoted, len(blank)):
-                return _Parsed(cells, blank)
-        return None
-
-    def _may_swallow(self, text: bytes, cells: pl.DataFrame) -> bool:
-        """Whether the cells that span lines may come of stray quotes."""
-        separator = f"\\x{ord(self._separator):02x}"
-        cell = rf'(?:"(?:[^"]|"")*"|[^"{separator}\n]*)'
-        whole = rf"^{cell}(?:[{separator}\n]{cell})*$"
-        breaks = pl.all().str.count_matches("\n", literal=True)
-        inside = pl.all().str.count_matches(self._separator, literal=True)
-        like_rows = cells.select(((breaks > 0) & (inside == breaks * (self._width - 1))).any())
-        return any(like_rows.row(0)) or not pl.Series([text.decode()]).str.contains(whole).item()
-
-    def _all_full(self, text: bytes, cells: pl.DataFrame, quoted: bool, blank: int) -> bool:
-        """Whether no row is short. Polars fills those with nulls, and says nothing."""
-        between = _count(text, self._separator)
-        if quoted:
-            inside = pl.all().str.count_matches(self._separator, literal=True).sum()
-            between -= sum(cells.select(inside).row(0))
-        return between == (cells.height - blank) * (self._width - 1)
-
-    def _irregular(self, text: bytes) -> _Parsed:
-        lines = split_lines(text, self._encoding)
-        records, line_ends = split_records(lines, self._separator)
-        short: list[int] = []
-        blank: list[int] = []
-        remarks: list[int] = []
-        start = 0
-        for row, (record, end) in enumerate(zip(records, line_ends, strict=True), self._rows + 1):
-            if end - start > 1:
-                self._require_closed(lines[start:end], row)
-            if any(map(str.strip, record[self._width :])):
-                raise InputError(
-                    f"row {row} has {len(record)} cells, but the header has {self._width}; put"
-                    f" quotes around cells that hold {self._separator!r}, or set `separator` or"
-                    " `header_row`"
-                )
-            if 1 < len(record) < self._width:
-                if not lines[end - 1].endswith("\n") and not short:
-                    raise InputError(
-                        f"it looks cut off: row {row} ends after {len(record)} of"
-                        f" {self._width} cells"
-                    )
-                short.append(row)
-            elif len(record) <= 1 and not "".join(record).strip(BLANK):
-                blank.append(row - self._rows - 1)
-            elif len(record) == 1 < self._width:
-                # Later, such a line could not be told from a row to predict that has many gaps.
-                if self._every_row and REMARK.match(record[0]) and record[0][0] != "*":
-                    remarks.append(row - self._rows - 1)
-                else:
-                    self._notes.rows("found only one cell", [row])
-            record[self._width :] = []
-            record += [""] * (self._width - len(record))
-            start = end
-        self._notes.rows("took the last cells of a short row as missing", short)
-        cells = pl.DataFrame(records, schema=self._schema, orient="row")
+        else:
+            lengths[at] = width
+    short = np.flatnonzero((lengths > 1) & (lengths < width))
+    if not is_ended and short[:1].tolist() == [at := len(lengths) - 1]:
+        faults[at] = (
+            f"it looks cut off: row {first_row + at} ends after {lengths[at]} of {width} cells"
+        )
+    if _STRAY in text:
+        for at in (np.searchsorted(ends, np.flatnonzero(codes == _STRAY[0])) - 1).tolist():
+            faults[at] = _UNCLOSED.format(first_row + at)
+        text = text.replace(_STRAY, b'""')
+    if line_count > len(ends) and not trust:
+        _require_no_swallowed_rows(text, separator, width, first_row)
+    cells = polars_cells(text, separator, dict.fromkeys(names, pl.String()), extra_columns="ignore")
+    if b'""' in text:
         cells = cells.select(pl.all().replace("", None))
-        return _Parsed(cells, blank, remarks, "".join(lines[start:]).encode())
+    rows: Array = np.arange(first_row, first_row + len(lengths))
+    return Lines(cells, rows, lengths, faults)
 
-    def _require_closed(self, lines: list[str], row: int) -> None:
-        """A stray quote would otherwise swallow every row up to the next one."""
-        if not _well_formed("".join(_standard(n, self._separator) for n in lines), self._separator):
-            raise self._unclosed(row)
-        split = [line.split(self._separator) for line in lines]
+
+def _require_no_swallowed_rows(text: bytes, separator: str, width: int, first_row: int) -> None:
+    """Two stray quotes in one column, such as ditto marks, look like one cell of several lines."""
+    mark = separator.encode()
+    for row, record in enumerate(re.findall(rb'((?:[^"\n]++|"[^"]*+")*+)\n', text[1:]), first_row):
+        count = record.count(b"\n") + 1
+        if count == 1 or width == 1 or record.count(mark) != count * (width - 1):
+            continue
+        split = (line.split(separator) for line in record.decode().split("\n"))
         shapes = {tuple(is_figure(cell.strip()) for cell in cells) for cells in split}
         # Prose has a space after its commas, and no figures in the same places.
-        unspaced = self._width > 2 and f"{self._separator} " not in "".join(lines)
-        alike = len(shapes) == 1 and len(split[0]) == self._width > 1 and (unspaced or any(*shapes))
-        if alike and not self._separator_given:
+        if len(shapes) == 1 and (any(*shapes) or (width > 2 and mark + b" " not in record)):
             raise InputError(
-                f'row {row} opens a quote (") that would make one cell of {len(lines)} lines that'
+                f'row {row} opens a quote (") that would make one cell of {count} lines that'
                 " each look like a row; remove it, or set `separator` if that is meant"
             )
-
-    def _unclosed(self, row: int) -> InputError:
-        return InputError(f'row {row} opens a quote (") that is not closed; close or remove it')

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
+import numpy as np
 import polars as pl
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
@@ -15,9 +16,9 @@ from downslope._checks import InputError
 from downslope.data.columns.cells import Cells, from_objects
 from downslope.data.columns.values import measure
 from downslope.data.files.archives import open_archive
-from downslope.data.files.grids import Block, Grid, Request, numbered
+from downslope.data.files.body import Body, Lines
+from downslope.data.files.grids import Block, Grid, Request
 from downslope.data.files.headers import TOP_ROWS, find_header
-from downslope.data.files.rows import named_grid
 from downslope.data.files.streams import CHUNK_BYTES
 from downslope.data.limits import MAX_SHEET_CELLS
 from downslope.data.names import resolve_column
@@ -52,19 +53,21 @@ def open_workbook(content: bytes, request: Request) -> Grid:
     columns = [column for column in sheet.columns if column.count("") < len(column)]
     # The text serves to find the table, and as its raw form. Values come from the typed cells.
     text = pl.DataFrame({str(at): _shown(column) for at, column in enumerate(columns)})
-    top = text.head(TOP_ROWS + (request.options.header_row or 0)).fill_null("").rows()
-    header = find_header([list(row) for row in top], request)
-    _fill_across(sheet, header.rows_above_data)
-    body = numbered(text[header.rows_above_data :], header.rows_above_data)
-    schema = Schema("xlsx", sheet=sheet.name, header_row=header.row)
-    grid = named_grid(schema, header, iter([body]), request)
-    by_name = dict(zip(grid.names, columns, strict=True))
+    top = text.head(request.options.first_row + TOP_ROWS).fill_null("").rows()
+    header = find_header(list(map(list, top)), request)
+    body, start = Body(header, request), header.first_data - 1
+    _fill_across(sheet, start)
+    text.columns = body.names
+    by_name = dict(zip(body.names, columns, strict=True))
+    rows = np.arange(start, text.height) + 1
+    lines = Lines(text[start:], rows, np.full(len(rows), text.width), {})
 
     def cells(block: Block, name: str) -> Cells:
-        values = map(by_name[name].__getitem__, (block.rows - 1).to_list())
+        values = map(by_name[name].__getitem__, (block.rows - 1).tolist())
         return from_objects(_with_long_times([None if v == "" else v for v in values]))
 
-    return grid._replace(cells=cells)
+    schema = Schema("xlsx", sheet=sheet.name, header_row=header.row)
+    return body.grid(schema, iter([lines]))._replace(cells=cells)
 
 
 @contextmanager
