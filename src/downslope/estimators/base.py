@@ -1,7 +1,7 @@
 """scikit-learn's interface, shared by every estimator. A subclass adds only its defaults."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, Self, TypeAlias
 
@@ -13,15 +13,19 @@ from sklearn.exceptions import NotFittedError
 from downslope._checks import Array, InputError, InputTypeError, whole_number
 from downslope.data.encoding import Encoder
 from downslope.data.images.encoding import Images
-from downslope.data.targets import Target, TargetValues
-from downslope.estimators.defaults.recipe import Defaults, Plan
+from downslope.data.targets import TargetValues
+from downslope.estimators.defaults.recipe import Defaults
 from downslope.estimators.ensemble.fit import EnsembleTrainer
-from downslope.estimators.ensemble.folds import Candidates, FoldData, found_keys, validation_folds
+from downslope.estimators.ensemble.folds import (
+    Candidates,
+    found_keys,
+    given_fold,
+    validation_folds,
+)
 from downslope.estimators.ensemble.increments import first_members, train_once
 from downslope.estimators.ensemble.rescaling import begin_following, follow_rows
-from downslope.estimators.ensemble.scoring import is_users_own
 from downslope.estimators.ensemble.setup import Examples, Setup
-from downslope.estimators.ensemble.streams import BatchReader, OfRows, Stream
+from downslope.estimators.ensemble.streams import OfRows, Stream
 from downslope.estimators.model import Model
 from downslope.estimators.settings import (
     EstimatorSettings,
@@ -34,6 +38,7 @@ from downslope.evaluation.splitting.keys import given_keys
 from downslope.network import History
 from downslope.network.network import Seed
 from downslope.network.stepper import AnyLoss
+from downslope.network.training.checkpoint import Checkpoint
 from downslope.network.training.datasets import Dataset
 from downslope.storage import scratch_folder
 
@@ -87,14 +92,13 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
     def _target_values(self, y: object) -> TargetValues:
         return y if isinstance(y, TargetValues) else self._checked_y(y)
 
-    def _begin(
-        self, X: object, y: TargetValues, earlier: Model | None, classes: ArrayLike | None = None
-    ) -> tuple[EstimatorSettings, Encoder, Target, Any]:
-        """The checked settings, the encoder and target that these rows suggest, and X typed."""
-        settings, target = (
-            EstimatorSettings(type(self), self._parameters(), y.target.kind),
-            y.target,
-        )
+    def _set_up(
+        self, X: object, y: TargetValues, *, trains_on: bool, classes: ArrayLike | None = None
+    ) -> tuple[Setup, Any]:
+        """Check the settings, and type X: as the model does if it `trains_on`, or else afresh."""
+        earlier: Model | None = vars(self).get("model_") if trains_on else None
+        settings = EstimatorSettings(type(self), self._parameters(), y.target.kind)
+        target, width = y.target, y.values[0].size
         if classes is not None and target.kind == "classes":
             target = self._checked_y(classes).target
             if earlier and not np.array_equal(target.classes, earlier.classes):
@@ -103,9 +107,11 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
                     f" {earlier.classes.tolist()}"
                 )
         if earlier:
-            return settings, earlier.encoder, earlier.target, earlier.encoder.typed(X)
-        encoder, typed = (X.encoder, X) if isinstance(X, Images) else self._learn_encoder(X)
-        return settings, encoder, target, typed
+            encoder, typed, target = earlier.encoder, earlier.encoder.typed(X), earlier.target
+            width = 1 if target.kind == "classes" else earlier.n_outputs
+        else:
+            encoder, typed = (X.encoder, X) if isinstance(X, Images) else self._learn_encoder(X)
+        return Setup(settings, encoder, target, width, earlier), typed
 
     def fit(
         self,
@@ -131,30 +137,17 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
             raise InputError("sample_weight_val needs X_val and y_val")
         if X_val is not None and not (groups is None and time is None):
             raise InputError("groups and time choose the rows to hold out, so cannot go with X_val")
-        earlier, given = (
-            vars(self).get("model_") if self.warm_start else None,
-            self._target_values(y),
-        )
-        settings, encoder, target, typed = self._begin(X, given, earlier)
-        examples = Examples.of(encoder, target, typed, given, sample_weight)
-        seed, checkpoint = settings.seed_and_checkpoint()
-        setup = Setup(settings, encoder, target, [examples], earlier=earlier, seed=seed)
-        dataset = setup.dataset(examples)
-        defaults, plan = self._plan(setup, dataset, len(given), seed)
-        fraction = plan.validation_fraction if X_val is None else 0.0
-        keys = given_keys(groups, time, len(given))
-        if groups is None and time is None and fraction:
-            keys, _ = found_keys(typed, examples, target.kind == "classes")
-        folds = validation_folds(setup, dataset, Candidates(examples, keys, X), fraction)
+        values = self._target_values(y)
+        setup, typed = self._set_up(X, values, trains_on=self.warm_start)
+        examples, own = setup.examples(typed, values, sample_weight), None
+        keys = given_keys(groups, time, len(values))
         if X_val is not None:
-            held = Examples.of(
-                encoder, target, X_val, self._target_values(y_val), sample_weight_val
-            )
-            own = FoldData(
-                folds(0).training, setup.held_dataset(held), Candidates(held, SplitKeys(), X_val)
-            )
-            folds = lambda fold: own  # noqa: E731
-        return self._train(EnsembleTrainer(setup, dataset, defaults, folds, checkpoint), plan)
+            held = setup.examples(X_val, self._target_values(y_val), sample_weight_val)
+            own = Candidates(held, SplitKeys(), X_val, len(held.y))
+        elif groups is None and time is None and self.early_stopping:
+            keys, _ = found_keys(typed, examples, setup.target)
+        candidates = Candidates(examples, keys, X, len(values))
+        return self._fit(setup, [examples], candidates, *setup.settings.seed_and_checkpoint(), own)
 
     def fit_stream(
         self,
@@ -169,28 +162,20 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         """Train on more rows than fit in memory, in whatever order they come.
 
         `batches` yields (X, y) or (X, y, sample_weight), about `rows` rows in all, and is read
-        once, into shuffled files in the temporary folder. Rows with no weight count as 1. Encoding
-        and scaling are learned from `sample`, an (X, y) drawn from all over the training rows. Name
-        the `classes` if the sample may lack some. `groups` and `time` are as in `fit`, but are
-        functions of a batch's X.
+        once, into shuffled files in the temporary folder. Rows with no weight count as 1. The
+        columns' kinds and categories are learned from `sample`, an (X, y) drawn from all over the
+        training rows. Name the `classes` if the sample may lack some. `groups` and `time` are as in
+        `fit`, but are functions of a batch's X.
         """
         if not all(function is None or callable(function) for function in (groups, time)):
             raise InputTypeError("in fit_stream, groups and time are functions of a batch's X")
-        earlier = vars(self).get("model_") if self.warm_start else None
-        given, rows = self._target_values(sample[1]), whole_number(rows, "rows")
-        settings, encoder, target, typed = self._begin(sample[0], given, earlier, classes)
-        seed, checkpoint = settings.seed_and_checkpoint()
-        reader = BatchReader(encoder, target, groups, time, is_users_own(self.scoring))
-        first = reader.sample(sample[0], typed, given)
+        X, values, rows = sample[0], self._target_values(sample[1]), whole_number(rows, "rows")
+        setup, typed = self._set_up(X, values, trains_on=self.warm_start, classes=classes)
+        seed, checkpoint = setup.settings.seed_and_checkpoint()
         with scratch_folder() as folder:
-            read = (reader.batch(*batch) for batch in self._checked_batches(batches))
-            stream = Stream(read, first, rows, folder, seed)
-            setup = Setup(settings, encoder, target, stream, earlier=earlier, seed=seed)
-            dataset, candidates = setup.dataset(stream[0]), stream.candidates
-            defaults, plan = self._plan(setup, dataset, stream.rows, seed)
-            held, fraction = setup.dataset(candidates.examples), plan.validation_fraction
-            folds = validation_folds(setup, held, candidates, fraction, stream.all_but(setup))
-            return self._train(EnsembleTrainer(setup, dataset, defaults, folds, checkpoint), plan)
+            stream = Stream(setup, (X, typed, values), rows, folder, groups, time)
+            candidates = stream.read(self._checked_batches(batches), seed)
+            return self._fit(setup, stream, candidates, seed, checkpoint)
 
     def _checked_batches(
         self, batches: Iterable[tuple[Any, ...]]
@@ -201,33 +186,45 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
             if len(batch[1]):
                 yield batch[0], self._target_values(batch[1]), batch[2] if len(batch) == 3 else None
 
-    def _plan(self, setup: Setup, dataset: Dataset, rows: int, seed: int) -> tuple[Defaults, Plan]:
-        """The user's settings over the defaults for so many rows, which are like `dataset`."""
+    def _fit(
+        self,
+        setup: Setup,
+        parts: Sequence[Examples],
+        candidates: Candidates,
+        seed: int,
+        checkpoint: Checkpoint | None,
+        own_validation: Candidates | None = None,
+    ) -> Self:
+        """Train on rows that are in memory as one part, or on disk as a stream's shards."""
+        model, settings = setup.learn(parts, seed), setup.settings
+        dataset = setup.dataset(parts[0])
         if dataset.weights is not None and not dataset.weights.any():
             raise InputError("every sample weight is zero, so there is nothing to learn from")
-        defaults, settings = self._defaults(dataset, setup.model, seed), setup.settings
-        return defaults, settings.applied_to_plan(defaults.plan(rows, settings.choices))
-
-    def _train(self, trainer: EnsembleTrainer, plan: Plan) -> Self:
+        defaults = self._defaults(dataset, model, seed)
+        plan = settings.applied_to_plan(defaults.plan(candidates.all_rows, settings.choices))
+        fraction = 0.0 if own_validation else plan.validation_fraction
+        all_but = parts.all_but() if isinstance(parts, Stream) else None
+        folds = validation_folds(setup, candidates, fraction, all_but)
+        if own_validation:
+            folds = given_fold(setup, folds(0).training, own_validation)
+        trainer = EnsembleTrainer(setup, dataset, defaults, folds, checkpoint)
         try:
             trainer.train(plan)
         except KeyboardInterrupt:
             if trainer.has_trained:
-                self._adopt(trainer.model)
+                self._adopt(model)
             raise
-        return self._adopt(trainer.model)
+        return self._adopt(model)
 
     def _partial_fit(
         self, X: object, y: object, sample_weight: object, classes: ArrayLike | None = None
     ) -> Self:
-        earlier, given = vars(self).get("model_"), self._target_values(y)
-        settings, encoder, target, typed = self._begin(X, given, earlier, classes)
-        examples = Examples.of(encoder, target, typed, given, sample_weight)
-        seed = earlier.split_seed if earlier else settings.new_seed()
-        setup = Setup(
-            settings, encoder, target, [examples], earlier=earlier, seed=seed, pools_classes=True
-        )
-        follow_rows(model := setup.model, examples, settings)
+        values = self._target_values(y)
+        setup, typed = self._set_up(X, values, trains_on=True, classes=classes)
+        examples, earlier = setup.examples(typed, values, sample_weight), setup.earlier
+        seed = earlier.split_seed if earlier else setup.settings.new_seed()
+        model = setup.learn([examples], seed, pools_classes=True)
+        follow_rows(model, examples, setup.settings)
         dataset = setup.dataset(examples)
         learns = dataset.weights is None or bool(dataset.weights.any())
         if not earlier:

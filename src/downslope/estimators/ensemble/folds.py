@@ -7,11 +7,13 @@ import numpy as np
 
 from downslope._checks import Array, InputError
 from downslope.data.columns.typed import TypedColumns
+from downslope.data.targets import Target
 from downslope.estimators.ensemble.given import take_rows
 from downslope.estimators.ensemble.setup import Examples, Setup
 from downslope.evaluation.splitting.dependence import Dependence
 from downslope.evaluation.splitting.folds import SplitKeys, Splitter
 from downslope.evaluation.splitting.repeats import copies
+from downslope.network.rows import Rows
 from downslope.network.training.datasets import Dataset, Shards
 
 _FEWEST_VALIDATION_ROWS = 5  # fewer would choose an epoch by chance
@@ -25,7 +27,7 @@ class Candidates(NamedTuple):
     examples: Examples
     keys: SplitKeys
     given_X: object  # as the user gave it, or None if no scorer looks at it
-    share: float = 1.0  # of all the rows
+    all_rows: int  # how many there are, with those that are no candidates
 
 
 class FoldData(NamedTuple):
@@ -52,33 +54,45 @@ class FoldData(NamedTuple):
 Folds: TypeAlias = Callable[[int], FoldData]  # from a member's fold
 
 
-def found_keys(typed: Any, examples: Examples, by_class: bool) -> tuple[SplitKeys, str | None]:
+def found_keys(typed: Any, examples: Examples, target: Target) -> tuple[SplitKeys, str | None]:
     """Keys for rows that were given none, and the column of their time if they have one.
 
     Rows that come in the order of a date are a record over time. Shuffled ones are a sample.
     """
-    if not isinstance(typed, TypedColumns):
-        return SplitKeys(copies=copies(examples.rows, examples.y)), None
-    dependence = Dependence(typed.features().values, typed.schema.kinds, examples.y, by_class)
-    if name := dependence.time(only_in_order=True):
-        return SplitKeys(time=np.asarray(typed.values[name], np.float64)), name
-    return SplitKeys(copies=copies(typed, examples.y)), None
+    if isinstance(typed, TypedColumns):
+        columns, by_class = typed.features().values, target.kind == "classes"
+        if name := Dependence(columns, typed.schema.kinds, examples.y, by_class).time(
+            only_in_order=True
+        ):
+            return SplitKeys(time=np.asarray(columns[name], np.float64)), name
+    return SplitKeys(copies=copies(comparable(typed, examples), examples.y)), None
+
+
+def comparable(typed: Any, examples: Examples) -> TypedColumns | Rows:
+    """What tells whether two rows are copies. Encoding makes rare categories alike."""
+    return typed if isinstance(typed, TypedColumns) else examples.rows
+
+
+def given_fold(setup: Setup, training: Dataset | Shards, validation: Candidates) -> Folds:
+    """Every network is judged on the user's own rows."""
+    fold = FoldData(training, setup.held_dataset(validation.examples), validation)
+    return lambda _: fold
 
 
 def validation_folds(
     setup: Setup,
-    dataset: Dataset,
     candidates: Candidates,
     fraction: float,
-    all_but: Callable[[Array], Shards] | None = None,
+    all_but: Callable[[Array], Shards] | None,
 ) -> Folds:
     """Each fold holds out another `fraction` of the rows, so each row trains the other networks.
 
-    `dataset` is that of the candidates. For a stream, `all_but` gives its rows less some of those.
+    For a stream, `all_but` gives all its rows less some of the candidates.
     """
-    model, keys = setup.model, candidates.keys
+    model, keys, dataset = setup.model, candidates.keys, setup.dataset(candidates.examples)
+    share = len(dataset.y) / candidates.all_rows
     usable = np.ones(len(dataset.y), bool) if dataset.weights is None else dataset.weights > 0
-    fraction = min(fraction / candidates.share, max(fraction, _MOST_HELD))
+    fraction = min(fraction / share, max(fraction, _MOST_HELD))
     size = round(fraction * np.count_nonzero(usable))
 
     def fold_data(kept: Array, held: Array) -> FoldData:
@@ -92,7 +106,7 @@ def validation_folds(
     labels = dataset.y if model.target.kind == "classes" else None
     splitter = Splitter(usable, labels, keys, model.split_seed, _FEWEST_OF_A_CLASS)
     is_keyed = keys.groups is not None or keys.time is not None
-    if splitter.n_units < 2 and is_keyed and candidates.share == 1:
+    if splitter.n_units < 2 and is_keyed and share == 1:
         raise InputError(
             f"{'time' if keys.groups is None else 'groups'} needs two or more different values, so"
             " that some rows can be held out"

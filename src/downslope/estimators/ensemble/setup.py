@@ -31,19 +31,6 @@ class Examples(NamedTuple):
     weights: Array | None
     row_numbers: Array  # for messages
 
-    @classmethod
-    def of(
-        cls, encoder: Encoder, target: Target, typed: Any, y: TargetValues, sample_weight: object
-    ) -> "Examples":
-        rows = row_major(Rows(*encoder.transform(typed)))
-        if len(y) != (count := len(rows.numbers)):
-            raise InputError(
-                f"X has {count} rows, but y has {len(y)}: inconsistent numbers of samples"
-            )
-        weights = None if sample_weight is None else sample_weights(sample_weight, [(count,)])[0]
-        numbers = typed.row_numbers if isinstance(typed, TypedColumns) else np.arange(count)
-        return cls(rows, y.coded_for(target), weights, numbers)
-
     @property
     def weighted_y(self) -> Array:
         """The values of the rows that have any weight."""
@@ -66,40 +53,59 @@ class Examples(NamedTuple):
 
 
 class Setup:
-    """`model` is new and has no networks yet, or is a copy of `earlier`.
-
-    It knows its target from all the rows of `parts`, each of which is a random sample of them. With
-    `pools_classes`, "balanced" class weights count the model's earlier rows too.
-    """
+    """One call that trains a new model, or a copy of `earlier`. `learn` makes that `model`."""
 
     def __init__(
         self,
         settings: EstimatorSettings,
         encoder: Encoder,
         target: Target,
-        parts: Sequence[Examples],
-        *,
+        width: int,
         earlier: Model | None,
-        seed: int,
-        pools_classes: bool = False,
     ) -> None:
-        self.settings, first, loss = settings, parts[0], settings.loss
+        self.settings, self.encoder, self.target, self.earlier = settings, encoder, target, earlier
+        self._width = width  # of a row of y
         if earlier is not None:
-            _require_same_outputs(earlier, first)
-            _require_same_meaning(earlier, loss)
+            _require_same_meaning(earlier, settings.loss)
         elif len(target.classes) == 1:
             raise InputError(
                 f"y has only 1 class, {target.labels[0]}; a classifier needs two or more"
             )
-        target, totals = _having_seen(target, parts)
-        if earlier is None:
-            self.model = _new_model(encoder, target, first.within(target.extremes), loss, seed)
+
+    def examples(self, X: object, y: TargetValues, sample_weight: object = None) -> Examples:
+        typed = self.encoder.typed(X)
+        rows = row_major(Rows(*self.encoder.transform(typed)))
+        if len(y) != (count := len(rows.numbers)):
+            raise InputError(
+                f"X has {count} rows, but y has {len(y)}: inconsistent numbers of samples"
+            )
+        weights = None if sample_weight is None else sample_weights(sample_weight, [(count,)])[0]
+        numbers = typed.row_numbers if isinstance(typed, TypedColumns) else np.arange(count)
+        values = y.coded_for(self.target)
+        if values[0].size != self._width:
+            raise InputError(
+                f"y has {values[0].size} columns, but the model has {self._width} outputs"
+            )
+        return Examples(rows, values, weights, numbers)
+
+    def learn(self, parts: Sequence[Examples], seed: int, *, pools_classes: bool = False) -> Model:
+        """Learn the target and its scale from all these rows. Each part is a random sample of them.
+
+        With `pools_classes`, "balanced" class weights count the model's earlier rows too.
+        """
+        target, totals = _having_seen(self.target, parts)
+        if self.earlier is None:
+            first = parts[0].within(target.extremes)
+            self.model = _new_model(self.encoder, target, first, self.settings.loss, seed)
         else:  # Its intervals were for the errors that it made before.
-            outputs = replace(earlier.outputs, target=target)
-            self.model = replace(earlier, outputs=outputs, intervals=None)
+            outputs = replace(self.earlier.outputs, target=target)
+            self.model = replace(self.earlier, outputs=outputs, intervals=None)
         if pools_classes and target.baseline is not None:
             totals = target.baseline
-        self._by_class = _class_weights(settings.parameters.get("class_weight"), target, totals)
+        self._by_class = _class_weights(
+            self.settings.parameters.get("class_weight"), target, totals
+        )
+        return self.model
 
     def dataset(self, examples: Examples) -> Dataset:
         """Some of those rows as the networks take them: scaled and weighted."""
@@ -107,7 +113,6 @@ class Setup:
 
     def held_dataset(self, examples: Examples) -> Dataset:
         """Other rows likewise, which may reach further without being outliers."""
-        _require_same_outputs(self.model, examples)
         extremes, notes = _extremes(self.model.target, [examples]), Notes()
         examples = examples.within(extremes, notes)
         notes.warn()
@@ -148,11 +153,6 @@ def _new_model(
         scale = scaling.sparse_scale(scaling.likely_maxima(Indicators(*rows.sparse)))
     weights = weights if weights is not None and weights.any() else None
     return Model(encoder, OutputTransform.learn(target, y, weights, loss), [], scale, seed)
-
-
-def _require_same_outputs(model: Model, examples: Examples) -> None:
-    if model.target.kind != "classes" and (width := examples.y[0].size) != model.n_outputs:
-        raise InputError(f"y has {width} columns, but the model has {model.n_outputs} outputs")
 
 
 def _require_same_meaning(model: Model, loss: AnyLoss) -> None:

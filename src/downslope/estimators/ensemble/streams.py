@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from downslope._checks import Array, InputError
-from downslope.data.columns.typed import TypedColumns
-from downslope.data.encoding import Encoder
-from downslope.data.targets import Target, TargetValues
-from downslope.estimators.ensemble.folds import Candidates, found_keys
+from downslope.data.targets import TargetValues
+from downslope.estimators.ensemble.folds import Candidates, comparable, found_keys
 from downslope.estimators.ensemble.given import join_rows, take_rows
+from downslope.estimators.ensemble.scoring import is_users_own
 from downslope.estimators.ensemble.setup import Examples, Setup
 from downslope.evaluation.encoded import taken
 from downslope.evaluation.splitting.folds import SplitKeys, StreamSplitter
@@ -26,90 +25,72 @@ _ENTRY_BYTES = 8  # a sparse entry's column and value
 _OTHER_BYTES = 32  # a row's weight, number, place and length
 
 
-class Batch(NamedTuple):
-    given_X: object  # or None, if no scorer looks at it
-    compared: Any  # what tells whether two rows are copies
-    examples: Examples
-    keys: SplitKeys
-
-
-class BatchReader:
-    """Encodes the batches of one stream, and gives them keys as `fit` would."""
-
-    def __init__(
-        self,
-        encoder: Encoder,
-        target: Target,
-        groups: OfRows | None,
-        time: OfRows | None,
-        keeps_X: bool,
-    ) -> None:
-        self._encoder, self._target, self._keeps_X = encoder, target, keeps_X
-        self._functions, self._time_column = (groups, time), ""
-
-    def sample(self, X: object, typed: Any, y: TargetValues) -> Batch:
-        """Read this first: unless keys are given, it shows which the rows have."""
-        batch = self._read(X, typed, y, None)
-        if any(self._functions):
-            return batch
-        keys, column = found_keys(typed, batch.examples, self._target.kind == "classes")
-        self._time_column = column or ""
-        return batch._replace(keys=keys)
-
-    def batch(self, X: object, y: TargetValues, sample_weight: object) -> Batch:
-        return self._read(X, self._encoder.typed(X), y, sample_weight)
-
-    def _read(self, X: object, typed: Any, y: TargetValues, sample_weight: object) -> Batch:
-        examples = Examples.of(self._encoder, self._target, typed, y, sample_weight)
-        groups, time = (function(X) if function else None for function in self._functions)
-        keys = given_keys(
-            groups, typed.values[self._time_column] if self._time_column else time, len(y)
-        )
-        compared = typed if isinstance(typed, TypedColumns) else examples.rows
-        return Batch(X if self._keeps_X else None, compared, examples, keys)
-
-
 class Stream(Sequence[Examples]):
-    """About `rows` rows like those of `sample`, read once into shards in `folder`.
+    """About `rows` rows, dealt into shards in `folder`, each of which is a random sample of them.
 
-    Each shard is a random sample of the rows. One shard's worth also stays in memory, as the
-    `candidates` to be held out: whole groups, or the latest rows.
+    One shard's worth also stays in memory, as candidates to be held out: whole groups, or the
+    latest rows. Unless `groups` or `time` is given, the `sample` shows what binds rows together.
     """
 
     def __init__(
-        self, batches: Iterable[Batch], sample: Batch, rows: int, folder: Path, seed: int
+        self,
+        setup: Setup,
+        sample: tuple[object, Any, TargetValues],  # X as given, X typed, and y
+        rows: int,
+        folder: Path,
+        groups: OfRows | None,
+        time: OfRows | None,
     ) -> None:
-        numbers, y = sample.examples.rows.numbers[0], sample.examples.y[:1]
-        entries = sample.examples.rows.entries_in_a_row
-        row_bytes = numbers.nbytes + _ENTRY_BYTES * entries + y.nbytes + _OTHER_BYTES
-        count = 1 + int(rows * row_bytes / SHARD_BYTES)
-        self._files, held = _ShardFiles(folder / "all", count), _ShardFiles(folder / "held", 1)
-        splitter, rng = StreamSplitter(sample.keys, 1 / count, seed), np.random.default_rng(seed)
-        keys, given_X = [], []
-        for X, compared, examples, batch_keys in batches:
-            positions = self._files.sizes.sum() + np.arange(len(examples.y))
+        (X, typed, y), self._setup, self._functions = sample, setup, (groups, time)
+        examples = setup.examples(typed, y)
+        self._time_column: str | None = None
+        if groups or time:
+            self._sample_keys = self._keys(X, typed, len(y))
+        else:
+            self._sample_keys, self._time_column = found_keys(typed, examples, setup.target)
+        sizes = examples.rows.numbers[0].nbytes + examples.y[:1].nbytes + _OTHER_BYTES
+        count = 1 + int(
+            rows * (sizes + _ENTRY_BYTES * examples.rows.entries_in_a_row) / SHARD_BYTES
+        )
+        self._files, self._held = (
+            _ShardFiles(folder / "all", count),
+            _ShardFiles(folder / "held", 1),
+        )
+
+    def read(self, batches: Iterable[tuple[object, TargetValues, object]], seed: int) -> Candidates:
+        files, held, setup = self._files, self._held, self._setup
+        splitter = StreamSplitter(self._sample_keys, 1 / len(files.sizes), seed)
+        rng, keys, given_X = np.random.default_rng(seed), [], []
+        for X, y, sample_weight in batches:
+            typed, positions = setup.encoder.typed(X), files.sizes.sum() + np.arange(len(y))
+            examples = setup.examples(typed, y, sample_weight)
             if examples.row_numbers[0] == 0:  # Frames and arrays count from their own start.
                 examples = examples._replace(row_numbers=positions)
-            chosen = np.flatnonzero(splitter.holds(compared, positions, batch_keys))
-            places = np.full(len(positions), -1)
+            compared, own_keys = comparable(typed, examples), self._keys(X, typed, len(y))
+            chosen = np.flatnonzero(splitter.holds(compared, positions, own_keys))
+            places = np.full(len(y), -1)
             places[chosen] = held.sizes[0] + np.arange(len(chosen))
-            self._files.deal(examples, places, rng.permutation(len(places)))
+            files.deal(examples, places, rng.permutation(len(y)))
             held.deal(examples, places, chosen)
-            keys.append(splitter.portable(compared, batch_keys).of_rows(chosen))
-            given_X += [] if X is None or not len(chosen) else [take_rows(X, chosen)]
-        self.rows = int(self._files.sizes.sum())
-        if not self.rows:
+            keys.append(splitter.portable(compared, own_keys).of_rows(chosen))
+            if len(chosen) and is_users_own(setup.settings.parameters["scoring"]):
+                given_X.append(take_rows(X, chosen))
+        if not (rows := int(files.sizes.sum())):
             raise InputError("the batches hold no rows")
-        if held.sizes[0]:
-            joined = [
-                None if parts[0] is None else np.concatenate(parts)
-                for parts in zip(*keys, strict=True)
-            ]
-            X = join_rows(given_X) if given_X else None
-            share = held.sizes[0] / self.rows
-            self.candidates = Candidates(held.load(0), SplitKeys(*joined), X, share)
-        else:  # The groups are so few that none was drawn, so no row is held out.
-            self.candidates = Candidates(self[0], SplitKeys(), None, share=np.inf)
+        if not held.sizes[0]:  # None of a few groups was drawn. One row is too few to be held out.
+            held.deal(examples, places, np.arange(1))
+        joined = (
+            None if parts[0] is None else np.concatenate(parts) for parts in zip(*keys, strict=True)
+        )
+        return Candidates(
+            held.load(0), SplitKeys(*joined), join_rows(given_X) if given_X else None, rows
+        )
+
+    def _keys(self, X: object, typed: Any, rows: int) -> SplitKeys:
+        groups, time = (function(X) if function else None for function in self._functions)
+        return given_keys(
+            groups, typed.values[self._time_column] if self._time_column else time, rows
+        )
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self._files.sizes))
@@ -117,11 +98,11 @@ class Stream(Sequence[Examples]):
     def __getitem__(self, shard: Any) -> Any:
         return self._files.load(range(len(self))[shard])
 
-    def all_but(self, setup: Setup) -> Callable[[Array], Shards]:
+    def all_but(self) -> Callable[[Array], Shards]:
         """A function from some of the candidates to the shards of all other rows of any weight."""
-        totals, shard_of = [], np.full(len(self.candidates.examples.y), -1)
+        totals, shard_of = [], np.full(self._held.sizes[0], -1)
         for shard in range(len(self)):
-            _, usable, places = self._usable(shard, setup)
+            _, usable, places = self._usable(shard)
             totals.append(len(usable))
             shard_of[places[places >= 0]] = shard
 
@@ -130,16 +111,16 @@ class Stream(Sequence[Examples]):
             filled = np.flatnonzero(sizes).tolist()
 
             def load(position: int) -> Dataset:
-                dataset, usable, places = self._usable(filled[position], setup)
+                dataset, usable, places = self._usable(filled[position])
                 return dataset.subset(usable[~np.isin(places, held)])
 
             return Shards(sizes[filled].tolist(), load)
 
         return shards
 
-    def _usable(self, shard: int, setup: Setup) -> tuple[Dataset, Array, Array]:
+    def _usable(self, shard: int) -> tuple[Dataset, Array, Array]:
         """A shard, its rows of any weight, and their places among the candidates or else -1."""
-        dataset = setup.dataset(self[shard])
+        dataset = self._setup.dataset(self[shard])
         usable = np.flatnonzero(
             np.ones(len(dataset.y)) if dataset.weights is None else dataset.weights
         )
