@@ -12,11 +12,11 @@ from pathlib import Path
 
 from benchmarks.datasets import TABLES
 from benchmarks.timing import print_table
-from downslope.cli.examples import table_rows
 from downslope.data.tables import ReadOptions, read_table
 from downslope.data.targets import Target
 from downslope.evaluation.leaks import leaks
-from downslope.evaluation.splitting.ties import SplitRule
+from downslope.workflow.batches import Part
+from downslope.workflow.splitting import SplitRule
 
 
 def findings(path, spec, dropped):
@@ -24,11 +24,13 @@ def findings(path, spec, dropped):
     task = "regression" if spec.task == "regress" else "classification"
     table = read_table(path, ReadOptions(drop=dropped), target=spec.target, task=task)
     target = Target.learn(table.column(), task)
-    X, y, _ = table_rows(table.columns.features(), table.column(), target)[0]
+    part = Part(table.columns.features(), [table.column()], table.columns.row_numbers)
+    rows = part.labelled(target)
+    X, y = rows.X, rows.y.values
     started = time.perf_counter()
     rule = SplitRule().completed(X, y, bool(target.labels))
     alarms = [f"leak: {' with '.join(names)}" for names in leaks(X, y, len(target.labels))]
-    copies = rule.ties(X, y).copies
+    copies = rule.keys(X, y).copies
     seconds = time.perf_counter() - started
     alarms += [
         f"{k}: {name}" for k, name in (("time", rule.time), ("groups", rule.also_unseen)) if name

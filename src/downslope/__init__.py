@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+from downslope._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from downslope import layers as layers
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from downslope.fitting import *  # noqa: F403
     from downslope.losses import *  # noqa: F403
     from downslope.network import *  # noqa: F403
+    from downslope.workflow.experiments import experiment as experiment
+    from downslope.workflow.results import ExperimentResult as ExperimentResult
 
 # Names load on first use: Numba, scikit-learn and Matplotlib each take longer to import than
 # many calls take to run.
@@ -34,6 +36,8 @@ _NAMES = {
     "_checks": "InputError",
     "data.notes": "DataWarning",
     "estimators": "MLPClassifier MLPRegressor ImageClassifier DivergedError load",
+    "workflow.experiments": "experiment",
+    "workflow.results": "ExperimentResult",
 }
 _PACKAGE_OF = {name: package for package, names in _NAMES.items() for name in names.split()}
 

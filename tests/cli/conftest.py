@@ -7,7 +7,18 @@ import pytest
 
 from downslope.cli import main
 
-SMALL = ["--epochs", "30", "--layers", "16", "--networks", "1", "--rate", "0.02", "--threads", "1"]
+SMALL = [
+    "--epochs",
+    "30",
+    "--layers",
+    "16",
+    "--networks",
+    "1",
+    "--learning-rate",
+    "0.02",
+    "--threads",
+    "1",
+]
 
 
 class Result(NamedTuple):

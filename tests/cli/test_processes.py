@@ -13,7 +13,8 @@ import pytest
 import downslope as ds
 
 COMMAND = [sys.executable, "-m", "downslope"]
-LONG = "train plants.csv --target price --layers 16 --networks 1 --rate 0.02 --threads 1 --model m"
+LONG = "train plants.csv --target price --layers 16 --networks 1 --learning-rate 0.02 --model m"
+LONG += " --threads 1"
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
 
 

@@ -139,7 +139,7 @@ def test_npz_with_several_outputs_and_bad_values(run):
 
 def test_streams_parquet_that_is_sorted_by_class(run, monkeypatch):
     monkeypatch.setattr(parquet, "_BLOCK_CELLS", 3000)
-    monkeypatch.setattr("downslope.cli.train.streaming._SAMPLE_CELLS", 1)
+    monkeypatch.setattr("downslope.workflow.sources._SAMPLE_CELLS", 1)
     y = np.repeat([0, 1, 2], 3000)
     labels = np.array(["a", "b", "c"], object)[y]
     labels[[200, 201]] = "rare", None
@@ -156,7 +156,9 @@ def test_streams_parquet_that_is_sorted_by_class(run, monkeypatch):
 
 
 def test_divergence_is_reported_and_saves_nothing(run, plants):
-    result = run("train plants.csv --target price --rule sgd --rate 1e6 --model m --json")
+    result = run(
+        "train plants.csv --target price --optimizer sgd --learning-rate 1e6 --model m --json"
+    )
     result.refused("diverged")
     assert result.json["status"] == "diverged"
     assert not Path("m").exists()
@@ -167,7 +169,7 @@ def test_divergence_is_reported_and_saves_nothing(run, plants):
     [
         ("", "--target height"),
         ("--target knid", "mean 'kind'"),
-        ("--target kind --rate -1", "--rate -1"),
+        ("--target kind --learning-rate -1", "--learning-rate -1"),
         ("--target kind --layers wide", "--layers"),
         ("--target kind --activation rleu", "--activation relu"),
         ("--target kind --epochs many", "--epochs"),

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from downslope.data.targets import Target
 from downslope.evaluation.scores.assessment import Assessment
-from downslope.evaluation.scores.metrics import Scorecard, interval_metrics, trivial_prediction
+from downslope.evaluation.scores.metrics import Scorecard, interval_metrics
 from downslope.evaluation.scores.thresholds import positive_class
 
 
@@ -16,7 +17,8 @@ def verdict_of(values, y, labels=()):
     if labels:
         values = np.c_[1 - values, values]
     card = Scorecard(values, y, labels, 1 if labels else None)
-    return Assessment(card, trivial_prediction(y, len(labels))).verdict
+    target = Target.of_labels("y", labels) if labels else Target("y")
+    return Assessment(card, target.having_seen(y).baseline).verdict
 
 
 def test_metrics_agree_with_scikit_learn(rng):
@@ -76,7 +78,17 @@ def test_the_error_of_a_skewed_target_is_not_its_rmse(rng):
     ],
 )
 def test_the_positive_class(labels, shares, positive):
-    assert positive_class(labels, shares) == positive
+    target = Target.of_labels("y", labels).having_seen(np.arange(len(labels)), np.array(shares))
+    assert positive_class(target, None, None) == positive
+    assert positive_class(target, labels[-1].upper(), 0.5) == len(labels) - 1
+
+
+@pytest.mark.parametrize(("far", "are_missed"), [(0, True), (1, True), (8, True), (8, False)])
+def test_far_targets_are_named_only_if_they_decide_the_score(rng, far, are_missed):
+    usual = rng.normal(100, 10, 200)
+    y = np.where(np.arange(200) < far, 1000 * usual, usual)
+    card = Scorecard((usual if are_missed else y) + rng.normal(size=200), y)
+    assert card.deciding_rows().tolist() == list(range(far * are_missed))
 
 
 def test_the_interval_score():

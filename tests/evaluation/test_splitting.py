@@ -7,11 +7,13 @@ from scipy import sparse
 
 import downslope as ds
 from downslope.data.tables import read_table
+from downslope.data.targets import Target, TargetValues
 from downslope.evaluation.leaks import leaks
 from downslope.evaluation.splitting.folds import SplitKeys, Splitter, StreamSplitter
 from downslope.evaluation.splitting.repeats import copies
-from downslope.evaluation.splitting.ties import SplitRule, held_out
 from downslope.network.rows import Rows
+from downslope.workflow.batches import Batch
+from downslope.workflow.splitting import SplitRule, held_out
 
 TINY = {"hidden_layer_sizes": 4, "max_iter": 1, "n_networks": 1, "random_state": 0}
 DAYS = pd.date_range("2020-01-01", periods=600)
@@ -47,8 +49,9 @@ def test_folds_never_cut_a_unit(seed, rows, kind, count):
 def test_every_class_stays_in_training(seed, kind):
     y = np.repeat(np.arange(6), [99, 1, 1, 2, 50, 1])
     ties = SplitKeys(**{kind: np.arange(len(y)) // 2.0} if kind else {})
-    training, held = held_out(y, True, ties, 0.5, seed)
-    assert set(y[training]) == set(y)
+    rows = Batch(y, TargetValues(Target.of_labels("y", "abcdef"), y), np.arange(len(y)))
+    held = held_out(rows, ties, 0.5, seed)
+    assert set(y[~held]) == set(y)
     assert kind or abs(np.count_nonzero(y[held] == 4) - 25) <= 1
     for fold in Splitter(np.ones(len(y), bool), y, ties, seed).partition(3):
         assert set(y[fold.training]) == set(y)

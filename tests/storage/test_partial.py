@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from downslope.cli.destinations import require_writable
 from downslope.storage import replacing, scratch_folder
+from downslope.workflow.destinations import require_writable
 
 SAVING = """
 import sys

@@ -1,46 +1,39 @@
-"""The parser that Typer makes of the commands, with the examples in their help."""
+"""The parser that Typer makes of each command's own arguments and the workflow's options."""
 
-from dataclasses import fields
-from typing import Annotated, Any
+import inspect
+import sys
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Annotated, Any, TypeAlias
 
 import typer
-from typer.core import TyperCommand
 
-from downslope import __version__
-from downslope.cli.arguments import Command, Debug, Demo, Evaluate, Export, Predict, Reading, Train
+from downslope._version import __version__
+from downslope.cli.terminal import Printer
+from downslope.workflow.options import TEXT_FORMS, Help, Reading, names, options_of
 
-_EXAMPLES: dict[type[Command], list[str]] = {
-    Demo: ["demo"],
-    Train: [
-        "train penguins.csv --target species --model penguins.downslope",
-        "train sales.xlsx --target price --drop notes --report report.html",
-        "train pictures/ --report report.html",
-        "train mnist/ --layers 256 --epochs 8",
-    ],
-    Evaluate: [
-        "evaluate penguins.downslope labelled.csv",
-        "evaluate forecast.csv --target sold --predicted guess --loss huber",
-    ],
-    Predict: [
-        "predict penguins.downslope new.csv --keep-columns -o result.csv",
-        "predict prices.downslope new.csv --interval 0.9 --explain 3",
-        "predict pictures.downslope new/ holiday.jpg",
-    ],
-    Export: ["export penguins.downslope penguins.onnx"],
-}
+Command: TypeAlias = Callable[..., None]
+
+_KEYWORD = inspect.Parameter.KEYWORD_ONLY
+_JSON = ("json", bool, Help("Print one JSON object and nothing else."), False)
+_DEBUG = ("debug", bool, Help("Show the traceback of an error."), False)
+_LIST_FORMS = ("N,N", "A=X")  # one word here, and a tuple or a dict in Python
+
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,  # Rich's tables double the time that help takes.
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="\b\nExamples:",
+)
 
 
-class _OwnOptionsFirst(TyperCommand):
-    """The options for reading a file come first in the classes, but are the least often needed."""
-
-    def __init__(self, *arguments: Any, **settings: Any) -> None:
-        super().__init__(*arguments, **settings)
-        shared = {field.name for field in fields(Reading)}
-        self.params.sort(key=lambda parameter: parameter.name in shared)
+def option(text: str, *flags: str, **more: Any) -> Any:
+    return typer.Option(*flags, help=text, show_default=False, **more)
 
 
-def _epilog(examples: list[str]) -> str:
-    return "\n".join(["\b", "Examples:", *(f"  downslope {example}" for example in examples)])
+def argument(text: str, metavar: str) -> Any:
+    return typer.Argument(help=text, metavar=metavar, show_default=False)
 
 
 def _show_version(asked: bool) -> None:
@@ -49,31 +42,88 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-app = typer.Typer(
-    add_completion=False,
-    rich_markup_mode=None,  # Rich's tables double the time that help takes.
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-    epilog=_epilog([examples[0] for examples in _EXAMPLES.values()]),
-)
-
-
 @app.callback()
 def _downslope(
     version: Annotated[
-        bool,
-        typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True),
+        bool, option("Print the version.", "--version", callback=_show_version, is_eager=True)
     ] = False,
-    debug: Debug = False,
+    debug: Annotated[bool, option(_DEBUG[2].text, "--debug")] = False,
 ) -> None:
     """Train small neural networks on tables and images."""
 
 
-# Each class is its own parser: Typer reads the fields as options, and returns an instance.
-for _command, _examples in _EXAMPLES.items():
-    app.command(
-        _command.__name__.lower(),
-        cls=_OwnOptionsFirst,
-        short_help=str(_command.__doc__).splitlines()[0],
-        epilog=_epilog(_examples),
-    )(_command)
+def command(
+    *examples: str, group: type[Reading] | None = None, only: Collection[str] = ()
+) -> Callable[[Command], None]:
+    """Register a function as a command.
+
+    A `group` of options, or `only` some of them, fills its `options`. If it takes a `printer`, it
+    gets --json. Parsing returns the call unmade, since Typer would take over Ctrl-C and errors.
+    """
+
+    def register(function: Command) -> None:
+        shared = [o for o in options_of(group) if o[0] in only or not only] if group else []
+        own = dict(inspect.signature(function).parameters)
+        has_printer, _ = own.pop("printer", None), own.pop("options", None)
+
+        def call(line: str, debug: bool, **given: Any) -> None:
+            if group:
+                values = {
+                    name: _value(given.pop(name), name, about) for name, _, about, _ in shared
+                }
+                given["options"] = group(**values)
+            if has_printer:
+                given["printer"] = Printer(line, given.pop("json"))
+            function(**given)
+            if has_printer:
+                given["printer"].close()
+
+        def parse(**given: Any) -> Command:
+            return partial(call, **given)
+
+        flags = [*shared, _JSON, _DEBUG] if has_printer else [*shared, _DEBUG]
+        parameters = [*own.values(), *(_parameter(*flag) for flag in flags)]
+        parse.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        text, lines = str(function.__doc__), [f"\n  downslope {example}" for example in examples]
+        epilog = "\b\nExamples:" + "".join(lines)
+        app.command(function.__name__, help=text, short_help=text.split("\n")[0], epilog=epilog)(
+            parse
+        )
+        app.info.epilog = f"{app.info.epilog}{lines[0]}"
+
+    return register
+
+
+def _parameter(name: str, kind: Any, about: Help, default: Any) -> inspect.Parameter:
+    if kind == Sequence[str]:
+        kind, default = list[str] | None, None
+    elif kind is Any or about.form in _LIST_FORMS:
+        kind = str | None
+    flags = [f"--{name.replace('_', '-')}"] if kind is bool else []  # with no --no-… beside it
+    parser = _text if about.form in (*TEXT_FORMS, *_LIST_FORMS) else None
+    flag = option(
+        about.text, *flags, metavar=about.form, min=about.least, max=about.most, parser=parser
+    )
+    return inspect.Parameter(name, _KEYWORD, default=default, annotation=Annotated[kind, flag])
+
+
+def _text(given: str) -> str:
+    """Under an ASCII locale, Python leaves the bytes of other letters undecoded."""
+    if sys.getfilesystemencoding() == "ascii":
+        return given.encode(errors="surrogateescape").decode(errors="replace")
+    return given
+
+
+def _value(given: Any, name: str, about: Help) -> Any:
+    """What was typed, as the value that Python would give."""
+    from downslope._checks import InputError
+
+    try:
+        if given is not None and about.form == "N,N":
+            return tuple(map(int, given.replace(",", " ").split()))
+        if given not in (None, "balanced") and about.form == "A=X":
+            pairs = (pair.rpartition("=") for pair in names(given))
+            return {label: float(weight) for label, _, weight in pairs}
+    except ValueError:
+        raise InputError(f"`{name}` cannot be {given!r}. It takes: {about.text}") from None
+    return names(*given) if given and about.form == "A,B" else given

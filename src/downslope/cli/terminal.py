@@ -1,28 +1,38 @@
 """What goes to standard output and standard error."""
 
-import dis
 import functools
 import io
 import json
 import math
 import re
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from typing import Any
 
 from downslope._compiled.deferred import before_compiling
-from downslope.cli.arguments import ESTIMATOR_NAMES, Deciding, Export, Train
+from downslope.workflow.options import Evaluating, Predicting, Training
+from downslope.workflow.transcript import Transcript
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_SETTINGS = {field.name for field in (*fields(Train), *fields(Deciding), *fields(Export))}
+_OPTIONS = {field.name for group in (Training, Evaluating, Predicting) for field in fields(group)}
+_OPTIONS |= {"known_text_only", "picture"}
 
 
-def use_utf8() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="surrogateescape")
+@contextmanager
+def in_utf8(stream: object) -> Iterator[None]:
+    """Whatever the locale says, until the command ends."""
+    if not isinstance(stream, io.TextIOWrapper):
+        yield
+        return
+    encoding, errors = stream.encoding, stream.errors
+    stream.reconfigure(encoding="utf-8", errors="surrogateescape")
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # It flushes first, and the reader may have gone.
+            stream.reconfigure(encoding=encoding, errors=errors)
 
 
 def _inert(text: str) -> str:
@@ -34,64 +44,38 @@ def warn(text: str) -> None:
     print(_inert(text), file=sys.stderr, flush=True)
 
 
-def shows_progress() -> bool:
-    return sys.stderr.isatty()
-
-
-def is_refusal(error: BaseException) -> bool:
-    """Whether an error is one of our own checks of the input, and not something that went wrong.
-
-    NumPy and Python raise the same types, so what tells is a `raise` statement in this package.
-    """
-    place = error.__traceback__
-    while place and place.tb_next:
-        place = place.tb_next
-    if place is None or not isinstance(error, ValueError | TypeError | RuntimeError):
-        return False
-    ours = place.tb_frame.f_globals.get("__name__", "").startswith("downslope.")
-    return ours and dis.opname[place.tb_frame.f_code.co_code[place.tb_lasti]] == "RAISE_VARARGS"
-
-
 def in_option_names(message: str) -> str:
-    """Reword what the library says of a setting or a parameter as being about its option."""
-    message = re.sub(
-        r"`(\w+)`", lambda m: "--" + m[1].replace("_", "-") if m[1] in _SETTINGS else m[0], message
+    """Reword the settings that the library names in backquotes as options."""
+    return re.sub(
+        r"`(\w+)`", lambda m: "--" + m[1].replace("_", "-") if m[1] in _OPTIONS else m[0], message
     )
-    name, _, rest = message.partition(" ")
-    options = {parameter: option for option, parameter in ESTIMATOR_NAMES.items()}
-    options["coverage"] = "interval"
-    if name in options and rest.startswith("must"):
-        return f"--{options[name].replace('_', '-')} {rest}"
-    return message
 
 
-class Transcript:
-    """A command's findings: printed as they come, or with --json as one object at the end."""
+class Printer(Transcript):
+    """Prints a command's findings as they come, or with --json as one object at the end."""
 
-    def __init__(self, as_json: bool) -> None:
-        self._as_json = as_json
-        self.lines: list[tuple[str, str]] = []
-        self.record: dict[str, Any] = {"notes": [], "warnings": []}
+    def __init__(self, call: str, as_json: bool) -> None:
+        super().__init__(call)
+        self._as_json, self.shows_progress = as_json, sys.stderr.isatty()
 
     def say(self, heading: str, text: str, **figures: Any) -> None:
-        self.lines.append((heading, text))
-        self.record |= figures
+        super().say(heading, text := in_option_names(text), **figures)
         if not self._as_json:
             print(_inert(f"{heading:<13} {text}"), flush=True)
 
-    def note(self, *sentences: str) -> None:
-        for sentence in map(in_option_names, sentences):
-            self.record["notes"].append(sentence)
-            self.say("Note", sentence)
+    def progress(self, results: Iterable[Any], description: str, count: int) -> Iterable[Any]:
+        from rich.console import Console
+        from rich.progress import track
 
-    def warning(self, sentence: str) -> None:
-        sentence = in_option_names(sentence)
-        self.record["warnings"].append(sentence)
-        self.say("Warning", sentence)
+        console = Console(stderr=True)
+        return (
+            track(results, description, count, console=console) if self.shows_progress else results
+        )
 
     def close(self, **figures: Any) -> None:
+        super().close(**figures)
         if self._as_json:
-            print(json.dumps(_finite(self.record | figures), allow_nan=False))
+            print(json.dumps(_finite(self.figures), allow_nan=False))
 
 
 def _finite(value: Any) -> Any:

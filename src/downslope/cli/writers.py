@@ -5,49 +5,46 @@ import io
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from downslope._checks import InputError
-from downslope.cli.destinations import writing
 from downslope.data.columns.frames import from_polars
 from downslope.storage import replacing, scratch_folder
-
-PREDICTION, PROBABILITY = "prediction", "probability_"
+from downslope.workflow.destinations import writing
 
 _FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
 # Signed numbers, with any marks, and a lone dash: a spreadsheet runs none of them.
 _HARMLESS = r"^ *(?:[+-]\p{Sc}?[.,]?[0-9][0-9., ]*(?:[eE][+-]?[0-9]+)? ?[%\p{Sc}]?|-) *$"
 
 
-def require_known_format(path: Path | None) -> None:
-    if path and (suffix := path.suffix.lower()) in (".xlsx", ".xls", ".json", ".npz", ".npy"):
-        raise InputError(f"--output cannot be {suffix}; use .csv, .tsv or .parquet")
-
-
 def write_table(parts: Iterator[pl.DataFrame], path: Path | None) -> None:
     """The file's name gives its format. It replaces an earlier file only once it is whole."""
     if path is None:
-        _write_text(parts, sys.stdout.buffer, ",")
+        for text in _as_text(parts, ","):
+            if hasattr(sys.stdout, "buffer"):
+                sys.stdout.buffer.write(text)
+            else:  # as in a notebook
+                sys.stdout.write(str(text, "utf-8"))
         return
-    suffixes = [suffix.lower() for suffix in path.suffixes[-2:]]
+    if (suffix := path.suffix.lower()) in (".xlsx", ".xls", ".json", ".npz", ".npy"):
+        raise InputError(f"--output cannot be {suffix}; use .csv, .tsv or .parquet")
     with writing(path), replacing(path) as partial:
-        if suffixes[-1:] == [".parquet"]:
+        if suffix == ".parquet":
             _write_parquet(parts, partial)
             return
-        with gzip.open(partial, "wb", 1) if ".gz" in suffixes[-1:] else partial.open("wb") as file:
-            _write_text(parts, file, "\t" if ".tsv" in suffixes else ",")
+        separator = "\t" if ".tsv" in map(str.lower, path.suffixes[-2:]) else ","
+        with gzip.open(partial, "wb", 1) if suffix == ".gz" else partial.open("wb") as file:
+            file.writelines(_as_text(parts, separator))
 
 
-def _write_text(parts: Iterator[pl.DataFrame], file: Any, separator: str) -> None:
+def _as_text(parts: Iterator[pl.DataFrame], separator: str) -> Iterator[memoryview]:
+    """Python writes these, so that a full disk or a closed pipe raises the usual errors."""
     for index, part in enumerate(parts):
         names = as_plain_text(pl.Series(part.columns))
         frame = pl.DataFrame(dict(zip(names, map(_writable, part), strict=True)))
-        # Written by Python, so that a full disk or a closed pipe raises the usual errors.
-        text = io.BytesIO()
-        frame.write_csv(text, include_header=not index, separator=separator)
-        file.write(text.getbuffer())
+        frame.write_csv(text := io.BytesIO(), include_header=not index, separator=separator)
+        yield text.getbuffer()
 
 
 def _writable(cells: pl.Series) -> pl.Series:

@@ -19,7 +19,11 @@ _STEADY = 0.8  # the share of a trend's movement that must go one way
 def effects(run: Run, telling: list[str]) -> dict[str, Any] | None:
     """For the first of the `telling` columns. With many classes, for the commonest."""
     card = run.card
-    if run.explain is None or run.image_shape or card.values[0].size > max(1, len(card.labels)):
+    if (
+        not run.model.background
+        or run.image_shape
+        or card.values[0].size > max(1, len(card.labels))
+    ):
         return None
     output = card.positive
     if card.labels and output is None:

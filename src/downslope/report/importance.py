@@ -54,7 +54,7 @@ def importance(run: Run) -> Importance:
 
 def _shuffled_together(run: Run) -> list[Array]:
     """Each column alone; of a wide table, those that contribute most, or else runs of columns."""
-    if run.width <= _MOST_SHUFFLES or run.explain is None:
+    if run.width <= _MOST_SHUFFLES or not run.model.background:
         return np.array_split(np.arange(run.width), min(run.width, _MOST_SHUFFLES))
     why = run.explained_sample(run.card.positive)
     squares = (why.values / (abs(why.values).max() or 1)) ** 2

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jinja2
 
-from downslope import __version__
+from downslope._version import __version__
 from downslope.evaluation.scores.wording import number
 from downslope.report import performance, sections
 from downslope.report.effects import effects

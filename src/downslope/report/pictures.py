@@ -53,7 +53,7 @@ def explained_png(image: Array, contributions: Array) -> bytes:
 def explained_urls(run: Run, positions: Array) -> list[str | None]:
     """For each of these images, what spoke for the class that was predicted."""
     urls: list[str | None] = [None] * len(positions)
-    if run.explain and run.image_shape and run.card.labels:
+    if run.model.background and run.image_shape and run.card.labels:
         for index, position in enumerate(positions):
             image = run.X[position : position + 1]
             why = run.explain(image, int(run.card.predicted[position]))

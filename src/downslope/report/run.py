@@ -1,6 +1,6 @@
 """A trained model's results on the rows that it was scored on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,29 +9,61 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.data.columns.typed import TypedColumns
+from downslope.data.images.encoding import ImageEncoder, Images
+from downslope.estimators.model import Model
 from downslope.evaluation.explaining.explanation import Explanation
 from downslope.evaluation.scores.assessment import Assessment
 from downslope.evaluation.scores.metrics import Scorecard
-from downslope.evaluation.splitting.ties import SplitSummary
 from downslope.network import History
 
 _EXPLAINED_CELLS, _EXPLAINED_ROWS = 16_000, (40, 200)
 
 
+@dataclass(frozen=True)
+class SplitSummary:
+    kind: str  # "random", "time", "group", "given" (the user's own test rows) or "none"
+    column: str | None
+    text: str
+
+    @property
+    def kind_of_rows(self) -> str:
+        return {"time": "later", "none": "training"}.get(self.kind, "held-out")
+
+
 @dataclass(eq=False, kw_only=True)
 class Run:
     source: str
-    target: str
-    X: Any  # `TypedColumns` or a matrix
+    model: Model
+    threads: int | None
+    X: Any  # `TypedColumns` or a matrix, in which images have their channels last
     row_numbers: Array
     assessment: Assessment
     split: SplitSummary
-    predict: Callable[[Any], Array]
-    explain: Callable[[Any, int | None], Explanation] | None  # from rows, and a class or None
-    history: History
     item_shape: tuple[int, ...] = ()
     files: Sequence[str] = ()  # the picture behind each row number, from 1
     _explained: dict[int | None, Explanation] = field(default_factory=dict, init=False)
+
+    @property
+    def target(self) -> str:
+        return self.model.target.name
+
+    @property
+    def history(self) -> History:
+        history = self.model.members[0].history
+        assert history is not None
+        return history
+
+    def predict(self, X: Any) -> Array:
+        return self.model.predict_proba(self._typed(X), self.threads)
+
+    def explain(self, X: Any, label: int | None) -> Explanation:
+        """Only a model with a background can."""
+        output = None if label is None else self.model.classes.tolist()[label]
+        return self.model.explain(self._typed(X), output, threads=self.threads)
+
+    def _typed(self, X: Any) -> Any:
+        encoder = self.model.encoder
+        return Images(encoder, X) if isinstance(encoder, ImageEncoder) else X
 
     @property
     def card(self) -> Scorecard:
@@ -66,7 +98,6 @@ class Run:
         return self.X[np.sort(np.random.default_rng(0).choice(rows, count, replace=False))]
 
     def explained_sample(self, output: int | None) -> Explanation:
-        assert self.explain is not None
         if output not in self._explained:
             self._explained[output] = self.explain(self.sample, output)
         return self._explained[output]

@@ -1,6 +1,6 @@
 """All that is said of one set of predictions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,7 @@ from downslope.evaluation.scores.wording import (
     NAMES,
     described,
     described_classes,
+    described_far_targets,
     described_interval,
     described_threshold,
 )
@@ -22,7 +23,7 @@ class Assessment:
     card: Scorecard
     trivial: Array  # the prediction of the baseline
     kind_of_rows: str = ""  # such as "held-out" or "later"
-    intervals: list[dict[str, float]] = field(default_factory=list)  # from `interval_metrics`
+    intervals: Sequence[dict[str, float]] = ()  # from `interval_metrics`
     hard_labels: bool = False  # whether the predictions are labels, and so have no probabilities
     more_metrics: dict[str, float] = field(default_factory=dict)
 
@@ -39,7 +40,7 @@ class Assessment:
     def verdict(self) -> Verdict:
         return verdict(self.card, self.baseline, self.kind_of_rows)
 
-    def lines(self) -> Iterator[tuple[str, str]]:
+    def lines(self, row_numbers: Array) -> Iterator[tuple[str, str]]:
         """Headings and sentences."""
         card = self.card
         if card.positive is not None and card.threshold is not None:
@@ -56,6 +57,8 @@ class Assessment:
         yield from (("Interval", described_interval(found)) for found in self.intervals)
         if not self.hard_labels:
             yield "Verdict", self.verdict.text
+        if len(far := card.deciding_rows()):
+            yield "Warning", described_far_targets(card, far, row_numbers)
 
     def figures(self) -> dict[str, Any]:
         """The same, as JSON data."""
@@ -65,7 +68,7 @@ class Assessment:
             figures["by_class"] = dict(zip(card.labels, card.by_class, strict=True))
             figures["positive"] = None if card.positive is None else card.labels[card.positive]
         if self.intervals:
-            figures["intervals"] = self.intervals
+            figures["intervals"] = list(self.intervals)
         if not self.hard_labels:
             figures |= {"verdict": self.verdict.text, "against_baseline": self.verdict.standing}
         return figures

@@ -1,4 +1,4 @@
-"""Metrics for each task, and the trivial prediction that they are held against."""
+"""Metrics for each task."""
 
 import math
 from collections.abc import Sequence
@@ -12,12 +12,8 @@ from downslope.evaluation.scores.thresholds import ThresholdCurve, decisions
 from downslope.losses import cross_entropy, mean_squared_error
 
 RARE = 0.15  # Below this share, never predicting a class is right so often that accuracy misleads.
-
-
-def trivial_prediction(y: Array, classes: int) -> Array:
-    """The share of each class or label, or the mean."""
-    by_index = classes and y.ndim == 1
-    return np.bincount(y, minlength=classes) / len(y) if by_index else np.asarray(y.mean(axis=0))
+_NEAR_SHARE = 0.95  # of the targets, whose distance from the median counts as ordinary
+_FAR = 10  # times that distance
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,8 +133,18 @@ class Scorecard:
         """Of two classes, one that is rare among these rows."""
         if len(self.labels) != 2 or self.is_multilabel:
             return None
-        shares = trivial_prediction(self.y, 2)
+        shares = np.bincount(self.y, minlength=2) / len(self.y)
         return int(shares.argmin()) if 0 < shares.min() < RARE else None
+
+    def deciding_rows(self) -> Array:
+        """The positions of a few far targets, if they make most of the squared error."""
+        if self.labels:
+            return np.empty(0, np.intp)
+        y = self.y.reshape(len(self.y), -1)
+        distances = abs(y - np.median(y, axis=0))
+        near = np.quantile(distances, _NEAR_SHARE, axis=0, method="lower")
+        far = np.flatnonzero(((distances > _FAR * near) & (near > 0)).any(axis=1))
+        return far if 2 * self.losses[far].sum() > self.losses.sum() else far[:0]
 
     def worst(self, count: int) -> Array:
         """The positions of the largest mistakes."""

@@ -1,48 +1,33 @@
 """From probabilities to decisions."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from downslope._checks import Array, InputError
 from downslope.data.names import listed
-from downslope.data.spelling.words import TRUTH, class_positions
-
-_CLEARLY_RARER = 0.35  # Nearer to a half, another sample could make the other class the rarer.
-
-
-def positive_class(
-    labels: Sequence[str], shares: Sequence[float] | Array = (), named: str | None = None
-) -> int | None:
-    """The class that is looked for: the `named` one, or of two, the yes, the rare or the later."""
-    if named is not None:
-        if (position := class_positions([named], labels)[0]) < 0:
-            known = f"the classes are {listed(labels)}" if labels else "the target holds numbers"
-            raise InputError(f"`positive` names {named!r}, but {known}")
-        return position
-    if len(labels) != 2:
-        return None
-    answers = [TRUTH.get(label.lower().lstrip("+")) for label in labels]
-    if True in answers and (False in answers or "-1" in labels):
-        return answers.index(True)
-    return 0 if len(shares) == 2 and shares[0] < _CLEARLY_RARER else 1
+from downslope.data.spelling.words import class_positions
+from downslope.data.targets import Target
 
 
-def check_threshold(
-    threshold: float | None, labels: Sequence[str], positive: int | None, multilabel: bool
-) -> None:
-    if threshold is None:
-        return
-    if not 0 <= threshold <= 1:
-        raise InputError(f"`threshold` must be a probability from 0 to 1, not {threshold}")
-    if not labels:
-        raise InputError("`threshold` is for classes, but this target holds numbers")
-    if positive is None and not multilabel:
-        raise InputError(
-            f"there are {len(labels)} classes; name the one that `threshold` is for with"
-            f" `positive`: {listed(labels)}"
-        )
+def positive_class(target: Target, named: str | None, threshold: float | None) -> int | None:
+    """The `named` class, or else the target's own positive one. The `threshold` must suit it."""
+    labels, is_multilabel = target.labels, target.kind == "multilabel"
+    positive = target.positive if named is None else class_positions([named], labels)[0]
+    if positive == -1:
+        known = f"the classes are {listed(labels)}" if labels else "the target holds numbers"
+        raise InputError(f"`positive` names {named!r}, but {known}")
+    if threshold is not None:
+        if not 0 <= threshold <= 1:
+            raise InputError(f"`threshold` must be a probability from 0 to 1, not {threshold}")
+        if not labels:
+            raise InputError("`threshold` is for classes, but this target holds numbers")
+        if positive is None and not is_multilabel:
+            raise InputError(
+                f"there are {len(labels)} classes; name the one that `threshold` is for with"
+                f" `positive`: {listed(labels)}"
+            )
+    return None if is_multilabel else positive
 
 
 def decisions(

@@ -3,6 +3,10 @@
 import math
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
+from downslope._checks import Array
+from downslope.data.notes import Notes
 from downslope.evaluation.scores.metrics import Scorecard
 from downslope.evaluation.scores.thresholds import ThresholdCurve
 
@@ -73,6 +77,16 @@ def described_classes(card: Scorecard) -> Iterator[tuple[str, str]]:
         shares = shares.replace("precision undefined", "never predicted")
         heading = "Class" if len(pairs) == len(card.labels) else "Weak class"
         yield heading, f"{label}: {shares}, of {found['rows']:,} rows"
+
+
+def described_far_targets(card: Scorecard, far: Array, row_numbers: Array) -> str:
+    rest = Scorecard(np.delete(card.values, far, 0), np.delete(card.y, far, 0)).metrics
+    example, notes = max(np.ravel(card.y[far[0]]), key=abs), Notes()
+    text = (
+        f"these scores are decided by targets far from all the others (without: {summarised(rest)})"
+    )
+    notes.rows(text, row_numbers[far], f"{example:.10g}")
+    return notes.sentences()[0]
 
 
 def described_threshold(curve: ThresholdCurve) -> str:

@@ -1,4 +1,4 @@
-"""Read the user's groups and times, or choose them from a table; and say what was chosen."""
+"""Split by the user's groups and times, or choose them from a table; and say what was chosen."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,11 +10,13 @@ from downslope._checks import Array, InputError
 from downslope.data.columns.cells import Coded
 from downslope.data.columns.typed import TypedColumns, as_numbers, filled
 from downslope.data.columns.values import as_object
-from downslope.data.names import resolve_column
+from downslope.data.names import name_key, resolve_column
 from downslope.evaluation.splitting.dependence import Dependence
-from downslope.evaluation.splitting.folds import Fold, SplitKeys, Splitter
+from downslope.evaluation.splitting.folds import SplitKeys, Splitter
 from downslope.evaluation.splitting.keys import moments
 from downslope.evaluation.splitting.repeats import copies
+from downslope.report.run import SplitSummary
+from downslope.workflow.batches import Batch
 
 
 @dataclass(frozen=True)
@@ -25,31 +27,25 @@ class SplitRule:
     group: str | None = None
     detected: bool = False  # whether the time came from the data, and not from the user
     also_unseen: str | None = None  # groups whose score stands beside the headline's
-    dropped: tuple[str, ...] = ()  # columns that were read only to split by
 
     @classmethod
-    def asked(
-        cls, X: Any, group: str | None, time: str | None, dropped: Sequence[str] = ()
-    ) -> "SplitRule":
+    def asked(cls, X: Any, group: str | None, time: str | None) -> "SplitRule":
         """With both, later rows give the headline, since a panel's groups all span the time."""
-        if group is None and time is None:
-            return cls()
-        if not isinstance(X, TypedColumns):
+        if (group or time) and not isinstance(X, TypedColumns):
             raise InputError("`group` and `time` name columns of a table, but these are arrays")
         group, time = (name and resolve_column(name, list(X.values)) for name in (group, time))
-        if X.schema.target in {group, time} - {None}:
-            raise InputError(f"{X.schema.target!r} is the target, so it cannot split the rows too")
         for name in filter(None, (group, time)):
+            if name == X.schema.target:
+                raise InputError(f"{name!r} is the target, so it cannot split the rows too")
             if not filled(X.values[name]).any():
                 raise InputError(f"{name!r} is empty in every row, so it cannot split them")
         if time:
             moments(f"`time` names {time!r}, which", X.values[time])
-        rule = cls(time, also_unseen=group) if time else cls(group=group)
-        return replace(rule, dropped=tuple(resolve_column(name, rule.columns) for name in dropped))
+        return cls(time, also_unseen=group) if time else cls(group=group)
 
-    def completed(self, X: Any, y: Array, by_class: bool) -> "SplitRule":
+    def completed(self, X: TypedColumns, y: Array, by_class: bool) -> "SplitRule":
         """With what the data decide, where the user has not."""
-        if self.group or not isinstance(X, TypedColumns):
+        if self.group:
             return self
         dependence = Dependence(X.features().values, X.schema.kinds, y, by_class)
         rule = replace(self, also_unseen=self.also_unseen or dependence.groups())
@@ -57,24 +53,24 @@ class SplitRule:
             return replace(rule, time=time, detected=True)
         return rule
 
-    def inputs(self, X: TypedColumns) -> TypedColumns:
-        """The features, and the rule's columns. A group's name is no input: new ones differ."""
-        schema = X.schema
-        for name in (*self.dropped, self.group):
-            if name and len(schema.features) > 1 and name not in schema.identifiers:
-                schema = replace(schema, identifiers=(*schema.identifiers, name))
-        names = [*(field.name for field in schema.features), *self.columns]
-        return replace(X, schema=schema, values={name: X.values[name] for name in names})
-
-    @property
-    def kind(self) -> str:
-        return "time" if self.time else "group" if self.group else "random"
-
     @property
     def columns(self) -> list[str]:
         return [name for name in (self.time, self.group, self.also_unseen) if name]
 
-    def ties(self, X: Any, y: Array | None = None) -> SplitKeys:
+    def inputs(self, X: TypedColumns, dropped: Sequence[str]) -> TypedColumns:
+        """The features, and the rule's columns, of which the `dropped` become identifiers.
+
+        So does a group's name, since new groups have other names.
+        """
+        schema = X.schema
+        for name in self.columns:
+            is_input = name != self.group and name_key(name) not in map(name_key, dropped)
+            if not is_input and len(schema.features) > 1 and name not in schema.identifiers:
+                schema = replace(schema, identifiers=(*schema.identifiers, name))
+        schema = schema.without({str(schema.target), *schema.identifiers} - {*self.columns})
+        return replace(X, schema=schema, values={name: X.values[name] for name in schema.kinds})
+
+    def keys(self, X: Any, y: Array | None = None) -> SplitKeys:
         """Given the targets, a random split looks for copies."""
         if self.time:
             return SplitKeys(time=moments(self.time, X.values[self.time]))
@@ -84,18 +80,18 @@ class SplitRule:
 
     def fit_arguments(self, X: Any) -> dict[str, Array]:
         """The same split for the validation inside an estimator's `fit`."""
-        groups, time, _ = self.ties(X)
+        groups, time, _ = self.keys(X)
         if isinstance(groups, Coded):
             groups = groups.spread(groups.distinct, None, object)
         return {k: v for k, v in (("groups", groups), ("time", time)) if v is not None}
 
     def stream_arguments(self) -> dict[str, Callable[[Any], Array]]:
         """And inside `fit_stream`."""
-        key = {"time": "time", "group": "groups"}.get(self.kind)
-        return {key: lambda X: self.fit_arguments(X)[key]} if key else {}
+        key = "time" if self.time else "groups"
+        return {key: lambda X: self.fit_arguments(X)[key]} if self.time or self.group else {}
 
-    def described(self, held: Any, ties: SplitKeys) -> "SplitSummary":
-        """`held` is the X of the held-out rows, and `ties` those of the table or its sample."""
+    def described(self, held: Any, keys: SplitKeys) -> SplitSummary:
+        """`held` is the X of the held-out rows, and `keys` are those of the table or its sample."""
         if self.time:
             earliest = np.nanmin(held.values[self.time]).item()
             start = as_object(held.schema.kinds[self.time], earliest)
@@ -109,36 +105,26 @@ class SplitRule:
             text = f"whole groups by {self.group!r}, {count:,} of them: as asked"
             return SplitSummary("group", self.group, text)
         why = "no column ties rows together in time or in groups"
-        if ties.copies is not None:
+        if keys.copies is not None:
             why = "some rows are repeated, and their copies stay on the same side"
         if self.also_unseen:
             why = f"each {self.also_unseen!r} is on both sides, so new ones are scored apart"
         return SplitSummary("random", None, f"random rows: {why}")
 
 
-@dataclass(frozen=True)
-class SplitSummary:
-    kind: str  # "random", "time", "group", "given" (the user's own test rows) or "none"
-    column: str | None
-    text: str
-
-    @property
-    def kind_of_rows(self) -> str:
-        return {"time": "later", "none": "training"}.get(self.kind, "held-out")
+def splitter_of(rows: Batch, keys: SplitKeys, seed: int) -> Splitter:
+    labels = rows.y.values if rows.y.target.labels else None
+    return Splitter(np.ones(len(rows), bool), labels, keys, seed)
 
 
-def folds_of(y: Array, by_class: bool, ties: SplitKeys, seed: int) -> Splitter:
-    return Splitter(np.ones(len(y), bool), y if by_class else None, ties, seed)
-
-
-def held_out(y: Array, by_class: bool, ties: SplitKeys, fraction: float, seed: int) -> Fold:
-    """Hold out about `fraction` of the rows to score on."""
-    folds = folds_of(y, by_class, ties, seed)
-    fold = folds.stretch(0, int(fraction * len(y) + 1e-9))
-    if not len(fold.held):
-        units = "groups" if ties.groups is not None else "rows" if ties.time is None else "moments"
+def held_out(rows: Batch, keys: SplitKeys, fraction: float, seed: int) -> Array:
+    """A mask of about `fraction` of the rows, to score on."""
+    splitter, held = splitter_of(rows, keys, seed), np.zeros(len(rows), bool)
+    held[splitter.stretch(0, int(fraction * len(rows) + 1e-9)).held] = True
+    if not held.any():
+        units = "groups" if keys.groups is not None else "rows" if keys.time is None else "moments"
         raise InputError(
-            f"{len(y) if units == 'rows' else folds.n_units} {units} are too few to hold any out;"
-            " give `test` FILE, or `test_fraction` 0 to score on the training rows"
+            f"{len(rows) if units == 'rows' else splitter.n_units} {units} are too few to hold any"
+            " out; give `test` data, or `test_fraction` 0 to score on the training rows"
         )
-    return fold
+    return held

@@ -1,4 +1,4 @@
-"""Check where a command will write before it does any work."""
+"""Check where a run will write before it does any work."""
 
 import os
 import sys
@@ -8,12 +8,14 @@ from itertools import count
 from pathlib import Path
 
 from downslope._checks import InputError
+from downslope.data.arrays import idx_files
 from downslope.storage.atomic import partial_beside
 
 
-def require_writable(outputs: Mapping[str, Path | None], inputs: Iterable[str | None]) -> None:
+def require_writable(outputs: Mapping[str, Path | None], inputs: Iterable[object]) -> None:
     """Refuse outputs, by option, that cannot be written or would replace an input or each other."""
-    read = {identity for given in inputs if given for identity in _identities(given)}
+    paths = [os.fspath(given) for given in inputs if isinstance(given, str | os.PathLike)]
+    read = {identity for given in paths for identity in _identities(given)}
     taken: dict[Path, str] = {}
     for option, path in outputs.items():
         if path is None or (path.exists() and not path.is_file() and not path.is_dir()):
@@ -35,14 +37,11 @@ def _identity(status: os.stat_result) -> tuple[int, int]:
 
 
 def _identities(given: str) -> Iterator[tuple[int, int]]:
-    with suppress(OSError):  # The reader has the better message for a missing input.
+    with suppress(OSError, InputError):  # The reader has the better message for a missing input.
         if given == "-":
             yield _identity(os.fstat(sys.stdin.fileno()))
         elif Path(given).is_dir():
-            from downslope.data.arrays import idx_files
-
-            with suppress(ValueError):
-                yield from (_identity(file.stat()) for file in idx_files(Path(given)).values())
+            yield from (_identity(file.stat()) for file in idx_files(Path(given)).values())
         else:
             yield _identity(Path(given).stat())
 
@@ -62,3 +61,9 @@ def unused(path: Path) -> Path:
     """`path`, or if that exists, the first of name-2, name-3… that does not."""
     numbered = (path.with_stem(f"{path.stem}-{n}") if n > 1 else path for n in count(1))
     return next(candidate for candidate in numbered if not os.path.lexists(candidate))
+
+
+def new_model_path(data: str) -> Path:
+    """A file in the current folder that is named after the data, and does not exist yet."""
+    stem = "" if data == "-" else Path(data).resolve().name.partition(".")[0]
+    return unused(Path(f"{stem or 'model'}.downslope"))

@@ -1,49 +1,46 @@
-"""What `train` says of the task, the rows and the networks."""
+"""What an experiment says of the task, the rows and the networks."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
 import numpy as np
 
-from downslope.cli.arguments import Train
-from downslope.cli.terminal import Transcript
-from downslope.cli.train.datasets import TrainingData
 from downslope.data.names import listed
+from downslope.data.targets import TargetValues
 from downslope.estimators.defaults.images import ImageRecipe
 from downslope.estimators.member import Member
 from downslope.network import History
+from downslope.workflow.datasets import Dataset
+from downslope.workflow.options import Training
+from downslope.workflow.transcript import Transcript
 
-_SAMPLED_TARGETS, _MOST_CLASSES = 1000, 100
+_SAMPLED_TARGETS = 1000  # enough to tell whether they are whole numbers
+_MOST_CLASSES = 100  # More different numbers than this are hardly meant as classes.
 
 
-def describe_task(dataset: TrainingData, command: Train, transcript: Transcript) -> None:
-    target, (training, test) = dataset.target, dataset.sizes()
+def describe_task(dataset: Dataset, options: Training, transcript: Transcript) -> None:
+    target, rows, training = dataset.training.y.target, dataset.rows, dataset.training_rows
     text = f"{target.name}: {target.task}"
     if target.labels:
         text += f" into {len(target.labels):,} classes: {listed(target.labels)}"
-    if not command.task and _could_be_either_task(dataset):
-        text += f" (--task {'regression' if target.labels else 'classification'} overrides this)"
+    if not options.task and _could_be_either_task(dataset.training.y):
+        text += f" (`task` {'regression' if target.labels else 'classification'} overrides this)"
     transcript.say(
         "Target", text, task=target.task, target=target.name, classes=target.labels or None
     )
-    transcript.say(
-        "Rows",
-        f"{training + test:,}: {training:,} to train on, {test:,} held out",
-        rows=training + test,
-        training_rows=training,
-        test_rows=test,
-    )
+    text = f"{rows:,}: {training:,} to train on, {rows - training:,} held out"
+    transcript.say("Rows", text, rows=rows, training_rows=training, test_rows=rows - training)
     transcript.say("Split", dataset.split.text, split=asdict(dataset.split))
-    if not test:
-        transcript.warning("no rows are held out, so the scores are of rows it trained on")
+    if not dataset.test:
+        transcript.say("Warning", "no rows are held out, so the scores are of rows it trained on")
 
 
-def _could_be_either_task(dataset: TrainingData) -> bool:
+def _could_be_either_task(y: TargetValues) -> bool:
     """Whether the target is whole numbers, and not too many."""
-    if dataset.target.labels:
-        return dataset.target.classes.dtype.kind == "i"
-    y = dataset.training.y[:_SAMPLED_TARGETS]
-    return bool((y % 1 == 0).all()) and len(np.unique(y)) <= _MOST_CLASSES
+    if y.target.labels:
+        return y.target.classes.dtype.kind == "i"
+    values = y.values[:_SAMPLED_TARGETS]
+    return bool((values % 1 == 0).all()) and len(np.unique(values)) <= _MOST_CLASSES
 
 
 def describe_networks(members: Sequence[Member], transcript: Transcript) -> None:
@@ -68,13 +65,9 @@ def describe_training(members: Sequence[Member], history: History, transcript: T
     """`history` is the one that stands for the ensemble."""
     epochs = _span([(member.history or history).epochs for member in members])
     kept = _span([member.best_epoch for member in members])
-    seconds = transcript.record["seconds"]
-    transcript.say(
-        "Training",
-        f"{history.status} after {epochs} epochs in {seconds:.1f} s; kept epoch {kept}",
-        status=history.status,
-        epochs=history.epochs,
-    )
+    seconds = transcript.figures["seconds"]
+    text = f"{history.status} after {epochs} epochs in {seconds:.1f} s; kept epoch {kept}"
+    transcript.say("Training", text, status=history.status, epochs=history.epochs)
 
 
 def _span(counts: Sequence[int]) -> str:

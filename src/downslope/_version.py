@@ -1,0 +1,3 @@
+"""The release, in a file that any package may import."""
+
+__version__ = "0.2.0"

@@ -1,1 +1,0 @@
-"""`downslope train` and `downslope demo`."""
