@@ -224,5 +224,5 @@ assert Encoder.fit(frame).transform(frame).indicators.indices[:3].tolist() == [0
 def test_categories_as_another_reader_would_give_them():
     encoder = Encoder.fit(pd.DataFrame({"job": ["clerk", None], "garage": ["None", "Attached"]}))
     clean = encoder.transform(pd.DataFrame({"job": ["clerk", None], "garage": ["None", "None"]}))
-    raw = encoder.transform(pd.DataFrame({"job": [" clerk", " ?"], "garage": [None, "None"]}))
+    raw = encoder.transform(pd.DataFrame({"job": [" clerk", " ?"], "garage": ["None ", "None"]}))
     assert raw.indicators.indices.tolist() == clean.indicators.indices.tolist() == [0, 3, 1, 3]

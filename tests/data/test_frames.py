@@ -51,7 +51,6 @@ def test_every_shape_of_rows_is_matched_by_name(shops):
         np.testing.assert_array_equal(model.predict(X), expected)
     row = {"Size": str(frame["size"][0]), "CITY": frame.city[0], "tags": ["unused"]}
     assert model.predict(row) == pytest.approx(expected[:1])
-    assert len(model.predict([{"city": "Rome"}, {"size": 0.5}, {}])) == 3
     with pytest.raises(ValueError, match="missing: 'size'"):
         model.predict({"city": "Rome"})
 

@@ -157,8 +157,7 @@ def test_a_number_that_marks_gaps_is_noted(read, marker):
 
 def test_a_rare_spelling_is_a_slip(read):
     cells = ["low", "high", "Co", "AABB", "aabb"] * 9 + ["LOW", "high.", "CO"]
-    table = read(column(cells), target="c")
-    assert table.labels().to_list() == [*cells[:-3], "low", "high", "CO"]
+    assert read(column(cells)).frame["c"].to_list() == [*cells[:-3], "low", "high", "CO"]
     assert read(column(cells), categorical=["c"]).frame["c"].to_list() == cells
 
 

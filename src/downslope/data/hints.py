@@ -28,7 +28,10 @@ CLOCK = re.compile(
     r"(?i)^(t|(unix|event)?[\W_]?(date|time|datetime|timestamp|ts)|(time[\W_]?)?step|tick|period"
     r"|day|week|month|quarter|year|yyyymm(dd)?|날짜|일자|일시|시각|연도|日付|日時|時刻|年)$"
 )
-BIRTH = re.compile(r"(?i)birth|born|(^|[\W_])dob($|[\W_])|생년|생일|生年|誕生")
+BIRTH = re.compile(
+    r"(?i)birth|(^|[\W_])(born|dob|geb|gebdat\w*)($|[\W_])|(?-i:Born)|geburt|geboren|naissance"
+    r"|nacimiento|생년|생일|生年|誕生"
+)
 # Dates that describe a person or thing, and not when its row was recorded.
 TRAIT = re.compile(
     r"(?i)hire|join|sign[\W_]?up|regist|enrol|built|found|releas|입사|가입|入社|登録"

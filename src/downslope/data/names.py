@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Literal
 
 from downslope._checks import InputError
@@ -24,7 +24,7 @@ def name_key(name: str) -> str:
 
 
 def resolve_column(typed: str, names: Sequence[str], what: str = "column") -> str:
-    """Return the one of `names` that the user means, or raise a ValueError with a suggestion."""
+    """Return the one of `names` that the user means, or raise an error with a suggestion."""
     found = _pair([typed], names)
     if typed not in found:
         close = _closest(typed, names)
@@ -33,17 +33,19 @@ def resolve_column(typed: str, names: Sequence[str], what: str = "column") -> st
     return found[typed]
 
 
-def match_columns(wanted: Sequence[str], names: Sequence[str]) -> dict[str, str]:
-    """Map each of `wanted` to its own one of `names`, or raise a ValueError that lists the rest."""
+def match_columns(
+    wanted: Sequence[str], names: Sequence[str], optional: Collection[str] = ()
+) -> dict[str, str]:
+    """Map each of `wanted` to its own one of `names`, or raise an error that lists the rest."""
     if set(names).issuperset(wanted):
         return dict(zip(wanted, wanted, strict=True))
     found = _pair(wanted, names)
-    if absent := [name for name in wanted if name not in found]:
+    if absent := [name for name in wanted if name not in found and name not in optional]:
         taken = set(found.values())
         close = _closest(absent[0], [name for name in names if name not in taken])
         hint = f" (is {close!r} meant to be {absent[0]!r}?)" if close else ""
         raise InputError(f"columns seen in training are missing: {quoted(absent)}{hint}")
-    return {name: found[name] for name in wanted}
+    return {name: found[name] for name in wanted if name in found}
 
 
 def listed(names: Sequence[str]) -> str:

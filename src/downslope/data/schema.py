@@ -28,6 +28,10 @@ class Field:
     spellings: tuple[str, ...] = ()  # Of a target's few numbers or booleans, as "+1" and "YES".
     # Each text of training that differs from the name of its category, with that name.
     written: tuple[tuple[str, str], ...] = ()
+    cased_unit: str = ""  # The unit as written, if its letter case matters, as in "mW" and "MW".
+    needs_unit: bool = False  # Whether bare numbers are on another scale, as 55000 is beside 55k.
+    dotted: bool = False  # Whether its dates were written with points, as in 01.02.2024.
+    optional: bool = False  # Whether a dict may lack this key, as some did in training.
 
     def __post_init__(self) -> None:
         one_of(self.kind, "a column's kind", KINDS)

@@ -1,7 +1,7 @@
 """The one way from a source's columns to typed ones, for files and frames alike."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,23 +9,23 @@ import numpy as np
 
 from downslope._checks import Array, InputError
 from downslope._compiled.threads import map_in_threads, thread_count
-from downslope.data.columns import inference
-from downslope.data.columns.cells import Cells, Coded, Numeric, Text
-from downslope.data.columns.conversion import Ambiguous, Converter
+from downslope.data.columns import oddities
+from downslope.data.columns.cells import Cells, Numeric, Text
+from downslope.data.columns.conversion import Converter
 from downslope.data.columns.frames import RawColumns
 from downslope.data.columns.identifiers import find_identifiers
-from downslope.data.columns.oddities import note_lone_value, without_slips
-from downslope.data.columns.typed import Table, TypedColumns, Values, as_numbers
-from downslope.data.columns.values import as_text
+from downslope.data.columns.numbers import other_unit
+from downslope.data.columns.typed import Column, Table, TypedColumns, Values
+from downslope.data.columns.values import as_text, count_distinct
 from downslope.data.names import match_columns, resolve_column
 from downslope.data.notes import Notes
 from downslope.data.options import ReadOptions
 from downslope.data.schema import Field, Schema
 from downslope.data.spelling import numerals
-from downslope.data.spelling.words import word
 
 _PARALLEL_ROWS = 20_000  # Below this, starting threads costs more than they save.
 _FEW_LABELS = 100
+_LABEL_ROWS = 10_000  # are looked at to find a target's few labels
 
 
 class ColumnReader:
@@ -45,33 +45,30 @@ class ColumnReader:
         target: str | None = None,
         task: str | None = None,
     ) -> None:
-        self._classes = task == "classification"
-        self._forced: dict[str, str] = {}
+        self._classes, self._options, self._notes = task == "classification", options, notes
         if known is None:
             target = None if target is None else resolve_column(target, names)
             dropped = {resolve_column(name, names) for name in options.drop}
             if target in dropped:
                 raise InputError(f"the target {target!r} cannot also be in `drop`")
             self.sources = {name: name for name in names if name not in dropped}
-            self._forced |= {resolve_column(name, names): "number" for name in options.numeric}
+            if not self.sources:
+                raise InputError("no columns are left to read")
+            self._forced = {resolve_column(name, names): "number" for name in options.numeric}
             self._forced |= {resolve_column(n, names): "category" for n in options.categorical}
-            self.schema = replace(source, target=target)
+            self.schema = source = replace(source, target=target)
         else:
-            present = set(names)
-            needed = [f.name for f in known.fields if f.kind != "empty" or f.name in present]
-            self.sources = match_columns(needed, names)
-            self._forced |= {resolve_column(name, needed): "number" for name in options.numeric}
+            optional = [f.name for f in known.fields if f.optional or f.kind == "empty"]
+            self.sources = match_columns(list(known.kinds), names, optional)
+            self._forced = {resolve_column(n, list(known.kinds)): "number" for n in options.numeric}
             self.schema = known
-        if not self.sources and known is None:
-            raise InputError("no columns are left to read")
-        if len(set(names)) < len(names):
+        self._positions = {name: position for position, name in enumerate(names)}
+        if len(self._positions) < len(names):
             counts = Counter(names)
             if twice := [name for name in self.sources.values() if counts[name] > 1]:
                 raise InputError(
                     f"it has duplicate columns named {twice[0]!r}; give each its own name"
                 )
-        self._positions = {name: position for position, name in enumerate(names)}
-        self._notes = notes
         self._converter = Converter(options, source, known)
 
     def cells(self, columns: RawColumns, name: str) -> Cells:
@@ -86,181 +83,152 @@ class ColumnReader:
 
     def read(self, columns: RawColumns, rows: Array) -> TypedColumns:
         """Return a block's columns as numbers, booleans, dates and categories."""
-        learning = not self.schema.fields
-        names = self.sources if learning else self.schema.kinds
-        cells = {name: self.cells(columns, name) for name in names}
-        _read_ahead(cells.values())
-        fields = [self._guess(*pair) for pair in cells.items()] if learning else self.schema.fields
-        self._converter.numbers.observe(
-            {f.name: cells[f.name] for f in fields if f.kind == "number"}
-        )
-        step = self._learn if learning else self._convert
-        done = dict(_in_turn(fields, lambda field: step(field, cells[field.name], rows)))
-        values = {name: done[name][1] for name in names}
-        if learning:
-            self._adopt(tuple(done[name][0] for name in names), values, columns.labels is not None)
-            fields = [_with_written(f, cells[f.name], values[f.name]) for f in self.schema.fields]
-            self.schema = replace(self.schema, fields=tuple(fields))
+        cells = {name: self.cells(columns, name) for name in self.schema.kinds or self.sources}
+        guess = self._converter.guess
+        fields = self.schema.fields or [guess(n, c, self._forced.get(n)) for n, c in cells.items()]
+        _code_in_threads(cells[field.name] for field in fields if field.kind == "category")
+        for field in fields:
+            self._converter.observe(cells[field.name], field)
+        lacking = {
+            name: rows[columns.lacking[at]]
+            for name, source in (self.sources.items() if columns.lacking else ())
+            if (at := self._positions[source]) in columns.lacking
+        }
+        if not self.schema.fields:
+            # Categories come last, since the numbers show how the table spells its gaps.
+            in_turn = sorted(fields, key=lambda field: field.kind == "category")
+            learned = {field.name: self._learn(field, cells[field.name], rows) for field in in_turn}
+            values = {name: learned[name][1] for name in cells}
+            fields = [learned[name][0] for name in cells]
+            fields = [replace(f, optional=True) if f.name in lacking else f for f in fields]
+            self._adopt(fields, values, named=columns.labels is not None)
+            return TypedColumns(self.schema, values, rows)
+        for field in fields if lacking else ():
+            if field.name in lacking and not field.optional and field.kind != "empty":
+                raise InputError(
+                    f"row {lacking[field.name]} lacks a column seen in training, which is missing:"
+                    f" {field.name!r}; give None for a gap"
+                )
+        values = {field.name: self._convert(field, cells[field.name], rows) for field in fields}
         return TypedColumns(self.schema, values, rows)
 
     def read_table(self, columns: RawColumns, rows: Array, raw: object) -> Table:
-        """Return what `read` does, with the notes and the cells behind it."""
+        """Return what `read` does, with the notes and the cells behind it.
+
+        `raw` is the frame of cells as they were written, or a function that returns it.
+        """
         learning = not self.schema.fields
         typed = self.read(columns, rows)
         table = Table(typed, raw, self._notes.sentences(), columns, partial(self.cells, columns))
-        if learning and self.schema.target and self.schema.kinds[self.schema.target] != "category":
-            target = table.column()
-            if len(np.unique(as_numbers(target.values)[: 10 * _FEW_LABELS])) <= _FEW_LABELS:
-                labels = tuple(target.labels().distinct[:_FEW_LABELS])
-                fields = (
-                    replace(f, spellings=labels) if f.name == target.name else f
-                    for f in self.schema.fields
-                )
-                self.schema = replace(self.schema, fields=tuple(fields))
+        if learning and (name := self.schema.target):
+            labels = _few_labels(table, name)
+            fields = (
+                replace(f, spellings=labels) if f.name == name else f for f in self.schema.fields
+            )
+            self.schema = replace(self.schema, fields=tuple(fields))
         return table.with_schema(self.schema)
 
-    def _adopt(self, fields: tuple[Field, ...], values: dict[str, Values], named: bool) -> None:
-        """Complete the schema, mend slips among the categories, and note what stands out."""
+    def _adopt(self, fields: list[Field], values: dict[str, Values], *, named: bool) -> None:
+        """Complete the schema, by which all further blocks are read."""
         kinds = {f.name: f.kind for f in fields if f.name != self.schema.target}
         found = find_identifiers({n: values[n] for n in kinds}, kinds) if named else []
         self.schema = replace(
             self.schema,
             decimal=self._converter.numbers.decimal,
             missing=self._converter.gaps.missing,
-            fields=fields,
+            fields=tuple(fields),
             identifiers=tuple(name for name in found if name not in self._forced),
         )
-        for field in fields:
-            column = values[field.name]
-            if isinstance(column, Coded):
-                if field.name not in self._forced and column.stored is None:
-                    values[field.name] = without_slips(field.name, column, self._notes)
-            elif field.kind == "number":
-                note_lone_value(field.name, column, self._notes)
-
-    def _guess(self, name: str, cells: Cells) -> Field:
-        forced, markers = self._forced.get(name), self._converter.gaps.markers
-        if forced == "category":
-            return Field(name, forced)
-        if isinstance(cells, Text) and cells.are_bare_numbers():
-            return Field(name, "number", lenient=bool(forced))
-        if not forced:
-            return inference.likely_field(name, cells, markers)
-        sample = {} if isinstance(cells, Numeric) else inference.filled_sample(cells, markers)
-        unit = inference.commonest_unit(inference.unit_counts(sample))
-        return Field(name, forced, unit=unit, lenient=True)
+        self._converter = Converter(self._options, self.schema, self.schema)
 
     def _learn(self, field: Field, cells: Cells, rows: Array) -> tuple[Field, Values]:
-        name, converter = field.name, self._converter
-        target, free = name == self.schema.target, name not in self._forced
+        """Read a whole column as its sample suggested, and think again if the rest disagrees."""
+        name, as_categories = field.name, partial(self._learn_categories, field.name, cells, rows)
         if field.kind == "category":
-            field = inference.category_field(
-                name, cells.coded, converter, target=target, forced=not free
-            )
-            return self._convert(field, cells, rows)
-        values = converter.measured(cells, field)
-        as_categories = Field(name, "category")
-        if field.kind == "number" and free and not field.unit and not target:
-            if inference.are_dates(name, values):
+            return as_categories()
+        is_target, is_free = name == self.schema.target, name not in self._forced
+        field, values = self._converter.learn(cells, field)
+        if field.kind == "number" and is_free and not field.unit and not is_target:
+            if oddities.are_dates(field, values):
                 return self._learn(Field(name, "date"), Numeric("number", values), rows)
-            if inference.are_codes(name, cells, values):
-                return self._learn(as_categories, cells, rows)
-        if target and self._classes and free and inference.are_spelled_apart(cells, values):
-            return self._learn(as_categories, cells, rows)
-        odd = np.flatnonzero(np.isinf(values))
-        if len(odd) and field.kind == "time":
-            return self._learn(Field(name, "duration"), cells, rows)
-        doubtful = len(odd) and free and not _other_unit(cells[odd[0]], field)
-        if doubtful and inference.are_categories(name, cells, values, field.kind):
-            if len(odd) < np.isfinite(values).sum():
-                self._notes.add(
-                    f"read {name!r} as categories, because not every cell is a {field.kind}:"
-                    f" one is {cells[odd[0]]!r:.40}"
-                )
-            return self._learn(as_categories, cells, rows)
-        values = self._without_odd(field, cells, values, rows)
+            if oddities.are_codes(field, cells, values):
+                return as_categories()
+        if is_target and self._classes and is_free and oddities.are_spelled_apart(cells, values):
+            return as_categories()
+        if count := np.count_nonzero(odd := np.isinf(values)):
+            if field.kind == "time":
+                return self._learn(Field(name, "duration"), cells, rows)
+            if is_free and oddities.are_categories(field, cells, values):
+                if count < np.isfinite(values).sum():
+                    self._notes.add(
+                        f"read {name!r} as categories, because not every cell is a {field.kind}:"
+                        f" one is {cells[int(odd.argmax())]!r:.40}"
+                    )
+                return as_categories()
+            values = self._without_odd(field, cells, values, rows)
         if np.isnan(values[0]) and np.isnan(values).all():
             return Field(name, "empty"), values
-        field = inference.with_habits(field, cells, values, converter)
-        if converter.dates.short_years.get(name):  # Their century is known only now.
-            return self._convert(field, cells, rows)
+        if field.kind == "number":
+            oddities.note_lone_value(name, values, self._notes)
         return field, values
 
-    def _convert(self, field: Field, cells: Cells, rows: Array) -> tuple[Field, Values]:
+    def _learn_categories(self, name: str, cells: Cells, rows: Array) -> tuple[Field, Values]:
+        forced = name in self._forced
+        field, column = self._converter.names.learn(cells.coded, name, forced, self._notes)
+        return field, column if field.kind == "category" else self._convert(field, cells, rows)
+
+    def _convert(self, field: Field, cells: Cells, rows: Array) -> Values:
         if field.kind == "category":
-            return field, self._converter.categories(cells, field)
-        return field, self._without_odd(field, cells, self._converter.measured(cells, field), rows)
+            return self._converter.categories(cells, field)
+        return self._without_odd(field, cells, self._converter.measured(cells, field), rows)
 
     def _without_odd(self, field: Field, cells: Cells, values: Array, rows: Array) -> Array:
         """Refuse cells that are not of the column's kind, or take them as gaps where allowed."""
-        if not np.count_nonzero(odd := np.isinf(values)):
+        if not (count := np.count_nonzero(odd := np.isinf(values))):
             return values
-        name, first, count = field.name, int(odd.argmax()), np.count_nonzero(odd)
-        cell = str(as_text(cells[first])).strip()[:40]
+        name, first, unit = field.name, int(odd.argmax()), field.cased_unit or field.unit
         # A third answer beside yes and no is a new category, and those are allowed.
         new_answer = field.kind == "boolean" and name != self.schema.target
         if new_answer or field.lenient or self._forced.get(name) == "number":
-            wanted = f"{field.kind} in {field.unit}" if field.unit else field.kind
-            text = f"took cells of {name!r} that are not a {wanted} as missing"
-            self._notes.rows(text, rows[odd])
+            wanted = f"{field.kind} in {unit}" if unit else field.kind
+            self._notes.rows(
+                f"took cells of {name!r} that are not a {wanted} as missing", rows[odd]
+            )
             return np.where(odd, np.nan, values)
+        cell = str(as_text(cells[first])).strip()
         more = f" ({count - 1:,} more like it)" if count > 1 else ""
-        held, fixes = f"{field.kind}s", [f"set `missing` to {cell!r} to take it as a gap"]
-        if unit := _other_unit(cell, field):
-            held += f" in {field.unit!r}, not {unit!r}"
+        held, fixes = f"{field.kind}s", [f"set `missing` to {cell[:200]!r} to take it as a gap"]
+        if (other := other_unit(cell, field)) is not None:
+            held += f" in {unit!r}" if unit else " without a unit"
+            held += f", not {other!r}" if other else ", not bare ones"
             fixes = ["name the column in `numeric` to take other units as gaps"]
-        elif field.kind == "number" and numerals.proven_decimals(cell) == {","}:
+        elif field.kind == "number" and numerals.proven_decimals(cell):
             fixes.append("set `decimal`")
-        if name in self._converter.dates.orders:
+        if field.date_order:
             fixes.append("set `date_order`")
         if not self.schema.fields:
             fixes.append("name the column in `categorical` or `drop`")
         raise InputError(
-            f"row {rows[first]} has {cell!r} in column {name!r}, which holds {held}{more};"
+            f"row {rows[first]} has {cell[:40]!r} in column {name!r}, which holds {held}{more};"
             f" correct it, or {', or '.join(fixes)}"
         )
 
 
-def _with_written(field: Field, cells: Cells, column: Values) -> Field:
-    """Keep the spellings of the categories that a model knows by name."""
-    if not isinstance(column, Coded) or column is cells.coded:
-        return field
-    read_as = np.full(len(cells.coded.distinct) + 1, -1)
-    read_as[cells.coded.codes] = column.codes
-    is_named = column.counts() >= (2 if len(column.distinct) > 32 else 1)
-    written = (
-        (text, column.distinct[code])
-        for text, code in zip(cells.coded.distinct, read_as.tolist(), strict=False)
-        if isinstance(text, str) and code >= 0 and is_named[code] and text != column.distinct[code]
-    )
-    return replace(field, written=tuple(sorted(written)))
+def _few_labels(table: Table, name: str) -> tuple[str, ...]:
+    """How a target of a few numbers or booleans is spelled."""
+    values, kind = table.columns.values[name], table.schema.kinds[name]
+    if not isinstance(values, np.ndarray):
+        return ()
+    some = slice(None, None, len(values) // _LABEL_ROWS + 1)
+    if count_distinct(values[some][~np.isnan(values[some])]) > _FEW_LABELS:
+        return ()
+    if isinstance(cells := table.cells(name), Numeric):  # Each value has but one spelling.
+        values, cells = values[some], Numeric(cells.kind, cells.values[some])
+    return tuple(Column(name, kind, values, cells).labels().distinct[:_FEW_LABELS])
 
 
-def _in_turn(
-    fields: Sequence[Field], step: Callable[[Field], tuple[Field, Values]]
-) -> Iterator[tuple[str, tuple[Field, Values]]]:
-    """Categories wait for numbers to show the gaps' spelling, and ambiguous dates for others."""
-    waiting = []
-    for field in fields:
-        try:
-            if field.kind != "category":
-                yield field.name, step(field)
-                continue
-        except Ambiguous:
-            pass
-        waiting.append(field)
-    yield from ((field.name, step(field)) for field in waiting)
-
-
-def _read_ahead(columns: Collection[Cells]) -> None:
-    """Share among the cores the work that long columns of text are about to need."""
+def _code_in_threads(columns: Iterable[Cells]) -> None:
+    """Find the distinct texts of long columns on all cores. Each column remembers its own."""
     long = [cells for cells in columns if isinstance(cells, Text) and len(cells) > _PARALLEL_ROWS]
     if len(long) > 1:
-        map_in_threads(Text.read_ahead, long, thread_count())
-
-
-def _other_unit(cell: object, field: Field) -> str:
-    """The unit of a cell, if the column has another."""
-    words = {word(cell): 1} if field.unit and isinstance(cell, str) else {}
-    unit = inference.commonest_unit(inference.unit_counts(words))
-    return "" if unit == field.unit else unit
+        map_in_threads(lambda cells: cells.coded, long, thread_count())

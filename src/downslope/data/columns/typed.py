@@ -38,7 +38,10 @@ class TypedColumns:
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        """Return the rows of several parts, which have the columns of the first."""
+        """Return the rows of several parts, which have the columns of the first.
+
+        The result lists only the categories that its rows hold, so it keeps no large batch alive.
+        """
         values = {name: _joined([part.values[name] for part in parts]) for name in parts[0].values}
         return cls(parts[0].schema, values, np.concatenate([part.row_numbers for part in parts]))
 
@@ -95,7 +98,7 @@ class Table:
     """Rows of a file or frame, and what was understood of them. The estimators take it as X."""
 
     columns: TypedColumns
-    written: Any  # `raw`, or a function that returns it
+    lazy_raw: Any  # `raw`, or a function that returns it
     notes: list[str]
     source: RawColumns
     cells: Callable[[str], Cells]  # One of the schema's columns, as the source holds it.
@@ -116,7 +119,7 @@ class Table:
     @cached_property
     def raw(self) -> Any:
         """Every column as it was written, under the file's own names: a Polars frame."""
-        return self.written() if callable(self.written) else self.written
+        return self.lazy_raw() if callable(self.lazy_raw) else self.lazy_raw
 
     @cached_property
     def frame(self) -> "pl.DataFrame":
@@ -173,11 +176,14 @@ def _joined(parts: list[Any]) -> Values:
     if not isinstance(parts[0], Coded):
         return np.concatenate(parts)
     index: dict[str, int] = {}
-    codes = [
-        part.spread([index.setdefault(name, len(index)) for name in part.distinct], -1, np.int32)
-        for part in parts
-    ]
-    return Coded(np.concatenate(codes), list(index), parts[0].stored)
+    codes = []
+    for part in parts:
+        recoded = np.full(len(part.distinct) + 1, -1, np.int32)  # The last is for the gaps' -1.
+        used = np.flatnonzero(part.counts()).tolist()
+        recoded[used] = [index.setdefault(part.distinct[code], len(index)) for code in used]
+        codes.append(recoded.take(part.codes))
+    by_value = frozenset(name for part in parts for name in part.by_value if name in index)
+    return Coded(np.concatenate(codes), list(index), parts[0].stored, by_value)
 
 
 def _series(name: str, column: Values, kind: str) -> "pl.Series":

@@ -13,6 +13,9 @@ import numpy as np
 from downslope._checks import Array, InputTypeError
 
 EPOCH = dt.datetime(1970, 1, 1)
+EXACT_INTEGERS = 2**53  # Past this, a float no longer tells one whole number from the next.
+MANY_CATEGORIES = 32  # With more, a model knows by name only those that come twice.
+_FLOAT32_DIGITS = 9  # at most
 MANY_VALUES = 20  # More distinct numbers than this are measurements, and not grades or sizes.
 
 
@@ -69,7 +72,20 @@ def as_text(value: Any) -> str | None:
     kind, size = measure(value)
     if kind == "empty":
         return None
-    return str(int(value)) if kind == "number" and size.is_integer() else str(value)
+    if kind != "number" or not math.isfinite(size):
+        return str(value)
+    if value == int(value):
+        return str(int(value))
+    # Some libraries hand over the float32 0.1 as 0.10000000149011612.
+    is_widened = len(repr(size)) > 6 + _FLOAT32_DIGITS and float(np.float32(size)) == size
+    return str(np.float32(size)) if is_widened else repr(size)
+
+
+def cell_key(cell: Any) -> object:
+    """Return a key for a dict. Python has True equal 1, and both 2:30s of an autumn night equal."""
+    if cell is None or type(cell) is str:
+        return cell
+    return type(cell), cell, getattr(cell, "fold", 0)
 
 
 def texts(cells: Iterable[object]) -> list[str]:
@@ -79,8 +95,7 @@ def texts(cells: Iterable[object]) -> list[str]:
 
 def largest(values: Array) -> float:
     """Return the size of the largest number, or 0 if there is none."""
-    ends = (float(end.reduce(values, initial=0)) for end in (np.fmin, np.fmax))
-    return max(map(abs, ends))
+    return max(float(np.fmax.reduce(values, initial=0)), -float(np.fmin.reduce(values, initial=0)))
 
 
 def count_distinct(values: Array) -> int:

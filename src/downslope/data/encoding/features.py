@@ -10,6 +10,7 @@ import numpy as np
 
 from downslope._checks import Array, InputError
 from downslope.data.columns.cells import Coded
+from downslope.data.columns.values import MANY_CATEGORIES
 from downslope.data.encoding.matrices import Indicators, joined, one_hot, take_rows
 from downslope.data.encoding.text import Vocabulary
 from downslope.data.limits import MAX_CATEGORIES
@@ -19,7 +20,6 @@ from downslope.data.spelling.dates import DAY
 from downslope.data.spelling.matching import CategoryMatcher
 from downslope.data.spelling.words import category_name
 
-MANY_CATEGORIES = 32
 _REMEMBERED_RARE = 20_000
 # A column is also read as text if this share of its rows have categories with too few rows to learn
 # from. If that share have one of their own, new ones are to be expected.
@@ -72,6 +72,8 @@ class CategoryFeature:
     rare_checksums: frozenset[int] | None
     vocabulary: Vocabulary | None = None
     is_open: bool = False  # whether new categories are the rule, as new sentences are
+    # Models of formats 1 and 2 took a gap for the category "None", if training had no gaps.
+    gaps_are_none: bool = True
 
     @classmethod
     def learn(cls, field: Field, column: Coded) -> Self:
@@ -97,6 +99,7 @@ class CategoryFeature:
             rare_checksums=frozenset(checksums) if len(rare) <= _REMEMBERED_RARE else None,
             vocabulary=vocabulary,
             is_open=bool(vocabulary and len(rare) >= _OPEN_SHARE * counts.sum()),
+            gaps_are_none=False,
         )
 
     @property
@@ -122,8 +125,16 @@ class CategoryFeature:
         slots = [self._slot_of.get(name) for name in column.distinct]
         if None in slots:
             self._place_unknown(slots, column, rows, notes)
-        # pandas reads the category "None" as a gap, unless it is told not to.
-        slots.append(len(self.categories) if self.missing else self._slot_of.get("None"))
+        slots.append(len(self.categories) if self.missing else None)
+        if not self.missing and "None" in self._slot_of:
+            if self.gaps_are_none:
+                slots[-1] = self._slot_of["None"]
+            else:
+                text = (
+                    f"{self.name!r} has gaps, which are not its category 'None'; pandas turns that"
+                    " into a gap unless it reads with keep_default_na=False"
+                )
+                notes.rows(text, rows[column.codes < 0])
         lookup = [_NO_SLOT if slot is None else first + slot for slot in slots]
         return np.array(lookup, np.int32).take(column.codes)
 
@@ -143,12 +154,11 @@ class CategoryFeature:
         self, slots: list[int | None], column: Coded, rows: Array, notes: Notes
     ) -> None:
         """Fill in the slots of names that are no category: that of one meant, or the rare one."""
-        typed = column.stored not in (None, "category")
-        matcher = self._for_typed if typed else self._for_text
-        if typed and matcher.knows_only_words and not self.rare:
+        are_values = column.by_value.issuperset(column.distinct)
+        if are_values and not self.rare and self._for_typed.knows_only_words:
             raise InputError(
                 f"column {self.name!r} held categories such as {self.categories[0]!r:.40} in"
-                f" training, but now holds {column.stored}s"
+                " training, but now holds numbers, booleans or dates"
             )
         rare_slot = self._slot_count - 1 if self.rare else None
         checksums, respelled, new = self.rare_checksums, [], []
@@ -158,7 +168,8 @@ class CategoryFeature:
             slots[code] = rare_slot
             if checksums and _checksum(name) in checksums:
                 continue
-            meant = matcher.meant_by(name)
+            typed = name in column.by_value
+            meant = (self._for_typed if typed else self._for_text).meant_by(name)
             if len(meant) == 1:
                 slots[code] = self._slot_of[meant[0]]
                 if not typed and category_name(meant[0]) != name:

@@ -11,13 +11,14 @@ import numpy as np
 from downslope._checks import Array
 from downslope.data.columns.cells import from_objects
 from downslope.data.columns.conversion import Converter
+from downslope.data.columns.values import cell_key
 from downslope.data.encoding.features import CategoryFeature, NumberFeature
 from downslope.data.encoding.matrices import Encoded, Indicators
 from downslope.data.encoding.ranges import Ranges
 from downslope.data.notes import Notes
 from downslope.data.options import ReadOptions
 from downslope.data.schema import Field, Schema
-from downslope.data.spelling.numerals import PERCENT
+from downslope.data.spelling.numerals import PERCENT, is_multiplier
 
 _NUMBERS: set[type] = {float, int, np.float64, np.float32, np.int64, np.int32}
 _SINGLE_VALUES = (str, int, float, dt.date, dt.time, dt.timedelta, np.generic, type(None))
@@ -120,12 +121,16 @@ class RowEncoder:
 
 
 def _plain_types(field: Field) -> set[type]:
-    return _NUMBERS if field.kind == "number" and field.unit != PERCENT else set()
+    """A bare number beside 5% or 55k needs a closer look."""
+    is_scaled = (
+        field.unit == PERCENT or field.needs_unit or is_multiplier(field.cased_unit or field.unit)
+    )
+    return _NUMBERS if field.kind == "number" and not is_scaled else set()
 
 
 def _key(value: Any) -> object:
-    """1 and True are equal, but may be different categories. One NaN is not equal to another."""
-    return value if type(value) is str else (type(value), value if value == value else None)
+    """One NaN is not equal to another."""
+    return cell_key(value if value == value else None)
 
 
 def _cells(value: Any) -> Any:

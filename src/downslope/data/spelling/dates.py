@@ -17,7 +17,8 @@ COMPACT_RANGE = (19_000_101, 20_991_231)
 SERIAL_RANGE = (20_000, 60_000)  # Days as a spreadsheet counts them, from 1954 to 2064.
 _SERIAL_OF_1970 = 25_569
 _ORDINAL_OF_1970 = dt.date(1970, 1, 1).toordinal()
-_LONGEST = 60
+_LONGEST = 100
+_PRESENT_YEAR = 2027  # Fixed, so that the same cells give the same model in any year.
 _COMPARED_DAYS = 1000
 _MONTHS = (
     "january|jan|januar|janvier|janv|enero|ene",
@@ -41,8 +42,14 @@ _CLOCK = (
     r"(?P<before>오전|오후|午前|午後)? ?(?P<hour>\d{1,4}):(?P<minute>[0-5]\d)"
     r"(?::(?P<second>[0-5]\d(?:[.,]\d+)?))? ?(?P<after>[ap]\.?m\.?)?"
 )
+# Hours from UTC: the zones of RFC 2822, and a few others.
+_ZONES = {
+    **{"z": 0, "utc": 0, "gmt": 0, "bst": 1, "cet": 1, "cest": 2, "jst": 9, "kst": 9},
+    **{"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7},
+}
 _ZONED_CLOCK = re.compile(
-    rf"{_CLOCK} ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?"
+    rf"{_CLOCK} ?(?:(?P<zone>{'|'.join(_ZONES)})|(?:z|utc|gmt)? ?(?P<sign>[-+−])"
+    r"(?P<zone_hour>[01]?\d|2[0-3])(?::?(?P<zone_minute>[0-5]\d))?(?: ?[(\[].*[)\]]| [a-z]{3,4})?)?"
 )
 _MOMENT = re.compile(r"(.+?)(?:(?:,? |t| at )((?:(?:오전|오후|午前|午後) ?)?\d\d?:\d\d.*))?")
 # Spreadsheets store a time of day as a moment on their day zero.
@@ -72,14 +79,15 @@ _PATTERNS = {
     order: [re.compile(form) for form in (_BY_ORDER.get(order or ""), *_UNMISTAKABLE) if form]
     for order in (None, *DATE_ORDERS)
 }
-_ORDERED_DAY = re.compile(r"^\s*(?:[A-Za-z]+,? )?(\d\d?[-/.] ?\d\d?[-/.] ?\d{1,4})", re.MULTILINE)
+ORDERED_DAY = r"^\s*(?:[A-Za-z]+\.?,? )?(\d\d?[-/.] ?\d\d?[-/.] ?\d{1,4})"  # as in 1/2/2024
 _VERSION = re.compile(r"(?:\d\.\d\d?|\d\d\.\d)\.\d\d")
 
 
-class DateReader:
+class DateParser:
     """Reads the cells of one column, in UTC if they name an offset. Each day is parsed once."""
 
     def __init__(self, order: str | None, last_year: int = POSIX_LAST_YEAR) -> None:
+        self.order = order
         self.short_years: set[int] = set()
         self._patterns = _PATTERNS[order]
         self._last_year = last_year
@@ -95,7 +103,9 @@ class DateReader:
             if parts[1] not in self._days:
                 self._days[parts[1]] = self._day(parts[1])
             day, since_midnight = self._days[parts[1]], time_of_day(parts[2] or "")
-        return None if day is None or since_midnight is None else day + since_midnight
+        if day is None or since_midnight is None:
+            return None
+        return (day * 1e6 + round(since_midnight * 1e6)) / 1e6  # rounded as a typed date is
 
     def _day(self, text: str) -> float | None:
         parts = next(filter(None, (pattern.fullmatch(text) for pattern in self._patterns)), None)
@@ -123,7 +133,7 @@ def from_numbers(numbers: Array) -> Array:
     seconds[serial] = np.round((numbers[serial] - _SERIAL_OF_1970) * DAY)
     compact = (numbers >= COMPACT_RANGE[0]) & (numbers <= COMPACT_RANGE[1])
     distinct, codes = np.unique(numbers[compact], return_inverse=True)
-    read = DateReader(None)
+    read = DateParser(None)
     days = [read(f"{number:.0f}") if number % 1 == 0 else None for number in distinct.tolist()]
     seconds[compact] = np.array([np.inf if day is None else day for day in days])[codes]
     return seconds
@@ -139,43 +149,41 @@ def read_duration(text: str) -> float | None:
     return None
 
 
-def possible_orders(cells: list[str], expected: str | None = None) -> list[str]:
-    """Return the orders that read the most of dates such as 1/2/2024, or none if there are none.
+def possible_orders(days: list[str], expected: str | None = None) -> list[str]:
+    """Return the orders that read the most of some days such as 1/2/2024.
 
     If `expected` is among them it is the only one.
     """
-    days = sorted(set(_ORDERED_DAY.findall("\n".join(cells))))
-    days = days[:: len(days) // _COMPARED_DAYS + 1]
+    days = sorted(days)[:: len(days) // _COMPARED_DAYS + 1]
     read = {
-        order: [day for day in map(DateReader(order), days) if day is not None]
+        order: [day for day in map(DateParser(order), days) if day is not None]
         for order in DATE_ORDERS
     }
     most = max(map(len, read.values()))
     orders = [order for order in DATE_ORDERS if len(read[order]) == most > 0]
-    dotted = all("." in day for day in days)  # No country writes month.day.year.
-    if expected in orders and not (dotted and expected == "mdy" and "dmy" in orders):
+    if expected in orders:
         return [expected]
     if len(orders) > 1 and "ymd" in orders:
         # A day taken for the year scatters the dates over three decades.
         orders = ["ymd"] if 3 * np.ptp(read["ymd"]) < np.ptp(read[orders[0]]) else orders[:-1]
+    dotted = all("." in day for day in days)  # No country writes month.day.year.
     return ["dmy"] if dotted and orders == ["dmy", "mdy"] else orders
 
 
 def likely_last_year(short_years: Collection[int], *, past: bool) -> int:
-    """Return the end of the century in which two-digit years lie closest together and to today.
+    """Return the end of the century in which two-digit years lie closest together and to now.
 
     `past` says that none can lie ahead, as with births.
     """
-    today = dt.date.today().year
 
     def strain(last_year: int) -> float:
         years = [_full_year(year, last_year) for year in short_years]
-        ahead = max(years) - today
+        ahead = max(years) - _PRESENT_YEAR
         # Tables hold the distant past far more often than the distant future.
-        distance = 1.5 * ahead + max(0, min(years) - today) if ahead > 0 else -ahead / 3
+        distance = 1.5 * ahead + max(0, min(years) - _PRESENT_YEAR) if ahead > 0 else -ahead / 3
         return max(years) - min(years) + distance
 
-    best = min(range(today - 50, today + (1 if past else 50)), key=strain)
+    best = min(range(_PRESENT_YEAR - 50, _PRESENT_YEAR + (1 if past else 50)), key=strain)
     years = [_full_year(year, best) for year in short_years]
     return centred_last_year(min(years), max(years))
 
@@ -197,7 +205,8 @@ def time_of_day(text: str) -> float | None:
     if not (parts := _ZONED_CLOCK.fullmatch(text.lower())) or int(parts["hour"]) > 24:
         return None
     offset = int(parts["zone_hour"] or 0) * 3600 + int(parts["zone_minute"] or 0) * 60
-    return _seconds(parts) + (offset if parts["sign"] == "-" else -offset)
+    offset = _ZONES.get(parts["zone"], 0) * 3600 + (offset if parts["sign"] == "+" else -offset)
+    return _seconds(parts) - offset
 
 
 def _seconds(clock: re.Match[str]) -> float:

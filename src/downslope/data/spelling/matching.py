@@ -1,8 +1,10 @@
 """Find the known category that is meant by a name in another spelling."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 
-from downslope.data.spelling.dates import DateReader
+from downslope.data.columns.values import as_text
+from downslope.data.spelling.dates import DateParser, read_duration
 from downslope.data.spelling.numerals import read_number
 from downslope.data.spelling.words import TRUTH, category_name, loose_name
 
@@ -30,9 +32,13 @@ class CategoryMatcher:
     def _key(self, name: str) -> object:
         text = name.lower()
         if text in TRUTH and (self._has_yes_and_no or (self._typed and text in ("true", "false"))):
-            return float(TRUTH[text])
+            return ("number", str(int(TRUTH[text])))
         if self._typed and (number := read_number(text, ".")) and not number[1]:
-            return number[0]
-        if self._typed and (moment := DateReader(None)(text)) is not None:
+            # A float would take one long code for its neighbour.
+            is_whole = text.removeprefix("-").isdecimal()
+            return ("number", as_text(Decimal(text) if is_whole else number[0]))
+        if self._typed and (elapsed := read_duration(text)) is not None:
+            return ("duration", elapsed)
+        if self._typed and (moment := DateParser(None)(text)) is not None:
             return ("date", moment)
         return text.lstrip("0") if text.isdigit() else loose_name(text)

@@ -2,6 +2,8 @@
 
 import re
 
+from downslope.data.names import tidy
+
 PERCENT = "%"
 _SPELLINGS = (
     *("$ us$ usd", "€ eur", "£ gbp", "¥ 円 jpy", "₩ 원 krw", "₹", "rs.", "a$ au$", "c$ ca$"),
@@ -13,13 +15,22 @@ _LETTER = r"[^\W\d_]"
 _UNIT = rf"(?:{_LETTER}|°|/(?={_LETTER}))(?:(?:[ /.]|\. |/100 ?)?{_LETTER}|°){{0,11}}[23.]?"
 _MINUS = "-−–▲△"
 _NEGATIVE = {*_MINUS, "()"}
-_LONGEST = 100  # No number is longer, and sentences need not be searched.
+_LONGEST = 100  # Longer text is a sentence, unless it is all digits.
+_PLAIN = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_TIMES = (
+    r"k|(?-i:M)|mn|bn|mio\.?|thousand|million|billion|lakhs?|crores?"
+    r"|[천백]?[만억]|천|[千百]?[万億亿]|千"
+)
+_MULTIPLIER = re.compile(rf"(?i)(?:{_CURRENCY})(?:{_TIMES}|m|mm|b)|(?:{_TIMES}) ?(?:{_CURRENCY}|)")
+# Letter case tells milli from mega and pico from peta, and bits from bytes.
+_PREFIXED = re.compile(r"(?i)([mp])(?:wh?|v|ah?|hz|j|n|pa|ω|g|m|l|s|t|)(?:/.+)?")
+_BITS = re.compile(r"(?i)[kmgtp]i?(b)(?:/s|ps)?")
 
 
 def _number_pattern(decimal: str, group: str) -> re.Pattern[str]:
     grouped = rf"[1-9]\d{{0,2}}(?:(?:[{group}]\d\d)*(?:[{group}]\d{{3}})+|(?:[ '’]\d{{3}})+)"
     return re.compile(
-        rf"""(?:'|=")?([{_MINUS}+(]?) ?({_CURRENCY}|) ?([{_MINUS}+(]?)"""
+        rf"""(?i)(?:'|=")?([{_MINUS}+(]?) ?({_CURRENCY}|) ?([{_MINUS}+(]?)"""
         rf"((?:{grouped}|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e([-+]?\d{{1,3}}))?"
         rf""" ?(?:([{_MINUS})]) ?(?!{_LETTER}))?(%|{_CURRENCY}|{_UNIT}|) ?([{_MINUS})]?)"?"""
     )
@@ -39,9 +50,12 @@ _PROOF = {".": _proof_pattern(".", ","), ",": _proof_pattern(",", ".")}
 _GROUPING = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", ". '’")}
 
 
-def read_number(word: str, decimal: str) -> tuple[float, str] | None:
-    """Return the number and the unit of a tidy cell such as "$1,200.50", "(3)" or "70 kg"."""
-    if len(word) > _LONGEST or not (match := _NUMBER[decimal].fullmatch(word)):
+def read_number(cell: str, decimal: str) -> tuple[float, str] | None:
+    """Return the number and the unit of a cell such as "$1,200.50", "(3)" or "70 kg"."""
+    if decimal == "." and _PLAIN.fullmatch(cell):
+        return float(cell), ""
+    text = tidy(cell, "NFKC")
+    if len(text) > _LONGEST or not (match := _NUMBER[decimal].fullmatch(text)):
         return None
     lead, before, inner, digits, exponent, trail, after, end = match.groups("")
     sign, unit = lead + inner + trail + end, before + after
@@ -50,12 +64,23 @@ def read_number(word: str, decimal: str) -> tuple[float, str] | None:
     # An exponent, and not a division, so that 12.3% is the very number 0.123.
     power = int(exponent or 0) - 2 * (unit == PERCENT)
     size = float(f"{digits.translate(_GROUPING[decimal])}e{power}")
-    return -size if sign in _NEGATIVE else size, CURRENCIES.get(unit, unit)
+    return -size if sign in _NEGATIVE else size, CURRENCIES.get(unit.lower(), unit)
 
 
 def is_symbol(unit: str) -> bool:
     """Whether a unit is one that a spreadsheet shows or hides as a matter of format."""
     return unit in ("", PERCENT) or unit in CURRENCIES
+
+
+def is_multiplier(unit: str) -> bool:
+    """Whether a unit scales its number, as in "55k", "$2m" and "3만"."""
+    return _MULTIPLIER.fullmatch(unit) is not None
+
+
+def unit_key(unit: str) -> tuple[str, str]:
+    """Return a unit in lower case, and the letter whose case matters, if it has one."""
+    cased = _PREFIXED.fullmatch(unit) or _BITS.fullmatch(unit)
+    return unit.lower(), cased[1] if cased else ""
 
 
 def proven_decimals(text: str) -> set[str]:

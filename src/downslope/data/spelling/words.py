@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from decimal import Decimal
 
 from downslope.data.names import tidy
 
@@ -40,8 +41,16 @@ def word(cell: str) -> str:
 
 def category_name(cell: str) -> str:
     """Return the one spelling that a category has, however it was padded or typed."""
-    name = tidy(cell, "NFKC")
-    # A spreadsheet, or pandas, writes the code 1 as 1.0 whenever it likes.
+    return _without_point_zero(tidy(cell, "NFKC"))
+
+
+def class_name(cell: str) -> str:
+    """Return a label without its padding. Other spellings may be other classes, as m² and m2."""
+    return _without_point_zero(unicodedata.normalize("NFC", cell).strip().strip("\0\ufeff\u200b"))
+
+
+def _without_point_zero(name: str) -> str:
+    """A spreadsheet, or pandas, writes the code 1 as 1.0 whenever it likes."""
     return name[:-2] if name.endswith(".0") and name[:-2].lstrip("-").isdigit() else name
 
 
@@ -62,16 +71,20 @@ def are_category_names(cells: list[str]) -> bool:
 def class_positions(labels: Sequence[str], classes: Sequence[str]) -> list[int]:
     """Return each label's place among `classes`, or -1. "+1" is "1.0", and "Yes" is "TRUE"."""
     exact = {label: position for position, label in enumerate(classes)}
-    loose = {_label_key(label): position for label, position in exact.items()}
-    return [exact[n] if n in exact else loose.get(_label_key(n), -1) for n in labels]
+    exact = {class_name(label): position for label, position in exact.items()} | exact
+    loose: dict[object, int] = {}
+    for position, key in enumerate(map(_label_key, classes)):
+        loose[key] = -1 if key in loose else position  # It could stand for either of two.
+    return [exact.get(n, exact.get(class_name(n), loose.get(_label_key(n), -1))) for n in labels]
 
 
 def _label_key(label: str) -> object:
     name = category_name(label)
     try:
-        return float(TRUTH.get(name.lower(), name.replace(",", ".")))
-    except ValueError:
+        number = Decimal(TRUTH.get(name.lower(), name.replace(",", ".")))
+    except ArithmeticError:
         return loose_name(name)
+    return number if number.is_finite() else loose_name(name)
 
 
 def are_truths(words: set[str]) -> bool:
