@@ -2,7 +2,9 @@
 
 import struct
 import unicodedata
+import warnings
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -98,6 +100,27 @@ def test_mixed_sizes_meet_at_the_usual_proportions():
     assert distance(images[1], images[0]) < 8
     assert read_pictures(files, side=16).shape == (3, 8, 32, 1)
     assert distance(read_pictures([ImageOps.scale(picture, 3)], (12, 20, 1))[0, ..., 0], GREY) < 4
+
+
+def test_large_pictures_of_one_size_are_read_with_one_warning(monkeypatch):
+    names = [saved(COLOUR, f"{number}.jpg") for number in range(5)]
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", GREY.size - 1)
+    with warnings.catch_warnings(record=True, action="default") as shown:
+        assert read_pictures(names).shape == (5, *COLOUR.shape)
+    assert len(shown) == 1
+
+
+def test_threads_that_read_pictures_leave_the_warning_filters_alone():
+    before, seen = list(warnings.filters), []
+
+    class Watching(type(Path())):
+        def __fspath__(self):
+            seen.append(list(warnings.filters))
+            return super().__fspath__()
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(read_pictures, [[Watching(saved(GREY))] * 20] * 4))
+    assert seen and all(filters == before for filters in [*seen, warnings.filters])
 
 
 def test_every_damaged_or_enormous_picture_is_named():

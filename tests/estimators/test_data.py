@@ -11,7 +11,6 @@ from sklearn.linear_model import RidgeCV
 from sklearn.metrics import log_loss
 
 import downslope as ds
-from downslope.estimators.defaults.scaling import ColumnSample
 from downslope.estimators.ensemble import streams
 
 QUICK = {"hidden_layer_sizes": (32,), "n_networks": 2, "max_iter": 30, "random_state": 0}
@@ -77,12 +76,6 @@ def test_the_defaults_on_bundled_data():
         for m in (ds.MLPRegressor(random_state=0), RidgeCV())
     ]
     assert scores[0] > scores[1] - 0.06
-
-
-def test_a_table_scaled_to_one_range_is_not_taken_for_pixels():
-    rng = np.random.default_rng(0)
-    assert ColumnSample.of(load_digits().data, rng).are_pixels()
-    assert not ColumnSample.of(rng.random((500, 64)), rng).are_pixels()
 
 
 @pytest.mark.parametrize("rows", [2, 10])

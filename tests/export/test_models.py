@@ -111,7 +111,7 @@ def test_rows_at_both_ends_of_a_narrow_bin(serve):
 @pytest.mark.parametrize("is_old", [False, True])
 def test_moments_whose_phases_differ_only_by_rounding(serve, monkeypatch, hours, is_old):
     if is_old:  # The first release put bins between such values.
-        monkeypatch.setattr(scaling, "_TWIN_GAP", 0)
+        monkeypatch.setattr(scaling, "_ROUNDING_GAP", 0)
     rng = np.random.default_rng(0)
     elapsed = 24 * rng.integers(300, size=2000) + rng.choice(hours, 2000)
     moments = pd.Timestamp("1969-12-29") + pd.to_timedelta(elapsed, "h")

@@ -8,9 +8,8 @@ import numpy as np
 from downslope.data import hints
 from downslope.data.columns.typed import TypedColumns
 from downslope.data.images.encoding import ImageEncoder
-from downslope.data.images.pixels import SMALLEST_SIDE, PixelFormat, look_like_images, square_shape
-
-_SAMPLED_ROWS = 500
+from downslope.data.images.grids import SMALLEST_SIDE, are_square_images, may_be_square_images
+from downslope.data.images.pixels import PixelFormat, sample_of, sample_step
 
 
 def image_encoder(X: Any, item_shape: Sequence[int] = ()) -> ImageEncoder | None:
@@ -20,21 +19,20 @@ def image_encoder(X: Any, item_shape: Sequence[int] = ()) -> ImageEncoder | None
     elif len(item_shape) in (2, 3):
         are_images = min(PixelFormat.of(X, item_shape).shape[:2]) >= SMALLEST_SIDE
     else:
-        are_images = len(item_shape) == 1 and look_like_images(X)
+        are_images = len(item_shape) == 1 and are_square_images(sample_of(X))
     return ImageEncoder.fit(X, item_shape if len(item_shape) > 1 else None) if are_images else None
 
 
 def _are_pixel_columns(X: TypedColumns) -> bool:
-    shape = square_shape(len(X.schema.features))
-    if len(X.schema.features) < len(X.values):  # The split needs a column that pixels would lose.
+    """Any other column, such as one that names groups, would be lost among pixels."""
+    numbers = [field.name for field in X.schema.features if field.kind == "number"]
+    if not may_be_square_images(len(numbers)) or set(numbers) != set(X.values):
         return False
-    if not shape or shape[0] < SMALLEST_SIDE:
-        return False
-    if any(X.schema.kinds[name] != "number" for name in X.values):
-        return False
-    columns = list(map(np.asarray, X.values.values()))
+    columns = [np.asarray(X.values[name]) for name in numbers]
     if any(np.isnan(column).any() for column in columns):
         return False
-    if all(map(hints.PIXEL.fullmatch, X.values)):
+    # The values alone miss some tiny images, such as digits of 8 × 8 in only two classes.
+    if all(map(hints.PIXEL.fullmatch, numbers)):
         return True
-    return look_like_images(np.column_stack([c[:: 1 + len(X) // _SAMPLED_ROWS] for c in columns]))
+    step = sample_step(len(X), len(columns))
+    return are_square_images(np.column_stack([column[::step] for column in columns]))

@@ -16,8 +16,6 @@ from downslope.data.encoding.ranges import Ranges
 from downslope.data.images.pixels import PixelFormat, are_pictures
 from downslope.data.names import quoted
 
-_SAMPLED_PICTURES = 2000
-
 
 @dataclass(eq=False, kw_only=True)
 class ImageEncoder(Encoder):
@@ -28,19 +26,14 @@ class ImageEncoder(Encoder):
     @classmethod
     def learn(cls, X: Any, shape: Sequence[int] | None = None) -> tuple[Self, "Images"]:
         """Learn the images' format. `shape` is needed for flat rows that are not square."""
-        encoder = cls.fit(X, shape)
-        return encoder, encoder.typed(X)
-
-    @classmethod
-    def fit(cls, X: Any, shape: Sequence[int] | None = None) -> Self:
         if are_pictures(X):
             from downslope.data.images.pictures import read_pictures
 
-            X = read_pictures(list(X)[:: 1 + len(X) // _SAMPLED_PICTURES], shape)
-            shape = X.shape[1:]
+            X, shape = read_pictures(list(X), shape), None
         if _is_table(X):
-            columns = _of_pixel_columns(Encoder.fit(X))
-            images = columns.transform(X).numbers
+            columns, typed = Encoder.learn(X)
+            columns = _of_pixel_columns(columns)
+            images = columns.transform(typed).numbers
         else:
             images = _array(X)
             if images.ndim < 2 or not images.size:
@@ -48,11 +41,12 @@ class ImageEncoder(Encoder):
                     f"X is empty, or its rows are no images: its shape is {images.shape}"
                 )
             columns = replace(Encoder.fit(images[:1].reshape(1, -1)), ranges=Ranges())
-        return cls._around(columns, PixelFormat.of(images, shape))
+        encoder = cls(**_encoder_fields(columns), pixels=PixelFormat.of(images, shape))
+        return encoder, encoder.typed(images)
 
     @classmethod
-    def _around(cls, columns: Encoder, pixels: PixelFormat) -> Self:
-        return cls(**{f.name: getattr(columns, f.name) for f in fields(Encoder)}, pixels=pixels)
+    def fit(cls, X: Any, shape: Sequence[int] | None = None) -> Self:
+        return cls.learn(X, shape)[0]
 
     def typed(self, X: Any) -> "Images":
         """Picture files are brought to the training images' size and scale."""
@@ -70,7 +64,8 @@ class ImageEncoder(Encoder):
 
     @cached_property
     def _columns(self) -> Encoder:
-        return Encoder(**{f.name: getattr(self, f.name) for f in fields(Encoder)})
+        """The same encoder without the pixels, which reads a table's columns as numbers."""
+        return Encoder(**_encoder_fields(self))
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +84,10 @@ class Images:
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         return cls(parts[0].encoder, np.concatenate([part.pixels for part in parts]))
+
+
+def _encoder_fields(encoder: Encoder) -> dict[str, Any]:
+    return {field.name: getattr(encoder, field.name) for field in fields(Encoder)}
 
 
 def _is_table(X: Any) -> bool:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from io import BufferedReader, FileIO
@@ -19,13 +18,13 @@ Picture: TypeAlias = str | os.PathLike[str] | Image.Image
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF")
 _LARGEST_SIDE = 64  # of a square with the most pixels; larger ones cost more than they teach
-_MEASURED_PICTURES = 48
+_MEASURED_PICTURES = 48  # enough for a median size
 _THREADED_PIXELS = 96 * 96  # Smaller pictures are mostly Python's work, and threads slow that down.
 _SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
-_NAMED_FAULTS = 20
+_NAMED_FAULTS = 20  # in an error; the rest are counted
 _BLOCK = 64  # pictures that are checked for colour at once
-_DEEP_WHITE = 65535
-_TO_DEEP = _DEEP_WHITE // 255
+_DEEP_WHITE = 65535  # in 16 bits
+_TO_DEEP = _DEEP_WHITE // 255  # the factor from 8 bits to 16
 
 
 def read_pictures(
@@ -39,15 +38,13 @@ def read_pictures(
     """
     if not len(pictures):
         raise InputError("there are no pictures to read")
-    # Pillow warns of large pictures and odd metadata, and then reads them well.
-    with warnings.catch_warnings(action="ignore"):
-        sizes = _sampled_sizes(pictures)
-        height, width, *channels = shape or _usual_size(sizes, side)
-        if channels not in ([], [1], [3]):
-            raise InputError(f"pictures have 1 channel or 3, but {channels[0]} are needed")
-        threaded = len(pictures) > 1 and sizes.prod(axis=1).mean() >= _THREADED_PIXELS
-        threads = thread_count() if threaded else 1
-        pixels = _read_all(pictures, (height, width, *(channels or [3])), threads)
+    sizes = _sampled_sizes(pictures)
+    height, width, *channels = shape or _usual_size(sizes, side)
+    if channels not in ([], [1], [3]):
+        raise InputError(f"pictures have 1 channel or 3, but {channels[0]} are needed")
+    threaded = len(pictures) > 1 and sizes.prod(axis=1).mean() >= _THREADED_PIXELS
+    threads = thread_count() if threaded else 1
+    pixels = _read_all(pictures, (height, width, *(channels or [3])), threads)
     return pixels[..., :1].copy() if not channels and _are_grey(pixels) else pixels
 
 
@@ -135,7 +132,10 @@ def _upright(picture: Picture, side: int) -> Image.Image:
 
 
 def _load_unmapped(image: Image.Image) -> None:
-    """Given a path, Pillow maps an uncompressed TIFF to memory, and scrambles a turned one."""
+    """Decode without a memory map, through which Pillow scrambles a rotated, uncompressed TIFF.
+
+    It maps a file only if it knows the path.
+    """
     if isinstance(image, ImageFile.ImageFile) and image.tile:
         path, image.filename = image.filename, ""
         try:

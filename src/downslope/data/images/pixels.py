@@ -9,21 +9,23 @@ from typing import Any, Self
 import numpy as np
 
 from downslope._checks import Array, InputError, require_finite
+from downslope.data.images.grids import SMALLEST_SIDE, stored_square
 from downslope.data.notes import Notes
 
-_SAMPLED_PIXELS, _FEWEST_SAMPLED_IMAGES = 1 << 20, 64
-SMALLEST_SIDE = 8  # of what is taken for an image unasked
-# In an image, a pixel differs from the one below it by at most this share of how it differs from
-# one half a line away. In a table they are alike, and in a smooth signal it is the other way round.
-_LINE_RESEMBLANCE = 0.75
-_CHECKED_IMAGES = 16
+_SAMPLED_PIXELS = 1 << 20  # enough to tell the images' scale and layout
+_FEWEST_SAMPLED_IMAGES = 64  # however large they are
+_CHECKED_IMAGES = 16  # in each call, for their scale; more would slow a small prediction
 _OTHER_SCALE = 30  # times the training values' range, up or down; 1 against 255 is the usual slip
+
+
+def sample_step(count: int, size: int) -> int:
+    """Of `count` images with `size` values, a sample takes one in so many."""
+    return 1 + (count - 1) // max(_FEWEST_SAMPLED_IMAGES, _SAMPLED_PIXELS // size)
 
 
 def sample_of(images: Array) -> Array:
     """Return evenly spaced images, as a view."""
-    count = max(_FEWEST_SAMPLED_IMAGES, _SAMPLED_PIXELS // images[0].size)
-    return images[:: 1 + (len(images) - 1) // count]
+    return images[:: sample_step(len(images), images[0].size)]
 
 
 def are_pictures(X: object) -> bool:
@@ -35,13 +37,13 @@ def are_pictures(X: object) -> bool:
 
 @dataclass(frozen=True)
 class PixelFormat:
-    """The training images. Their values ran from `least` to `greatest`, where `white` is full."""
+    """The layout and the scale of the training images."""
 
     shape: tuple[int, int, int]  # height, width, channels
     channels_first: bool
-    least: float
+    least: float  # of their values
     greatest: float
-    white: float
+    white: float  # the value that a picture file's white is given
 
     @classmethod
     def of(cls, images: Array, shape: Sequence[int] | None = None) -> Self:
@@ -51,7 +53,7 @@ class PixelFormat:
             require_finite(images, "X")
         stored = tuple(shape or images.shape[1:])
         if len(stored) == 1:
-            stored = _stored_square(sample)
+            stored = stored_square(sample)
         if len(stored) > 3:
             raise InputError(
                 f"X must be rows × height × width, with any channels last, but each row is {stored}"
@@ -109,42 +111,3 @@ class PixelFormat:
                 f" {self.least:g} to {self.greatest:g}; scale them in the same way"
             )
             notes.warn()
-
-
-def square_shape(values: int) -> tuple[int, int, int] | None:
-    """Return the grey or colour square that has so many values, if there is one."""
-    for channels in (1, 3):
-        side = math.isqrt(values // channels)
-        if side * side * channels == values > 0:
-            return side, side, channels
-    return None
-
-
-def look_like_images(rows: Array) -> bool:
-    """Whether flat rows are square images, by how their lines resemble one another."""
-    shape, sample = square_shape(rows.shape[1]), sample_of(rows)
-    if shape is None or shape[0] < SMALLEST_SIDE or not np.isfinite(sample).all():
-        return False
-    images = PixelFormat.of(sample).rows(sample).reshape(len(sample), *shape).astype(np.float64)
-    images -= images.mean(axis=0)
-    half_a_line_away = np.roll(images, shape[1] // 2, axis=2)
-    distant = np.abs(images - half_a_line_away).mean()
-    return all(np.abs(np.diff(images, axis=a)).mean() < _LINE_RESEMBLANCE * distant for a in (1, 2))
-
-
-def _stored_square(rows: Array) -> tuple[int, int, int]:
-    """The shape of flat rows. Colours are planes, as in CIFAR, if the images are smoother so."""
-    if (shape := square_shape(rows.shape[1])) is None:
-        raise InputError(
-            f"X has {rows.shape[1]} feature(s) in each row, which make no square image; give"
-            " rows × height × width, with any channels last, or set image_shape"
-        )
-    side, _, channels = shape
-    values = rows.astype(np.float64)
-    planes = np.moveaxis(values.reshape(-1, channels, side, side), 1, 3)
-    as_planes, as_pixels = (
-        sum(np.abs(np.diff(images, axis=axis)).sum() for axis in (1, 2))
-        for images in (planes, values.reshape(-1, *shape))
-    )
-    are_planes = channels > 1 and side >= SMALLEST_SIDE and as_planes < as_pixels
-    return (channels, side, side) if are_planes else shape

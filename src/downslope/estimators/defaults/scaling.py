@@ -7,22 +7,22 @@ import numpy as np
 
 from downslope._checks import Array, require_finite
 from downslope.data.encoding import Indicators
+from downslope.data.images.grids import are_pixels
 from downslope.engine.kernels.reading import OFFSET, SCALE, SOFTNESS
 from downslope.network.rows import Features
 
 QUARTILE_RANGE = 1.349  # of a normal distribution, in standard deviations
 
-_SAMPLE_ROWS, _SAMPLE_ELEMENTS = 50_000, 2_000_000  # Quantiles gain nothing from more.
-_FEWEST_PIXELS, _SURELY_PIXELS = 48, 256  # about 7×7, and 16×16
-_SHARE_OF_RANGE = 0.9  # Most pixels run from nearly black to nearly white.
-_NEIGHBOUR_CORRELATION = 0.2  # far above chance, and below that of any image
+_SAMPLE_ROWS = 50_000  # Quantiles gain nothing from more.
+_SAMPLE_ELEMENTS = 2_000_000  # A wide table gets fewer rows, to bound the time spent sorting.
+_FEWEST_SAMPLE_ROWS = 256  # however wide it is
 _FAR = 1e6  # in spreads; the soft clip has long been flat, and its square is still finite
 _SOFT_CLIP = 1 / 3  # RealMLP's soft clip, which keeps a value within 3 spreads
 _BIN_HEIGHT = 0.7  # tuned on the table benchmark; it sets how fast a bin's weights take effect
 _STEP_HEIGHT = 2.0  # about three bins' worth, since a tree's threshold is far likelier to matter
 _SMALLEST_SPREAD = 1e-30  # whose inverse float32 can hold
-# Twins are as close as rounding leaves a float32 sine, and far closer than the values beside them.
-_TWIN_GAP, _TWIN_SHARE = 1e-6, 1e-3
+_ROUNDING_GAP = 1e-6  # Two values this close may be one float32 sine, rounded in two ways.
+_ROUNDING_SHARE = 1e-3  # They count as one only if their gap is this share of the gaps beside it.
 _FEWEST_ENTRIES = 4  # in a sparse column, for its largest to tell its size
 
 
@@ -38,7 +38,7 @@ class _Input(NamedTuple):
 
     @classmethod
     def ramp(cls, low: float, high: float, height: float) -> "_Input":
-        """It rises from `low` to `high`, and is zero at the column's centre, where a gap is put."""
+        """It rises by `height` from `low` to `high`, and is 0 at the centre and in a gap."""
         middle, slope = min(max(0, low), high), height / max(high - low, _SMALLEST_SPREAD)
         return cls(middle, slope, slope * (low - middle), slope * (high - middle))
 
@@ -48,38 +48,26 @@ class ColumnSample(NamedTuple):
 
     columns: Array
     has_gaps: Array
+    are_pixels: bool
 
     @classmethod
     def of(cls, numbers: Array, rng: np.random.Generator) -> "ColumnSample":
-        count = min(_SAMPLE_ROWS, max(256, _SAMPLE_ELEMENTS // max(1, numbers.shape[1])))
+        count = min(
+            _SAMPLE_ROWS, max(_FEWEST_SAMPLE_ROWS, _SAMPLE_ELEMENTS // max(1, numbers.shape[1]))
+        )
         rows = numbers
         if len(numbers) > count:
             rows = numbers[np.sort(rng.choice(len(numbers), count, replace=False))]
         if np.isinf(rows).any():
             require_finite(numbers, "X", allow_nan=True)
         columns = np.array(rows.T, np.float64, order="C")
-        return cls(columns, np.asarray(np.isnan(columns).any(axis=1)))
-
-    def are_pixels(self) -> bool:
-        """Whether the columns are many readings on one bounded scale, as in an image."""
-        if len(self.columns) < _FEWEST_PIXELS or self.has_gaps.any():
-            return False
-        spans = np.ptp(self.columns, axis=1)
-        if not np.median(spans) > _SHARE_OF_RANGE * np.ptp(self.columns) > 0:
-            return False
-        if len(self.columns) >= _SURELY_PIXELS:
-            return True
-        # A table scaled to 0–1 has one range too, but its neighbouring columns are not alike.
-        centred = self.columns - self.columns.mean(axis=1, keepdims=True)
-        return bool(
-            (centred[1:] * centred[:-1]).sum() > _NEIGHBOUR_CORRELATION * (centred * centred).sum()
-        )
+        return cls(columns, np.asarray(np.isnan(columns).any(axis=1)), are_pixels(columns.T))
 
     def features(self, bins: int) -> Features:
-        if bins or not self.are_pixels():
+        if bins or not self.are_pixels:
             return _table_features(self, bins)
         # A scale for each pixel would blow up the noise in the corners.
-        return pixel_features(self.columns.mean(axis=1), 1 / np.ptp(self.columns))
+        return pixel_features(self.columns.mean(axis=1), 1 / np.ptp(self.columns, axis=1).max())
 
 
 def pixel_features(centres: Array, scales: Array | float) -> Features:
@@ -136,19 +124,22 @@ def _centre_and_spread(values: Array) -> tuple[float, float]:
 def ranked(values: Array) -> tuple[Array, Array]:
     """The distinct values, and each value's rank among them. Gaps rank last.
 
-    Twins such as the cosines of 1:00 and 23:00 count as one, or a bin could lie between them, and a
-    prediction would hang on the last bit.
+    Values that differ only by rounding, as the cosines of 1:00 and 23:00 do, count as one.
+    Otherwise a bin could lie between them, and a prediction would depend on the last bit.
     """
     distinct, ranks = np.unique(values, return_inverse=True)
     with np.errstate(all="ignore"):
         gaps, is_new = np.diff(distinct), np.ones(len(distinct), bool)
     beside = np.minimum(gaps[:-2], gaps[2:])
-    is_new[2:-1] = ~(gaps[1:-1] < np.minimum(_TWIN_GAP, _TWIN_SHARE * beside))
+    is_new[2:-1] = ~(gaps[1:-1] < np.minimum(_ROUNDING_GAP, _ROUNDING_SHARE * beside))
     return distinct[is_new], (is_new.cumsum() - 1)[ranks]
 
 
 def _edges(values: Array, bins: int) -> Array:
-    """Bins that share out the rows, but leave no long stretch of rare values in one bin."""
+    """The edges of bins that hold about equally many rows.
+
+    A common value counts for at most one bin's rows, or the rare values would share too few bins.
+    """
     distinct, ranks = ranked(values if bins else values[:0])
     if len(distinct) < 3:
         return np.empty(0)

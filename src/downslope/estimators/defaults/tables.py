@@ -86,7 +86,7 @@ class TableDefaults:
 
     def plan(self, rows: int, choices: Mapping[str, Any]) -> Plan:
         batch = int(_clip(2 ** round(math.log2(2 * rows**0.5)), 32, 512 if rows < _LARGE else 1024))
-        if self._sample.are_pixels():
+        if self._sample.are_pixels:
             plan = _plan_for_pixels(rows, min(batch, 256), choices.get("effort", 1.0))
         else:
             plan = self._plan_for_a_table(rows, choices.get("batch_size", batch), choices)
