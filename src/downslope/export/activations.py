@@ -1,4 +1,4 @@
-"""The activations that runtimes have as operators, which are several times quicker than a trace."""
+"""The activations that runtimes have as operators, which are quicker than their traced formulas."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace

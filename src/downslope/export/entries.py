@@ -13,7 +13,7 @@ _DENSE_COLUMNS = 32
 
 
 class Entries(NamedTuple):
-    """As many in each row. A place that is not needed holds the column `width`, past the last."""
+    """Rows × entries. A row with fewer is padded with the column `width`, whose weights are 0."""
 
     columns: Symbol
     values: Symbol | None  # None if all are 1
@@ -23,7 +23,7 @@ class Entries(NamedTuple):
         return flipped(self._by_column())[:, : self.width]
 
     def _by_column(self) -> Any:
-        """As columns × rows, with the spare column."""
+        """Dense, as columns × rows, with the padding's column last."""
         columns = flipped(self.columns)
         ones: Any = np.full_like(columns, 1, np.float32)
         rows = columns.emit("Shape", [columns], [1], start=1)

@@ -47,7 +47,7 @@ def _examples(operands: Sequence[Any]) -> list[Any]:
 
 
 def _as_type(operands: Sequence[Any], dtype: np.dtype[Any]) -> list[Any]:
-    """ONNX promotes nothing. Text keeps its length."""
+    """ONNX needs operands of one type. Strings are left alone, since a cast could cut them."""
     if dtype.kind == "U":
         return list(operands)
     return [x.astype(dtype) if isinstance(x, Symbol) else np.asarray(x, dtype) for x in operands]
@@ -94,7 +94,7 @@ def _concatenate(parts: Sequence[Any], axis: int = 0) -> Any:
 
 
 def _stack(parts: Sequence[Any], axis: int) -> Any:
-    """Flat columns take three operators, however many there are."""
+    """Flat columns are joined end to end and reshaped, which needs no operator for each."""
     if axis != 1 or parts[0].ndim != 1:
         return np.concatenate([np.expand_dims(x, axis) for x in parts], axis)
     return flipped(rows_last(_concatenate(parts), len(parts)))
@@ -152,13 +152,13 @@ TRANSLATIONS.update({ufunc: functools.partial(_ufunc, ufunc) for ufunc in _UFUNC
 
 
 def take(table: Array, places: Symbol, label: str = "") -> Symbol:
-    """`table[places]`, which NumPy lets no other type take over."""
+    """`table[places]`. NumPy has no hook by which a symbol could trace that indexing."""
     example = table[np.zeros(places.example.shape, int)]
     return places.emit("Gather", [table, places], example, label=label)
 
 
 def flipped(matrix: Any) -> Any:
-    """With the rows on its other axis. Runtimes cancel two of these, even some operators apart."""
+    """Transposed, rows and all. Runtimes cancel two of these, even some operators apart."""
     return matrix.emit("Transpose", [matrix], matrix.example.T, perm=[1, 0])
 
 

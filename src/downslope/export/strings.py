@@ -18,7 +18,9 @@ def pieces(text: Any, delimiter: str, count: int) -> Any:
     padded = text.emit("StringConcat", [text, f"{delimiter}0" * count], text.example)
     example = np.zeros((1, count + 1), str)
     first = text.emit("StringSplit", [padded], example, delimiter=delimiter)[:, :count]
-    return first.emit("Reshape", [first, [-1, count]], first.example)  # No rows give no columns.
+    return first.emit(
+        "Reshape", [first, [-1, count]], first.example
+    )  # It keeps the shape of 0 rows.
 
 
 def looked_up(given: Symbol, keys: Iterable[Any], values: Iterable[int], otherwise: int) -> Any:

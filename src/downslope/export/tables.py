@@ -73,7 +73,8 @@ def _dense_products(
     own, extra, waves = np.split(weights, [len(features.centres), features.shaping.shape[1]], 2)
     with np.errstate(over="ignore"):
         rounded = features.centres.astype(np.float32)
-    centres = rounded if (rounded == features.centres).all() else features.centres  # It is quicker.
+    # Subtracting in float32 is quicker, and serves if it holds the centres exactly.
+    centres = rounded if (rounded == features.centres).all() else features.centres
     x = flipped((numbers - centres).astype(np.float32))
     gaps = np.isnan(x)
     x = np.where(gaps, 0, x)
@@ -87,13 +88,17 @@ def _dense_products(
 
 
 def _ramp_products(features: Features, weights: Array, x: Any, gaps: Any) -> Iterator[Any]:
-    """Each input is cut at 0 into ramps from 0 to 1, which one `Clip` can bound."""
+    """The first layer's products with the bins, and with the flags for gaps.
+
+    A bin runs from `LOW` ≤ 0 to `HIGH` ≥ 0. Each side of 0 is written as a ramp from 0 to 1, and
+    its height moves into the weights, so that one `Clip` with the same two bounds serves all bins.
+    """
     shaping, picks = features.shaping[:, len(features.centres) :], features.picks
     sides, inputs = np.nonzero(shaping[[LOW, HIGH]])
     if len(inputs):
         ends = shaping[[LOW, HIGH]][sides, inputs]
-        offsets, slopes = shaping[OFFSET, inputs], shaping[SCALE, inputs] / ends
-        ramps = (_lines(x, picks[inputs]) - _for_each_line(offsets)) * _for_each_line(slopes)
+        offsets, scales = shaping[OFFSET, inputs], shaping[SCALE, inputs] / ends
+        ramps = (_lines(x, picks[inputs]) - _for_each_line(offsets)) * _for_each_line(scales)
         yield (weights[..., inputs] * ends).astype(np.float32) @ _clip(ramps, 0, 1)
     effects = _gap_effects(shaping)
     if len(columns := np.unique(picks[effects != 0])):
@@ -108,7 +113,7 @@ def _gap_effects(shaping: Array) -> Array:
 
 
 def _wave_product(networks: Sequence[TableNetwork], weights: Array, scaled: Any) -> Any:
-    """Of what `PeriodicEmbedding` appends, which is here in the order of the columns."""
+    """The first layer's product with what `PeriodicEmbedding` appends, regrouped by column."""
     frequencies, phases, mixing = (
         np.array([np.moveaxis(n.waves[name], -1, 0) for n in networks if n.waves])
         for name in ("frequencies", "phases", "mixing")

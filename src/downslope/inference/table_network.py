@@ -1,4 +1,4 @@
-"""A table's usual network, taken apart for the short ways of predicting with it."""
+"""A table's usual network, taken apart for the fast paths that export and explain it."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

@@ -26,22 +26,27 @@ _FILTERS = (16, 48, 64, 128)  # The first layer sees the most positions, so it h
 _VECTOR = 16  # floats; the engine rounds each layer's filters up to a multiple anyway
 _LARGEST_LAST_SIDE = 5  # Pooling stops here, where a unit sees most of the image.
 _SIDE_FOR_A_STRIDE = 64  # The first filters step one pixel for each such stretch of a side.
-_UNITS, _CLASSES_FOR_THOSE = 128, 64  # More classes get twice the dense units.
-_FEWEST_ROWS_FOR_A_NORM = 16  # A dense unit has one value a row; fewer give no statistics.
+_UNITS = 128  # in the dense layer
+_CLASSES_FOR_THOSE = 64  # More classes get twice the dense units.
+_FEWEST_ROWS_FOR_A_NORM = 16  # in a batch; fewer give `BatchNorm` no statistics of a dense unit
 
-_EPOCHS_AT_60000, _EPOCH_EXPONENT, _FEWEST_EPOCHS, _MOST_EPOCHS = 6, 0.7, 4, 40
-# The more often a run sees each image, the further it shifts it: pixels of a side for each of the
-# shift, from so many epochs on. A shorter run has no time to learn its images by heart.
+_EPOCHS_AT_60000 = 6  # tuned on the two MNIST sets, which have so many images
+_EPOCH_EXPONENT = 0.7  # The epochs fall more slowly than the images grow, so the steps still rise.
+_FEWEST_EPOCHS = 4  # however many images there are
+_MOST_EPOCHS = 40  # however few
+# From so many epochs on, images shift by up to one part in so many of a side. A longer run needs
+# more, since it has more time to learn its images by heart.
 _SHIFTS = {24: 8, 12: 12, 4: 24}
-_RATES = {"muon": 0.015, "adam": 0.005, "rmsprop": 0.003, "adagrad": 0.05, "sgd": 0.1}
-_DECAY_IN_A_RUN, _MOST_DECAY = 3.0, 0.5  # The first is decay × peak rate × steps.
+_RATES = {"muon": 0.015, "adam": 0.005, "rmsprop": 0.003, "adagrad": 0.05, "sgd": 0.1}  # peaks
+_DECAY_IN_A_RUN = 3.0  # weight decay × peak rate × steps, so that any run shrinks weights alike
+_MOST_DECAY = 0.5  # at Muon's rate; a short run would otherwise decay too much in each step
 _NEWTON_SCHULZ_STEPS = 3  # as accurate here as Muon's usual five
 _MOST_VALIDATION_ROWS = 1000  # enough to fit a temperature
 
 
 @dataclass(frozen=True)
 class _Triangle(OneCycle):
-    """A straight fall in place of the cosine, which would idle through the end of a short run."""
+    """A straight fall in place of the cosine, whose flat end would waste much of a short run."""
 
     def rates(self, steps: Array, total: int) -> Array:
         top = self.warmup * total
@@ -105,7 +110,7 @@ class ImageDefaults:
             weight_decay=min(_DECAY_IN_A_RUN / (rate * steps), _MOST_DECAY * _RATES["muon"] / rate),
             dropout=0.0,
             label_smoothing=0.1,
-            weight_averaging=0.1,  # From 10 epochs on, it keeps chance out of the choice of one.
+            weight_averaging=0.1,  # It steadies the validation scores that choose the epoch.
         )
         return Plan([recipe], 1, min(0.1, _MOST_VALIDATION_ROWS / rows))
 
@@ -121,7 +126,7 @@ class ImageDefaults:
 
     def network(self, recipe: Recipe, biases: Array, output: str | None, seed: int) -> Network:
         assert isinstance(recipe, ImageRecipe)
-        layers = [*self._moves(recipe), *self._convolutions(recipe)]
+        layers = [*self._augmenting(recipe), *self._convolutions(recipe)]
         is_batched = min(recipe.batch_size, len(self._images)) >= _FEWEST_ROWS_FOR_A_NORM
         for units in recipe.hidden_layer_sizes:
             norm = BatchNorm() if is_batched else LayerNorm()
@@ -136,7 +141,7 @@ class ImageDefaults:
         network.weights[-1][:], network.biases[-1][:] = 0, biases
         return network
 
-    def _moves(self, recipe: ImageRecipe) -> list[Layer]:
+    def _augmenting(self, recipe: ImageRecipe) -> list[Layer]:
         """Each side is shifted by the same share of its length."""
         down, across = (
             min(side - 1, round(recipe.shift * side / self._longest)) for side in self._shape[:2]

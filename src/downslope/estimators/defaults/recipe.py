@@ -11,13 +11,15 @@ from downslope.network import Network
 
 SOLVERS = ("adam", "sgd", "muon", "rmsprop", "adagrad")
 
-# With no end in sight the rate cannot decay, so it is about the mean of a cycle's second half.
+# `partial_fit` knows no last step to decay towards. Its rate is about the mean of a cycle's second
+# half, which is the peak over this.
 _STEADY_RATE_DIVISOR = 3
-# Adam divides by the size of recent gradients. Where a call brings one row or one class, only a
-# long memory keeps that from cancelling the rows' weights.
+# Adam divides by the size of recent gradients. If each call brings one row or one class, a short
+# memory would divide the rows' sample weights out again.
 _INCREMENTAL_BETA_2 = 0.999
 _INCREMENTAL_DECAY = 0.02  # That of `fit` is sized for its few, large steps.
-_LONGER, _LESS_DECAY = 1.5, 4  # of a loosened run; tuned on the table benchmark
+_LONGER = 1.5  # times the epochs, in a loosened run; tuned on the table benchmark
+_LESS_DECAY = 4  # divides its total weight decay; tuned likewise
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class Recipe:
         )
 
     def loosened(self) -> "Recipe":
-        """For rows on which the average does not overfit: a longer run, held back less.
+        """For rows on which the average does not overfit: a longer run, regularised less.
 
         The lasso stays, since it alone keeps useless columns out.
         """
@@ -101,7 +103,7 @@ class Recipe:
 
 
 class Plan(NamedTuple):
-    recipes: list[Recipe]  # rivals, to be told apart on validation rows
+    recipes: list[Recipe]  # candidates, which the validation rows choose among
     networks: int
     validation_fraction: float
 

@@ -4,36 +4,39 @@ import numpy as np
 
 from downslope._checks import Array
 
-_MOST_IMAGES = 3000
+_MOST_IMAGES = 3000  # enough to measure a share to about 1%
 _LARGEST_SIDE = 32  # Larger images are judged as thumbnails.
-_PIXELS_IN_A_BLOCK = 1 << 20
-_FEWEST_IMAGES = 40  # Fewer could hide any lopsidedness.
+_PIXELS_IN_A_BLOCK = 1 << 20  # that are made into floats at once, to bound the memory
+_FEWEST_IMAGES = 40  # Fewer could hide any asymmetry.
 _FEWEST_OF_A_CLASS = 4  # Each is compared with the others.
 _GRIDS = (1, 2, 4)  # cells to a side: the finest sees where strokes are, the coarsest their slant
-# The share of images that can be told from their mirror images, where chance is a half. Photographs
-# of things stay near 0.5, and handwriting is above 0.8.
-_TOLD_IN_ALL, _TOLD_IN_A_CLASS = 0.6, 0.7
-_STANDARD_ERRORS = 3
-_SORTED, _UNSORTED = 0.9, 0.7  # accuracies of the nearest mean; on MNIST it reaches only 0.8
+# The share of images that can be told from their mirror images is a half by chance.
+_TOLD_IN_ALL = 0.6  # at most; photographs of things stay near 0.5, and handwriting is above 0.8
+_TOLD_IN_A_CLASS = 0.7  # at most; one class's share is noisier
+_STANDARD_ERRORS = 3  # by which a class must also beat chance, since many classes are tested
+# Accuracies of taking the class whose mean image is nearest.
+_SORTED = 0.9  # From here on, position alone tells the class. On MNIST it reaches only 0.8.
+_UNSORTED = 0.7  # Below this, a shift has spoiled that.
 
 
 def is_mirror_symmetric(images: Array, labels: Array, rng: np.random.Generator) -> bool:
     """Whether each class looks as likely from the left as from the right.
 
-    An image is told from its mirror image if it leans the same way as the rest of its class. In
-    doubt the answer is no: a missed flip costs a little accuracy, and a wrong one a lot.
+    An image can be told from its mirror image if the two differ in the same direction as they do
+    for the rest of its class. In doubt the answer is no: a missed flip costs a little accuracy, and
+    a wrong one a lot.
     """
     chosen = _chosen(len(images), rng)
     grey, labels = _thumbnails(images, chosen), labels[chosen]
     if min(grey.shape[1:]) < max(_GRIDS) + 1:
         return False
-    leanings = _description(grey) - _description(grey[:, :, ::-1])
-    spreads = np.sqrt(np.mean(leanings**2, axis=0))
-    # Some features are equal in a mirror but for rounding.
-    leanings = leanings / np.maximum(spreads, 1e-3 * spreads.max() + 1e-30)
+    asymmetries = _description(grey) - _description(grey[:, :, ::-1])
+    spreads = np.sqrt(np.mean(asymmetries**2, axis=0))
+    # Some features are the same in a mirror. The floor keeps their rounding errors small.
+    asymmetries = asymmetries / np.maximum(spreads, 1e-3 * spreads.max() + 1e-30)
     told = []
     for label in np.flatnonzero(np.bincount(labels) >= _FEWEST_OF_A_CLASS):
-        own = leanings[labels == label]
+        own = asymmetries[labels == label]
         told.append(np.sum(own * (own.sum(axis=0) - own), axis=1) > 0)
         chance = 0.5 + _STANDARD_ERRORS * 0.5 / len(own) ** 0.5
         if told[-1].mean() > max(_TOLD_IN_A_CLASS, chance):

@@ -24,42 +24,46 @@ from downslope.network.training.datasets import Dataset
 _PLENTY = 10_000  # rows: enough to fill wider layers
 _LARGE = 200_000  # rows: enough for larger batches, and to do without dropout
 _VALIDATION_ROWS = 1500  # enough to choose on, so a larger table holds out a smaller share
-_LEAST_VALIDATION_SHARE, _MOST_VALIDATION_ROWS = 0.04, 20_000
+_LEAST_VALIDATION_SHARE = 0.04  # so that the held-out rows still grow with a large table
+_MOST_VALIDATION_ROWS = 20_000  # They are scored after every epoch.
 
-# Bins of the piecewise-linear embedding. The first layer's cost follows their total.
-_MOST_BINS, _MOST_BINS_IN_ALL = 48, 1200
+_MOST_BINS = 48  # for one column, in the piecewise-linear embedding
+_MOST_BINS_IN_ALL = 1200  # The first layer's cost follows the total.
 _FEWEST_BINS = 4  # Fewer add nothing that the hidden layers cannot learn.
-_ROWS_IN_A_BIN = 10
-_FREQUENCIES, _WAVES = 8, 3  # of the periodic embedding: cosines, and their mixes, for each column
+_ROWS_IN_A_BIN = 10  # at least, to learn its weights from
+_FREQUENCIES = 8  # cosines of each column, in the periodic embedding
+_WAVES = 3  # learned mixes of those cosines, which the first layer reads
 _MOST_PERIODIC_COLUMNS = 300  # Among more, no column's own shape is worth that much.
 _SCALE_SPEED = 3.0  # The scales must move faster than the weights, to pick columns in time.
 
-# The lasso is a multiple of the level to which a useless input's gradients average out.
-_LASSO = 0.11
+_LASSO = 0.11  # times √(batch / rows), to which a useless input's gradient falls over an epoch
 _EPOCHS_FOR_THE_LASSO = 15  # It acts once an epoch, and the network needs time to adapt.
-# Weight decay is set by how far it would shrink a weight over the whole run: by e to this power.
-_TOTAL_DECAY, _MOST_DECAY = 2.0, 0.4
-# Smoothing bounds the logits of a network that overfits. It takes held-out rows to undo it.
-_SMOOTHING, _ROWS_TO_CALIBRATE = 0.05, 200
-_WORDY_ENTRIES = 10  # sparse ones in a row, to count as text, which needs holding back more
-_WORDY_DROPOUT, _WORDY_LASSO = 0.15, 1.6  # added; a factor
+_TOTAL_DECAY = 2.0  # Over the whole run, weight decay alone would shrink a weight by e².
+_MOST_DECAY = 0.4  # A short run would otherwise decay too much in each step.
+_SMOOTHING = 0.05  # of the labels; it bounds the logits of a network that overfits
+_ROWS_TO_CALIBRATE = 200  # With fewer, too few are held out to fit the temperature that undoes it.
+_WORDY_ENTRIES = 10  # sparse ones in a row, to count as text, which needs more regularisation
+_WORDY_DROPOUT = 0.15  # is added to the dropout, for text
+_WORDY_LASSO = 1.6  # multiplies the lasso, for text
 
 _WORK_AT_1000_ROWS = 1.3e11  # floating-point operations: about half a second on two cores
 _WORK_EXPONENT = 0.7  # The budget grows more slowly than the rows.
 _MOST_NETWORKS = 8  # at an effort of 1; averaging more gains little
 _LONGER_EXPONENT = 0.25  # The epochs grow with this power of an effort above 1.
 _SHORTEST_RUN = 0.4  # of the usual epochs, at a low effort
-_SPARSE_ENTRY_COST = 4  # in dense inputs
+_SPARSE_ENTRY_COST = 4  # A sparse entry takes as long as so many dense inputs.
 _SPARSE_WEIGHT_COST = 300  # operations in an epoch, for its updates and its copies
 _COSINE_COST = 150  # operations, with its gradient
-_NS_STEPS = 3  # Muon's usual five gain nothing on matrices this small.
+_NS_STEPS = 3  # Newton–Schulz steps; Muon's usual five gain nothing on matrices this small
 _MOST_MUON_COST = 4  # in passes over a batch; beyond that, Adam gets further in the same time
 
-# The first layer starts small, so that what it learns soon outweighs its noise; categories and
-# embeddings start smaller still, since each is seen in few rows.
-_FIRST_LAYER_SCALE, _SPARSE_SCALE, _BIN_SCALE, _WAVE_SCALE = 0.6, 0.5, 0.1, 0.5
+# Factors on the first layer's starting weights. All but the first multiply that one.
+_FIRST_LAYER_SCALE = 0.6  # so that what the layer learns soon outweighs its random start
+_SPARSE_SCALE = 0.5  # A category is seen in few rows, so its random start would linger.
+_BIN_SCALE = 0.1  # So is a bin, and a column has dozens of them.
+_WAVE_SCALE = 0.5  # The waves start random too, and mean nothing until they are learned.
 
-# RMSprop and Muon take steps of Adam's size, for which the lasso and the extra layers are set.
+# The lasso and the extra layers are tuned for steps of Adam's size, which RMSprop and Muon share.
 _UNLIKE_ADAM = {"sparsity": 0.0, "scale_speed": 0.0, "periodic_sigma": 0.0}
 _FOR_SOLVER: dict[str, dict[str, Any]] = {
     "sgd": {"learning_rate_init": 0.05, "weight_decay": 0.001, **_UNLIKE_ADAM},
@@ -115,9 +119,9 @@ class TableDefaults:
     def _recipes(
         self, rows: int, batch: int, epochs: float, choices: Mapping[str, Any]
     ) -> list[Recipe]:
-        """Networks that see a column in different ways err differently, so they average well.
+        """The ensemble's recipes, with the most useful first.
 
-        The most useful come first.
+        Networks that see a column in different ways err differently, so they average well.
         """
         epochs = choices.get("max_iter", max(1, round(epochs)))
         lasso = _LASSO * min(1.0, batch / rows) ** 0.5 if epochs >= _EPOCHS_FOR_THE_LASSO else 0.0
@@ -128,7 +132,7 @@ class TableDefaults:
         rate, steps = 0.02, epochs * math.ceil(rows / batch)
         decay = min(_TOTAL_DECAY / (steps * rate / 2), _MOST_DECAY)
         dropout = _clip(0.1 * (5000 / rows) ** 0.5, 0, 0.15) if rows < _LARGE else 0.0
-        patience = None  # A run must end its cycle for its last epoch to be of use.
+        patience = None  # No early stop: the last epoch is good only once the rate has decayed.
         if self._is_wordy(rows):
             dropout, lasso = dropout + _WORDY_DROPOUT, lasso * _WORDY_LASSO
             patience = max(10, epochs // 2)
@@ -160,7 +164,7 @@ class TableDefaults:
             periodic_sigma=sigma,
             elementwise_first=False,
         )
-        # Hardly held back, it overfits on its own; but it has the detail that the others lack.
+        # With little regularisation it overfits alone, but it has the detail that the others lack.
         periodic = replace(
             binned,
             hidden_layer_sizes=(128, wide, max(last, wide)),
@@ -211,7 +215,7 @@ class TableDefaults:
         return 1 + 6 * (sparse + dense) + _COSINE_COST * cosines
 
     def _muon_work(self, recipe: Recipe) -> float:
-        """In one step: three products for each matrix in each round."""
+        """In one step: three products for each matrix in each Newton–Schulz iteration."""
         shapes = map(sorted, self._matrices(recipe)[recipe.elementwise_first : -1])
         return float(
             _NS_STEPS * sum((4 * long + 2 * short) * short * short for short, long in shapes)
@@ -258,7 +262,7 @@ class TableDefaults:
 
 
 def _variants(recipes: list[Recipe]) -> list[Recipe]:
-    """For a high effort: each recipe wider, for detail; then each held back more, for noise."""
+    """For a high effort: each recipe wider, for detail, and more regularised, for noise."""
     wider = [
         replace(
             recipe,

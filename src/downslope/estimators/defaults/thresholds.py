@@ -6,17 +6,19 @@ from downslope._checks import Array
 from downslope.estimators.defaults.scaling import ranked
 from downslope.network.training.datasets import Dataset
 
-_LEAVES = 32
-_ROWS_IN_A_LEAF = 5
-_SAMPLE_ROWS, _SAMPLE_ELEMENTS = 10_000, 200_000  # The tree must cost far less than a network.
+_LEAVES = 32  # Each split adds an input to the network, so the tree is small.
+_ROWS_IN_A_LEAF = 5  # at least, so that no split serves one outlier
+_SAMPLE_ROWS = 10_000  # The tree must cost far less than a network.
+_SAMPLE_ELEMENTS = 200_000  # For the same reason, a wide table gets fewer rows.
 _FEWEST_ROWS = 500  # With fewer, most thresholds are chance.
 _MOST_OUTPUTS = 32  # The tree's cost grows with them, and each gets fewer of its splits.
 
 
 def find_steps(dataset: Dataset, are_classes: bool, seed: int) -> Array:
-    """A row of (column, low, high) for each split of a small decision tree: the values beside it.
+    """A row of (column, low, high) for each split of a small decision tree.
 
-    A tree also finds a threshold that matters only among some rows.
+    `low` and `high` are the column's values on either side of the split. A tree also finds a
+    threshold that matters only among some rows.
     """
     numbers, y, rng = dataset.rows.numbers, dataset.y, np.random.default_rng(seed)
     rows = np.arange(len(y)) if dataset.weights is None else np.flatnonzero(dataset.weights)

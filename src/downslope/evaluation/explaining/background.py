@@ -1,7 +1,8 @@
 """A few made-up rows that stand for the training rows, against which a row is explained.
 
-They are saved with the model, so none is copied from a row: each takes every column from another of
-some rows that are alike. That keeps the columns' values, and roughly how they go together.
+They are saved with the model, so none may be a copy of a training row. Each is a blend of a few
+similar rows, which each give some of its columns. That keeps the columns' values, and roughly how
+they go together.
 """
 
 from collections.abc import Callable
@@ -12,15 +13,18 @@ from downslope._checks import Array
 from downslope.evaluation.encoded import ColumnOwners, padded, stacked, taken, unpadded
 from downslope.network.rows import Rows
 
-# Each row costs a walk through all the columns, so wide tables get fewer.
-_MOST_ROWS, _FEWEST_ROWS, _STEPS = 64, 24, 640
-_SAMPLED_ROWS, _SAMPLED_CELLS = 2000, 500_000
-_CANDIDATES = 256  # blends to choose from
-_NEIGHBOURS = 6  # rows in a blend
-_FARTHEST = 4  # standard deviations; a wild value must not decide which rows are alike
+_STEPS = 640  # background rows × columns: each row costs a walk through all the columns
+_MOST_ROWS = 64  # for a narrow table; the file keeps them all
+_FEWEST_ROWS = 24  # for a wide one, which still needs some variety
+_SAMPLED_ROWS = 2000  # enough for the means that the background must match
+_SAMPLED_CELLS = 500_000  # A wide table gets fewer rows, to bound the time.
+_CANDIDATES = 256  # blends to choose from: several for each row that is kept
+_NEIGHBOURS = 6  # rows in a blend, so that none can be read back from it
+_FARTHEST = 4  # standard deviations; an outlier must not decide which rows are alike
 _ENTRIES_OF_TEXT = 6  # in a cell, on average; a code with its prefixes has fewer
-_PICTURES = (1, 2, 4, 8, 16)  # which share the walks evenly
-_COMMON_SLOTS, _OUTPUTS = 200, 10  # the most whose means are matched
+_PICTURES = (1, 2, 4, 8, 16)  # counts of mean images that divide the walks evenly
+_COMMON_SLOTS = 200  # the most sparse columns whose means are matched; the rest are rare
+_OUTPUTS = 10  # the most outputs whose means are matched; more would drown the inputs
 _OUTPUT_WEIGHT = 4  # of each output against each input, so that the baseline is the mean prediction
 
 
@@ -33,7 +37,7 @@ def sampled(rows: Rows) -> Rows:
 
 
 def mean_pictures(sample: Rows, predict: Callable[[Rows], Array]) -> Rows:
-    """Means of images that are predicted alike. One mean of them all could be any class's."""
+    """Means of images that are predicted alike. One overall mean would get an arbitrary class."""
     outputs = predict(sample).reshape(sample.used, -1)
     order = np.lexsort((outputs.max(axis=1), outputs.argmax(axis=1)))
     count = max(n for n in _PICTURES if n == 1 or n * _NEIGHBOURS <= sample.used)
@@ -63,7 +67,10 @@ def typical_rows(sample: Rows, owners: ColumnOwners, predict: Callable[[Rows], A
 
 
 def _traits(rows: Rows, sample: Rows) -> Array:
-    """Each number and its size, and each common slot, on the scale of the sample."""
+    """What rows are compared by: each number and its magnitude, and each common sparse column.
+
+    The numbers are standardised as the sample's are.
+    """
     known = np.nan_to_num(sample.numbers.astype(float))
     reach = abs(known).max(axis=0, initial=1e-300)
     known /= reach  # Squares must not overflow.
@@ -83,6 +90,7 @@ def _traits(rows: Rows, sample: Rows) -> Array:
 
 
 def _blended(sample: Rows, owners: ColumnOwners, alike: Array, turns: Array) -> Rows:
+    """A blend for each row of `alike`. `turns` says which of those rows gives each column."""
     donors = np.take_along_axis(alike, turns[:, owners.numbers], axis=1)
     numbers = np.take_along_axis(sample.numbers, donors, axis=0)
     if sample.sparse is None:
@@ -101,7 +109,7 @@ def _blended(sample: Rows, owners: ColumnOwners, alike: Array, turns: Array) -> 
 
 
 def _balanced(offsets: Array, count: int) -> Array:
-    """`count` of the rows whose sum is small: chosen greedily, and then each once more."""
+    """`count` rows whose `offsets` nearly cancel: chosen greedily, then each chosen afresh."""
     products = offsets @ offsets.T
     chosen: list[int] = []
     for turn in range(2 * count):

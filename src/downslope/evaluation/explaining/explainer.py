@@ -12,8 +12,8 @@ from downslope.evaluation.explaining.terms import TermModel
 from downslope.network import Network
 from downslope.network.rows import Rows
 
-_MOST_GIVEN = 128  # background rows that are used as they are
-_CELLS_FOR_TERMS = 150  # Fewer do not repay taking the networks apart.
+_MOST_GIVEN = 128  # of the user's background rows; each costs a walk, so more are summarised
+_CELLS_FOR_TERMS = 150  # rows × columns; fewer do not repay building a `TermModel`
 _MOST_COLUMNS = 4096  # dense ones; each background row keeps a term for each in memory
 
 

@@ -16,10 +16,11 @@ from downslope.evaluation.explaining.terms import TermModel
 from downslope.network.rows import Rows
 
 _STEPS = 300  # for each row, unless one walk from each background row takes more
-_FEWEST_WALKS = 16
-_CELLS = 1 << 20  # of mixed rows at once
-_OUTPUTS_AT_ONCE, _WALKS_AT_ONCE = 1 << 19, 4096  # over all the rows that a `TermModel` is given
-_PATCHES = 6  # along a side of a picture
+_FEWEST_WALKS = 16  # over which the noise of the orders averages out
+_CELLS = 1 << 20  # of mixed rows at once, to bound the memory
+_OUTPUTS_AT_ONCE = 1 << 19  # that a `TermModel` returns from one call, for the same reason
+_WALKS_AT_ONCE = 4096  # in that call; each holds its first layer's output
+_PATCHES = 6  # along a side of a picture; a walk takes a prediction for each patch
 
 
 class Outputs(NamedTuple):
@@ -91,7 +92,7 @@ def of_entries(outputs: Outputs, rows: Rows) -> Contributions:
 def of_pixels(
     outputs: Outputs, rows: Rows, background: Rows, shape: tuple[int, ...]
 ) -> Contributions:
-    """Steps set patches, on grids that shift from walk to walk.
+    """Each step copies a patch of the image, on a grid that shifts from walk to walk.
 
     A patch's change is shared among its pixels by how far each is from the background.
     """
@@ -120,7 +121,10 @@ def of_pixels(
 
 
 def _ordered_walks(columns: int, starts: int) -> _Walks:
-    """Equally many from each background row. Each column comes first, second… equally often."""
+    """Equally many walks from each of `starts` background rows.
+
+    Their orders are rotations of a few shuffles, so that each column is as often early as late.
+    """
     rng = np.random.default_rng(0)
     rounds = max(min(_STEPS // (columns * starts), _FEWEST_WALKS), -(-_FEWEST_WALKS // starts))
     count = starts * rounds

@@ -1,4 +1,4 @@
-"""A table's network along a walk, without the first layer's product at every step.
+"""A table's network along a Shapley walk, without the first layer's product at every step.
 
 Each input comes from one column, so the first layer's output is a sum with a term for each column.
 A step replaces one term, at a cost that does not grow with the number of columns.
@@ -70,7 +70,7 @@ class _TermNetwork:
                 array[:] = values
 
     def _terms(self, rows: Rows) -> Array:
-        """Columns × rows × units."""
+        """Columns × rows × units: what each column adds to the first layer's output."""
         from scipy.sparse import coo_array, csr_array
 
         parts, columns = self._parts, self._owners.count
