@@ -144,7 +144,7 @@ def test_features_of_ones_own(serve, term, place, value):
 def test_new_categories_gaps_and_other_spellings(serve, table, regressor):
     served, X = serve(regressor), table[0][:8].copy()
     assert list(served.inputs) == list(X)
-    X["town"] = ["Lyon", "PARIS", " Paris", "new york", "NA", "", "None", "?"]
+    X["town"] = ["Lyon", "NEW YORK", " Paris", "Ｐａｒｉｓ", "NA", "", "None", "?"]
     X["floor"] = ["1.0", "3", "4", "03", "", "n/a", "2 ", "x"]
     X["lift"] = ["True", "no", "1", "0.0", "maybe", "", "Y", "FALSE"]
     X["size (m²)"] = [np.nan, 0, -5, 1e30, -1e30, 1e-30, 3, 4]

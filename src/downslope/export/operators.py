@@ -94,7 +94,7 @@ def _concatenate(parts: Sequence[Any], axis: int = 0) -> Any:
 
 
 def _stack(parts: Sequence[Any], axis: int) -> Any:
-    """Flat columns are joined end to end and reshaped, which needs no operator for each."""
+    """Flat columns are joined and reshaped. An operator for each would make a file slow to open."""
     if axis != 1 or parts[0].ndim != 1:
         return np.concatenate([np.expand_dims(x, axis) for x in parts], axis)
     return flipped(rows_last(_concatenate(parts), len(parts)))

@@ -71,15 +71,11 @@ def _dense_products(
 ) -> Iterator[Any]:
     features = networks[0].features
     own, extra, waves = np.split(weights, [len(features.centres), features.shaping.shape[1]], 2)
-    with np.errstate(over="ignore"):
-        rounded = features.centres.astype(np.float32)
-    # Subtracting in float32 is quicker, and serves if it holds the centres exactly.
-    centres = rounded if (rounded == features.centres).all() else features.centres
-    x = flipped((numbers - centres).astype(np.float32))
+    x = flipped((numbers - features.centres).astype(np.float32))
     gaps = np.isnan(x)
     x = np.where(gaps, 0, x)
-    shaping = [_for_each_line(term) for term in features.shaping[:, : len(centres)]]
-    scaled = _clip((x - shaping[OFFSET]) * shaping[SCALE], shaping[LOW], shaping[HIGH])
+    shaping = features.shaping[:, : len(features.centres), None].astype(np.float32)
+    scaled = np.clip((x - shaping[OFFSET]) * shaping[SCALE], shaping[LOW], shaping[HIGH])
     scaled = softened(scaled, shaping[SOFTNESS]) if shaping[SOFTNESS].any() else scaled
     yield own @ scaled
     yield from _ramp_products(features, extra, x, gaps)
@@ -97,9 +93,11 @@ def _ramp_products(features: Features, weights: Array, x: Any, gaps: Any) -> Ite
     sides, inputs = np.nonzero(shaping[[LOW, HIGH]])
     if len(inputs):
         ends = shaping[[LOW, HIGH]][sides, inputs]
-        offsets, scales = shaping[OFFSET, inputs], shaping[SCALE, inputs] / ends
-        ramps = (_lines(x, picks[inputs]) - _for_each_line(offsets)) * _for_each_line(scales)
-        yield (weights[..., inputs] * ends).astype(np.float32) @ _clip(ramps, 0, 1)
+        offsets = shaping[OFFSET, inputs, None].astype(np.float32)
+        scales = (shaping[SCALE, inputs] / ends)[:, None].astype(np.float32)
+        ramps = (_lines(x, picks[inputs]) - offsets) * scales
+        ramps = ramps.emit("Clip", [ramps, np.float32(0), np.float32(1)], ramps.example)
+        yield (weights[..., inputs] * ends).astype(np.float32) @ ramps
     effects = _gap_effects(shaping)
     if len(columns := np.unique(picks[effects != 0])):
         by_column = weights @ (effects[:, None] * (picks[:, None] == columns))
@@ -127,14 +125,3 @@ def _wave_product(networks: Sequence[TableNetwork], weights: Array, scaled: Any)
 
 def _lines(x: Any, chosen: Array) -> Any:
     return x.emit("Gather", [x, chosen], x.example[chosen])
-
-
-def _for_each_line(values: Array) -> Array:
-    """One number if they are all the same, for which runtimes have quicker loops."""
-    return np.array(values[0] if (values == values[0]).all() else values[:, None], np.float32)
-
-
-def _clip(x: Any, low: Any, high: Any) -> Any:
-    if np.ndim(low) or np.ndim(high):
-        return np.clip(x, low, high)
-    return x.emit("Clip", [x, np.float32(low), np.float32(high)], x.example)

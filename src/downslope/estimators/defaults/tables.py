@@ -13,29 +13,43 @@ from typing import Any
 import numpy as np
 
 from downslope._checks import Array
+from downslope.estimators.defaults.pixels import plan_for_pixels
 from downslope.estimators.defaults.recipe import Plan, Recipe
 from downslope.estimators.defaults.scaling import ColumnSample, with_steps
+from downslope.estimators.defaults.table_layers import FREQUENCIES, WAVES, untrained_network
 from downslope.estimators.defaults.thresholds import find_steps
-from downslope.layers import Activation, Dense, Layer, PeriodicEmbedding, Scale
 from downslope.network import Network
 from downslope.network.rows import Features
 from downslope.network.training.datasets import Dataset
 
+_SMALL = 2000  # rows: so few that a larger share must be held out
 _PLENTY = 10_000  # rows: enough to fill wider layers
 _LARGE = 200_000  # rows: enough for larger batches, and to do without dropout
 _VALIDATION_ROWS = 1500  # enough to choose on, so a larger table holds out a smaller share
+_SMALL_VALIDATION_SHARE = 0.125  # one fold for each of eight networks
+_USUAL_VALIDATION_SHARE = 0.1  # until that gives `_VALIDATION_ROWS`
 _LEAST_VALIDATION_SHARE = 0.04  # so that the held-out rows still grow with a large table
 _MOST_VALIDATION_ROWS = 20_000  # They are scored after every epoch.
+
+_RATE = 0.02  # at the peak of its cycle
+_SMALLEST_BATCH = 32  # The batch is near 2 · √rows, but smaller ones are slow for each row.
+_LARGEST_BATCH = 512  # Larger ones leave too few steps, unless the table is `_LARGE`.
+_EPOCHS = 30  # between the next two counts of rows
+_FEW_ROWS = 5000  # Fewer need more epochs, to get steps enough.
+_MANY_ROWS = 40_000  # More have steps enough in fewer epochs.
+_FEW_ROWS_EXPONENT = 0.3  # The epochs rise slowly, since a small table soon overfits.
+_MANY_ROWS_EXPONENT = 0.6  # They fall more slowly than the rows grow, so the steps still rise.
+_MOST_EPOCHS = 100  # however few rows there are
 
 _MOST_BINS = 48  # for one column, in the piecewise-linear embedding
 _MOST_BINS_IN_ALL = 1200  # The first layer's cost follows the total.
 _FEWEST_BINS = 4  # Fewer add nothing that the hidden layers cannot learn.
 _ROWS_IN_A_BIN = 10  # at least, to learn its weights from
-_FREQUENCIES = 8  # cosines of each column, in the periodic embedding
-_WAVES = 3  # learned mixes of those cosines, which the first layer reads
 _MOST_PERIODIC_COLUMNS = 300  # Among more, no column's own shape is worth that much.
 _SCALE_SPEED = 3.0  # The scales must move faster than the weights, to pick columns in time.
 
+_DROPOUT = 0.1  # at `_FEW_ROWS`; more rows overfit less, and get less
+_MOST_DROPOUT = 0.15  # however few rows there are
 _LASSO = 0.11  # times √(batch / rows), to which a useless input's gradient falls over an epoch
 _EPOCHS_FOR_THE_LASSO = 15  # It acts once an epoch, and the network needs time to adapt.
 _TOTAL_DECAY = 2.0  # Over the whole run, weight decay alone would shrink a weight by e².
@@ -56,12 +70,6 @@ _SPARSE_WEIGHT_COST = 300  # operations in an epoch, for its updates and its cop
 _COSINE_COST = 150  # operations, with its gradient
 _NS_STEPS = 3  # Newton–Schulz steps; Muon's usual five gain nothing on matrices this small
 _MOST_MUON_COST = 4  # in passes over a batch; beyond that, Adam gets further in the same time
-
-# Factors on the first layer's starting weights. All but the first multiply that one.
-_FIRST_LAYER_SCALE = 0.6  # so that what the layer learns soon outweighs its random start
-_SPARSE_SCALE = 0.5  # A category is seen in few rows, so its random start would linger.
-_BIN_SCALE = 0.1  # So is a bin, and a column has dozens of them.
-_WAVE_SCALE = 0.5  # The waves start random too, and mean nothing until they are learned.
 
 # The lasso and the extra layers are tuned for steps of Adam's size, which RMSprop and Muon share.
 _UNLIKE_ADAM = {"sparsity": 0.0, "scale_speed": 0.0, "periodic_sigma": 0.0}
@@ -89,9 +97,10 @@ class TableDefaults:
         self._features_by_bins: dict[int, Features] = {}
 
     def plan(self, rows: int, choices: Mapping[str, Any]) -> Plan:
-        batch = int(_clip(2 ** round(math.log2(2 * rows**0.5)), 32, 512 if rows < _LARGE else 1024))
+        largest = _LARGEST_BATCH if rows < _LARGE else 2 * _LARGEST_BATCH
+        batch = int(_clip(2 ** round(math.log2(2 * rows**0.5)), _SMALLEST_BATCH, largest))
         if self._sample.are_pixels:
-            plan = _plan_for_pixels(rows, min(batch, 256), choices.get("effort", 1.0))
+            plan = plan_for_pixels(rows, batch, choices.get("effort", 1.0))
         else:
             plan = self._plan_for_a_table(rows, choices.get("batch_size", batch), choices)
         changes = _FOR_SOLVER.get(choices.get("solver", ""), {})
@@ -101,8 +110,8 @@ class TableDefaults:
         """As many networks as the budget allows; if that is under two, shorter runs."""
         effort = choices.get("effort", 1.0)
         budget = effort * _WORK_AT_1000_ROWS * (rows / 1000) ** _WORK_EXPONENT
-        # Epochs fall slowly with the rows, and faster once an epoch has steps enough.
-        epochs = min(30 * max(1, 5000 / rows) ** 0.3, 30 * (40_000 / rows) ** 0.6, 100)
+        if_few = _EPOCHS * max(1, _FEW_ROWS / rows) ** _FEW_ROWS_EXPONENT
+        epochs = min(if_few, _EPOCHS * (_MANY_ROWS / rows) ** _MANY_ROWS_EXPONENT, _MOST_EPOCHS)
         epochs *= max(1, effort) ** _LONGER_EXPONENT
         recipes = self._recipes(rows, batch, epochs, choices)
         affordable = budget / float(np.mean([self._work(rows, recipe) for recipe in recipes]))
@@ -112,8 +121,9 @@ class TableDefaults:
         most = max(2, _MOST_NETWORKS * effort / max(1, effort) ** _LONGER_EXPONENT)
         networks = 1 if affordable < 0.5 else 2 * round(_clip(affordable, 2, most) / 2)
         rivals = max(2, choices["n_networks"]) if "n_networks" in choices else networks
-        share = _clip(_VALIDATION_ROWS / rows, _LEAST_VALIDATION_SHARE, 0.1)
-        fraction = min(share if rows > 2000 else 0.125, _MOST_VALIDATION_ROWS / rows)
+        share = _clip(_VALIDATION_ROWS / rows, _LEAST_VALIDATION_SHARE, _USUAL_VALIDATION_SHARE)
+        share = share if rows > _SMALL else _SMALL_VALIDATION_SHARE
+        fraction = min(share, _MOST_VALIDATION_ROWS / rows)
         return Plan(recipes[:rivals], networks, fraction)
 
     def _recipes(
@@ -129,9 +139,9 @@ class TableDefaults:
         bins = bins if bins >= _FEWEST_BINS and self._columns else 0
         is_periodic = 0 < self._columns <= _MOST_PERIODIC_COLUMNS
         sigma = float(is_periodic and choices.get("embedding_bins") != 0)
-        rate, steps = 0.02, epochs * math.ceil(rows / batch)
-        decay = min(_TOTAL_DECAY / (steps * rate / 2), _MOST_DECAY)
-        dropout = _clip(0.1 * (5000 / rows) ** 0.5, 0, 0.15) if rows < _LARGE else 0.0
+        steps = epochs * math.ceil(rows / batch)
+        decay = min(_TOTAL_DECAY / (steps * _RATE / 2), _MOST_DECAY)
+        dropout = min(_DROPOUT * (_FEW_ROWS / rows) ** 0.5, _MOST_DROPOUT) if rows < _LARGE else 0.0
         patience = None  # No early stop: the last epoch is good only once the rate has decayed.
         if self._is_wordy(rows):
             dropout, lasso = dropout + _WORDY_DROPOUT, lasso * _WORDY_LASSO
@@ -144,7 +154,7 @@ class TableDefaults:
             hidden_layer_sizes=(64, 64, max(last, wide)),
             activation="silu",
             embedding_bins=bins,
-            learning_rate_init=rate,
+            learning_rate_init=_RATE,
             batch_size=batch,
             max_iter=epochs,
             weight_decay=decay,
@@ -204,13 +214,13 @@ class TableDefaults:
     def _matrices(self, recipe: Recipe) -> list[tuple[int, int]]:
         """The shapes of the weights, without the sparse inputs."""
         inputs = self._columns + len(self._features(recipe.embedding_bins).picks)
-        inputs += _WAVES * self._columns * bool(recipe.periodic_sigma)
+        inputs += WAVES * self._columns * bool(recipe.periodic_sigma)
         return list(itertools.pairwise([inputs, *recipe.hidden_layer_sizes, self._n_outputs]))
 
     def _row_work(self, recipe: Recipe) -> float:
         matrices = self._matrices(recipe)
         sparse = _SPARSE_ENTRY_COST * self._rows.entries_in_a_row * matrices[0][1]
-        cosines: int = _FREQUENCIES * self._columns * bool(recipe.periodic_sigma)
+        cosines: int = FREQUENCIES * self._columns * bool(recipe.periodic_sigma)
         dense: int = sum(a * b for a, b in matrices)
         return 1 + 6 * (sparse + dense) + _COSINE_COST * cosines
 
@@ -235,30 +245,8 @@ class TableDefaults:
         return self._features_by_bins[bins]
 
     def network(self, recipe: Recipe, biases: Array, output: str | None, seed: int) -> Network:
-        features, sparse = self._features(recipe.embedding_bins), self._rows.sparse_width
-        numbers_end = sparse + self._columns
-        inputs, layers = numbers_end + len(features.picks), list[Layer]()
-        if recipe.periodic_sigma:
-            columns = sparse, numbers_end
-            layers.append(PeriodicEmbedding(_FREQUENCIES, _WAVES, recipe.periodic_sigma, columns))
-        if recipe.scale_speed and self._columns and recipe.hidden_layer_sizes:
-            layers.append(Scale(recipe.scale_speed, sparse))
-        for depth, units in enumerate(recipe.hidden_layer_sizes):
-            elementwise = recipe.elementwise_first and not depth
-            layers += [Dense(units, elementwise=elementwise), Activation(recipe.activation)]
-        layers.append(Dense(len(biases)))
-        network = Network.from_layers(
-            inputs, layers, output=output, features=features, random_state=seed
-        )
-        first = network.weights[0]
-        # Only some inputs are non-zero at a time, so the usual scale for this many is too small.
-        active = max(1.0, self._columns + self._rows.entries_in_a_row)
-        first *= _FIRST_LAYER_SCALE * (len(first) / active) ** 0.5
-        first[:sparse] *= _SPARSE_SCALE
-        first[numbers_end:inputs] *= _BIN_SCALE
-        first[inputs:] *= _WAVE_SCALE
-        network.weights[-1][:], network.biases[-1][:] = 0, biases
-        return network
+        features = self._features(recipe.embedding_bins)
+        return untrained_network(recipe, features, self._rows, biases, output, seed)
 
 
 def _variants(recipes: list[Recipe]) -> list[Recipe]:
@@ -284,21 +272,3 @@ def _variants(recipes: list[Recipe]) -> list[Recipe]:
         for recipe in recipes
     ]
     return [recipe for pair in zip(wider, stricter, strict=True) for recipe in pair]
-
-
-def _plan_for_pixels(rows: int, batch: int, effort: float) -> Plan:
-    """Every pixel matters a little, so wide layers, with no embeddings and no selection."""
-    recipe = Recipe(
-        hidden_layer_sizes=(192, 192),
-        activation="gelu",
-        embedding_bins=0,
-        learning_rate_init=0.005,
-        batch_size=batch,
-        max_iter=max(1, round(min(14 * (60_000 / rows) ** 0.4, 100) * min(effort, 1))),
-        weight_decay=0.05,
-        dropout=0.1,
-        label_smoothing=0.1,
-        weight_averaging=0.0,
-    )
-    networks = max(1, round((1 if rows > _PLENTY else 2) * effort))
-    return Plan([recipe], networks, min(0.1, 1000 / rows))
