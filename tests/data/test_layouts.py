@@ -38,6 +38,8 @@ AROUND = {
     "last line": TABLE + "END OF DATA FILE OF DATALOGGER FOR WINDOWS\n",
     "legend": TABLE + "\nLegend: town, as it is spelled, price, in euros, rooms, if known\n",
     "legend of codes": TABLE + "\nCodes:\n0,none\n1,one,or more\n",
+    "labels": "Author:,Ann,of,Ulm\nYear:,2024,and,2025\n" + TABLE,
+    "comments as broad as the table": "# a, b, c, d\n" * 67 + TABLE,
     "count": TABLE + "\nRows:,6\n",
     "total and source": TABLE + "Total,,618,6\n\nSource: a survey\n",
 }
@@ -81,6 +83,10 @@ def test_figures_of_another_kind_are_names(read, names, title):
 def test_a_first_row_with_gaps_is_no_header(read, header, names):
     frame = read(header + "Ann,Ulm,\n" + "Bob,Ulm,5\n" * 6).frame
     assert (frame.columns, frame.height) == (names or ["column_1", "column_2", "column_3"], 7)
+
+
+def test_a_legend_as_broad_as_the_table(read):
+    assert read("a,b\n1,2\n3,4\n5,6\n7,8\n\nKey\na,apples\nb,pears\n").frame.shape == (4, 2)
 
 
 def test_a_header_of_two_rows_names_every_column(read):

@@ -150,15 +150,16 @@ class Body:
         # An empty row sets nothing apart if the rows of the table are spaced too.
         can_be_apart = bool(filled) and not empty[filled[-RUN:][0] : filled[-1]].any()
         foot: list[int] = []
-        for at in loose:
-            apart = can_be_apart and bool(empty[at - 1])
-            if len(self.names) == 1 or not self._is_remark(lines, at, apart=apart):
+        apart = False
+        for at in loose if len(self.names) > 1 else ():
+            apart = apart or (can_be_apart and bool(empty[at - 1]))
+            if self._is_remark(lines, at, apart=apart):
+                # Below an empty row it is part of a legend, whose lines may look like anything.
+                foot += range(max([*filled, *foot]) + 1, len(empty)) if apart else [at]
+                if apart:
+                    break
+            elif not apart or self._request.every_row or any(self._row(lines, at)[1:]):
                 filled.append(at)
-            elif apart:  # It starts a legend, whose other lines may look like anything.
-                foot += range(max([*filled, *foot]) + 1, len(empty))
-                break
-            else:
-                foot.append(at)
         if len(filled) >= RUN and self._is_total(lines, filled[-1]):
             foot.insert(0, filled[-1])
         return foot

@@ -21,7 +21,7 @@ from downslope.data.files.records import (
     unfinished_from,
 )
 from downslope.data.files.separators import SEPARATORS, likely_separator
-from downslope.data.files.shapes import Row
+from downslope.data.files.shapes import Row, is_comment
 from downslope.data.files.streams import FIRST_BYTES
 from downslope.data.limits import MAX_RECORD_BYTES, require_few_columns, require_loadable
 from downslope.data.names import name_key
@@ -131,6 +131,7 @@ def _layout(text: bytes, request: Request) -> tuple[str, list[Row], Header]:
     with suppress(InputError):
         separator, top, header = found = _top_layout(text[:glanced], request)
         is_simple = (header.row, header.first_data) == (1, 2) and all(header.cells[1:])
+        is_simple &= bool(header.shapes.figures) and not any(map(is_comment, top))
         last = peek(text[text.rfind(b"\n", 0, end) : end] + b"\n", separator)
         if is_simple and {*map(len, top + last)} == {len(header.cells)} != {1}:
             return found

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from downslope._checks import InputError
 from downslope.data.files.grids import Request
-from downslope.data.files.shapes import COMMENT, EXAMINED_COLUMNS, RUN, Row, Shapes, filled, kind
+from downslope.data.files.shapes import EXAMINED_COLUMNS, RUN, Row, Shapes, filled, is_comment, kind
 from downslope.data.limits import require_few_columns
 from downslope.data.names import distinct_names, name_key
 from downslope.data.schema import Schema
@@ -41,7 +41,7 @@ def find_header(top: list[Row], request: Request) -> Header:
         option = "`table_rows` starts at" if options.table_rows else "`header_row` is"
         raise InputError(f"{option} {options.first_row}, but that row is empty")
 
-    shapes = Shapes(list(named.values()))
+    shapes = Shapes(named)
     if options.header_row is not None or options.table_rows:
         row = 0 if options.header_row == 0 else options.first_row
     else:
@@ -66,7 +66,7 @@ def find_header(top: list[Row], request: Request) -> Header:
     last = max(sure, default=row)
     below = {number: rows[number] for number in unsure if number <= last}
     for other in (row - 1, *below):
-        if filled(rows.get(other, [])) > 1 and not COMMENT.match(rows[other][0]):
+        if filled(rows.get(other, [])) > 1 and not is_comment(rows[other]):
             cells = _completed(cells, top[other - 1], shapes, known)
     return Header(cells, row, last + 1, shapes, [n for n in rows if n < row], below)
 
@@ -96,12 +96,12 @@ def _likely_header(rows: dict[int, Row], shapes: Shapes) -> int:
     # A pandas index has no name, so a header may lack its first cell.
     counts = {number: filled(row) + (not row[0]) for number, row in rows.items()}
     broad = [number for number in rows if 2 * counts[number] >= shapes.breadth]
-    plain = [number for number in broad if not COMMENT.match(rows[number][0])] or broad
+    plain = [number for number in broad if not is_comment(rows[number])] or broad
     if not shapes.figures:
         return next((n for n in plain[:10] if counts[n] >= shapes.breadth), plain[0])
 
     def is_data(number: int) -> bool:
-        return shapes.fits(rows[number]) and not rows[number][0].endswith(":")
+        return shapes.fits(rows[number])
 
     def merit(number: int) -> tuple[int, ...]:
         row = rows[number]
@@ -111,7 +111,7 @@ def _likely_header(rows: dict[int, Row], shapes: Shapes) -> int:
             len(names) - filled(row[shapes.length :]),
             len(names.intersection(shapes.figures)),
             len({row[at] for at in names}),
-            number - sum(other < number for other in rows),  # Empty rows set titles apart.
+            number - broad.index(number),  # Empty and narrow rows set titles apart.
         )
 
     def may_name(number: int) -> bool:

@@ -4,7 +4,6 @@ A row is a list of stripped cells. It is taken for something else only on severa
 """
 
 import re
-from collections.abc import Sequence
 from itertools import chain
 
 from downslope.data.spelling.words import MISSING_MARKERS
@@ -23,7 +22,7 @@ _FIGURE = re.compile(
 )
 _REMARK = re.compile(
     rf"{COMMENT.pattern}|```|※|\*+\s|\(\d+ rows?\b|.*[:：]$"
-    r"|(?:sources?|notes?|출처|자료|주|出典|資料|注)\s*[:：)]",
+    r"|(?:sources?|notes?|legend|출처|자료|주|出典|資料|注)\s*[:：)]",
     re.IGNORECASE,
 )
 _UNIT = re.compile(r"[(\[{].*[)\]}]|[$€£¥₩%]")
@@ -44,20 +43,33 @@ def filled(row: Row) -> int:
     return len(row) - row.count("")
 
 
+def is_comment(row: Row) -> bool:
+    """Whether a row is marked as one, or is a label and its value. It may be data all the same."""
+    if filled(row) == 1:
+        return row[0].startswith("#") or _REMARK.match(row[0]) is not None
+    return _REMARK.match(row[0]) is not None and not row[-1].endswith(":")
+
+
 class Shapes:
     """Learns from the first rows of a file, titles and all, which columns hold figures."""
 
-    def __init__(self, rows: Sequence[Row]) -> None:
-        rows = [row for row in rows if not COMMENT.match(row[0])] or rows
+    def __init__(self, numbered: dict[int, Row]) -> None:
+        rows = list(numbered.values())
+        # A few narrow rows of words after the last empty row would blur the shapes: a legend.
+        end = max(at for at, number in enumerate(numbered) if number - 1 not in numbered)
+        is_narrow = 2 * end > len(rows) and max(map(filled, rows[end:])) <= filled(rows[end - 1])
+        rows = rows[:end] if is_narrow and not any(map(_has_figure, rows[end:])) else rows
+        rows = [row for row in rows if not is_comment(row)] or rows
         counts = list(map(filled, rows))
-        # The table is the broadest run of rows with figures, or else as broad as most rows are.
-        starts = sorted(range(len(rows) - RUN + 1), key=lambda at: -min(counts[at : at + RUN]))
+        # The table is as broad as most rows are, or as a broader run of rows with figures.
+        self.breadth = sorted(counts)[len(rows) // 2]
+        runs = {at: min(counts[at : at + RUN]) for at in range(len(rows) - RUN + 1)}
+        starts = sorted((at for at in runs if runs[at] >= self.breadth), key=lambda at: -runs[at])
         run = next((at for at in starts if all(map(_has_figure, rows[at : at + RUN]))), None)
         if run is None:
-            self.breadth = sorted(counts)[len(rows) // 2]
             broad = [row for row in rows if 2 * filled(row) > self.breadth]
         else:
-            self.breadth = min(counts[run : run + RUN])
+            self.breadth = runs[run]
             broad = [row for row in rows[:run] if filled(row) == self.breadth]
             broad += [
                 row
@@ -126,8 +138,8 @@ class Shapes:
             marked = marked or is_sentence or not first[0].isalnum()
         elif is_alone and (not marked or ":" in first):
             misfit = self._is_wordy(first)
-        if is_alone and marked and not to_predict:  # With no target or no features, it is no loss.
-            return True
+        if is_alone and not to_predict and (marked or (misfit and is_sentence)):
+            return True  # With no target or no features, it is no loss to training.
         return marked + (misfit or (apart and is_sentence)) + (apart or ragged) >= 2
 
     def over_figures(self, row: Row) -> list[str]:
