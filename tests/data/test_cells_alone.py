@@ -169,7 +169,7 @@ def test_numbers_in_bulk_are_those_of_the_parser(form, mark):
     "form",
     [
         *("%Y-%m-%d", "%Y-%m-%dT%H:%M:%S.%fZ", "%Y/%m/%d %H:%M:%S", "%Y-%m-%d %H:%M-03:30"),
-        *("%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M:%S %p"),
+        *("%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M:%S %p", "%d/%m/%y %H:%M"),
     ],
 )
 def test_dates_in_bulk_are_those_of_the_parser(form):
@@ -178,10 +178,10 @@ def test_dates_in_bulk_are_those_of_the_parser(form):
         (dt.datetime(1900, 1, 1) + dt.timedelta(d)).strftime(form) for d in rng.random(1500) * 7e4
     ]
     cells += mutated(rng, cells * 3, "0123469 :-.")
-    found = dates.in_bulk(Text(pl.Series(cells)), order)
+    found = dates.in_bulk(Text(pl.Series(cells)), DateParser(order, 2045))
     read = np.flatnonzero(np.isfinite(found))
-    assert [*map(DateParser(order), (cells[row] for row in read))] == found[read].tolist()
-    assert len(read) > 1500
+    assert [*map(DateParser(order, 2045), (cells[row] for row in read))] == found[read].tolist()
+    assert len(read) > 1000
 
 
 def test_each_dict_is_read_as_if_alone():

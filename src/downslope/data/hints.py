@@ -8,7 +8,7 @@ IDENTIFIER = re.compile(
     r"|(번호|순번|연번|아이디|番号)$"
 )
 POSTCODE = re.compile(r"(?i)(^|[\W_])(zip|zipcode|postal|post[\W_]?code|plz)($|[\W_])|우편|郵便")
-CODE = re.compile(r"(?i)(^|[\W_])(zip|postal|plz|(zip|post)?code)($|[\W_])|코드|コード")
+CODE = re.compile(rf"{POSTCODE.pattern}|(^|[\W_])code($|[\W_])|코드|コード")
 QUANTITY = re.compile(
     r"(?i)(^|[\W_])([xtn]|time|step|day|week|month|year|hour|minute|age|size|epoch)s?$"
     r"|(^|[\W_])(price|cost|amount|count|score|level|rate|value|weight|height)($|[\W_])"

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -26,8 +27,32 @@ _EXCERPT_CELLS = 2000
 _REPEATS = 20  # A sample in which each text comes this often is likely to hold them all.
 
 
+class _Sampled(ABC):
+    """A column that is judged by the same few of its cells, however it is held."""
+
+    @abstractmethod
+    def _at(self, rows: Array) -> list[Any]: ...
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @cached_property
+    def _spread_out(self) -> list[Any]:
+        return self._at(np.arange(0, len(self), len(self) // _EXCERPT_CELLS + 1))
+
+    def sample(self, count: int) -> list[Any]:
+        """Return up to `count` cells from all over the column, less its gaps."""
+        cells = self._spread_out[:: len(self._spread_out) // count + 1]
+        return [cell for cell in cells if cell is not None]
+
+    @cached_property
+    def excerpt(self) -> str:
+        """The text of cells from all over the column, each between two line feeds."""
+        return "\n".join(["", *texts(self._spread_out), ""])
+
+
 @dataclass(eq=False)
-class Coded:
+class Coded(_Sampled):
     """Python objects, each row an index into `distinct`, or -1 for a gap."""
 
     codes: Array
@@ -45,15 +70,8 @@ class Coded:
     def __getitem__(self, row: int) -> Any:
         return self.distinct[self.codes[row]] if self.codes[row] >= 0 else None
 
-    def sample(self, count: int) -> list[Any]:
-        """Return about `count` cells from all over the column, less its gaps."""
-        codes = self.codes[:: len(self.codes) // count + 1].tolist()
-        return [self.distinct[code] for code in codes if code >= 0]
-
-    @cached_property
-    def excerpt(self) -> str:
-        """The text of cells from all over the column, each between two line feeds."""
-        return "\n".join(["", *texts(self.sample(_EXCERPT_CELLS)), ""])
+    def _at(self, rows: Array) -> list[Any]:
+        return [self.distinct[code] if code >= 0 else None for code in self.codes[rows].tolist()]
 
     def find(self, pattern: str) -> list[str]:
         """Return the distinct texts that a pattern's first group matches in any cell."""
@@ -92,11 +110,12 @@ class Numeric:
         return as_object(self.kind, self.values[row].item())
 
 
-class Text:
+class Text(_Sampled):
     """A long Polars column of text. It does what `Coded` does without listing every cell."""
 
     def __init__(self, series: "pl.Series") -> None:
         self.series = series
+        self._found: dict[str, list[str]] = {}
 
     def __len__(self) -> int:
         return len(self.series)
@@ -104,39 +123,37 @@ class Text:
     def __getitem__(self, row: int) -> Any:
         return self.series[int(row)]
 
-    def sample(self, count: int) -> list[Any]:
-        return list(self._every(count).drop_nulls().to_list())
-
-    @cached_property
-    def excerpt(self) -> str:
-        return "\n" + str(self._every(_EXCERPT_CELLS).str.join("\n").item()) + "\n"
+    def _at(self, rows: Array) -> list[Any]:
+        return self.series.gather(rows).to_list()
 
     def find(self, pattern: str) -> list[str]:
-        return list(self.series.str.extract(pattern).drop_nulls().unique(maintain_order=True))
+        if pattern not in self._found:
+            strings = self.series.str
+            is_found = strings.contains(pattern).any()  # It is far quicker than `extract`.
+            found = strings.extract(pattern).unique(maintain_order=True) if is_found else ()
+            self._found[pattern] = texts(found)
+        return self._found[pattern]
 
     @cached_property
     def coded(self) -> Coded:
-        sample = self._every(_EXCERPT_CELLS)
-        distinct = sample.unique()
+        sample, gaps = self._spread_out, self.series.null_count()
+        distinct = set(sample)
         if _REPEATS * len(distinct) < len(sample):  # This spares one of two passes.
-            coded = self._coded_by(distinct.sort())
-            if np.count_nonzero(coded.codes < 0) == self.series.null_count():
+            coded = self._coded_by(sorted(texts(distinct)))
+            if np.count_nonzero(coded.codes < 0) == gaps:
                 return coded
         # Distinct hashes prove that no key repeats, many times sooner than `unique` would.
-        may_be_keys = len(distinct) == len(sample) and not self.series.null_count()
+        may_be_keys = len(distinct) == len(sample) and not gaps
         if may_be_keys and count_distinct(self.series.hash().to_numpy()) == len(self):
             return Coded(np.arange(len(self)), self.series.to_list())
-        return self._coded_by(self.series.unique(maintain_order=True))
+        return self._coded_by(self.series.unique(maintain_order=True).drop_nulls().to_list())
 
-    def _coded_by(self, distinct: "pl.Series") -> Coded:
+    def _coded_by(self, distinct: list[str]) -> Coded:
         import polars as pl
 
-        distinct = distinct.drop_nulls()
-        codes = self.series.cast(pl.Enum(distinct), strict=False).to_physical().cast(pl.Int32)
-        return Coded(codes.fill_null(-1).to_numpy(), distinct.to_list())
-
-    def _every(self, count: int) -> "pl.Series":
-        return self.series.gather_every(len(self) // count + 1)
+        codes = self.series.cast(pl.Enum(distinct), strict=False).to_physical()
+        codes = codes.cast(pl.Int32).fill_null(-1) if codes.null_count() else codes
+        return Coded(codes.to_numpy().astype(np.int32, copy=False), distinct)
 
     def left_by(self, bulk: Array) -> tuple[Array, Coded]:
         """Return the rows for which a bulk step has no finite value, and their cells."""

@@ -18,14 +18,18 @@ from downslope.data.spelling.dates import DateParser
 
 # The forms that Polars reads in bulk: a day, a clock and a zone, each the first that fits.
 _ISO_DAYS = ("%Y-%m-%d", "%Y/%m/%d")
-_ORDERED_DAYS = {"dmy": ("%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y"), "mdy": ("%m/%d/%Y", "%m-%d-%Y")}
+_ORDERED_DAYS = {
+    "dmy": ("%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%d/%m/%y"),
+    "mdy": ("%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y"),
+}
 _CLOCKS = ("%I:%M:%S %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M:%S", "%H:%M")
 _ZONES = ("Z", "%:z", "")
 # Polars is laxer than `DateParser`, as with a 60th second, so a cell must match these too.
 _DIRECTIVES = {
-    **{"%Y": "[1-9][0-9]{3}", "%m": "[0-9][0-9]?", "%d": "[0-9][0-9]?", "%p": "[AP]M"},
+    **{"%Y": "[1-9][0-9]{3}", "%y": "[0-9]{2}", "%m": "[0-9]{1,2}", "%d": "[0-9]{1,2}"},
     **{"%H": "(?:2[0-3]|[01]?[0-9])", "%I": "(?:1[0-2]|0?[1-9])", "%M": "[0-5][0-9]"},
     **{"%S": "[0-5][0-9]", "%.f": r"\.[0-9]{1,6}", "%:z": "[-+][01][0-9]:[0-5][0-9]", ".": r"\."},
+    "%p": "[AP]M",
 }
 
 
@@ -55,14 +59,20 @@ class DateReader:
         zones = _zones(cells)
         zoned = zones.pop() if len(zones) == 1 else None
         field = replace(field, date_order=order, dotted=dotted, zoned=zoned)
-        values = self._parsed(cells, parse := DateParser(order))
+        parse = DateParser(order)
+        for day in self._days.get(field.name, ()):  # It does not see those that are read in bulk.
+            parse(day)
+        values = self._parsed(cells, parse)
         if parse.short_years:  # Their century is known only now.
             past = hints.BIRTH.search(field.name) is not None
-            field = replace(field, last_year=dates.likely_last_year(parse.short_years, past=past))
-            return field, self._parsed(cells, DateParser(order, field.last_year))
+            last = dates.likely_last_year(parse.short_years, past=past)
+            years = (dates.full_year(year, parse.last_year) for year in parse.short_years)
+            if not all(last - 100 < year <= last for year in years):
+                values = self._parsed(cells, DateParser(order, last))
+            return replace(field, last_year=last), values
         if len(read := values[np.isfinite(values)]):
-            years = np.array([read.min(), read.max()]).astype("M8[s]").astype("M8[Y]").astype(int)
-            field = replace(field, last_year=dates.centred_last_year(*(years + 1970).tolist()))
+            ends = np.array([read.min(), read.max()]).astype("M8[s]").astype("M8[Y]").astype(int)
+            field = replace(field, last_year=dates.centred_last_year(*(ends + 1970).tolist()))
         return field, values
 
     def read(self, cells: Cells, field: Field) -> Array:
@@ -75,7 +85,7 @@ class DateReader:
 
     def _parsed(self, cells: Cells, parse: DateParser) -> Array:
         if isinstance(cells, Text) and self._gaps.allow_bulk:
-            values = in_bulk(cells, parse.order)
+            values = in_bulk(cells, parse)
             rows, rest = cells.left_by(values)
             values[rows] = self._gaps.read(rest, "date", parse)
             return values
@@ -106,17 +116,22 @@ class DateReader:
         return orders[0] if orders else None
 
 
-def in_bulk(cells: Text, order: str | None) -> Array:
-    """Return what `DateParser` would for cells in the form of the first, and NaN for any others."""
+def in_bulk(cells: Text, parse: DateParser) -> Array:
+    """Return what `parse` would for cells in the form of the first, and NaN for any others."""
     first, form = cells.excerpt.lstrip("\n"), ""
     clocks = (*(start + clock for start in " T" for clock in _CLOCKS), "")
-    for parts in ((*_ISO_DAYS, *_ORDERED_DAYS.get(order or "", ())), clocks, _ZONES):
+    for parts in ((*_ISO_DAYS, *_ORDERED_DAYS.get(parse.order or "", ())), clocks, _ZONES):
         form += next((part for part in parts if re.match(_pattern(form + part), first)), "")
-    if "%Y" not in form or ("%M" not in form and form.endswith(("Z", "z"))):
+    if "%d" not in form or ("%M" not in form and form.endswith(("Z", "z"))):
         return np.full(len(cells), np.nan)
     read = cells.series.str.to_datetime(form, time_unit="us", strict=False, cache="%M" not in form)
     fits = cells.series.str.contains(f"^{_pattern(form)}$").fill_null(False).to_numpy()
-    return np.where(fits, seconds(read.to_numpy()), np.nan)
+    moments = np.where(fits, seconds(read.to_numpy()), np.nan)
+    if "%y" in form:  # Polars has a century of its own. A zone may move a moment by a day.
+        last = parse.last_year - 1970
+        start, end = seconds(np.array([last - 99, last + 1], "M8[Y]"))
+        moments[(moments < start + dates.DAY) | (moments > end - dates.DAY)] = np.nan
+    return moments
 
 
 def _pattern(form: str) -> str:

@@ -213,16 +213,20 @@ def _reads_two_ways(cell: str) -> bool:
     return bool(point and comma and point != comma)
 
 
+def largest_bare(field: Field) -> float:
+    """Return the size past which a number without the column's unit is on another scale."""
+    if field.needs_unit:
+        return 0
+    is_scaled = field.unit and is_multiplier(field.cased_unit or field.unit)
+    return _OTHER_SCALE * field.largest if is_scaled and field.largest else math.inf
+
+
 def _on_one_scale(values: Array, with_unit: Array, field: Field) -> Array:
     """Return the values, with `ODD` for a bare number that is not in the unit, as 55000 by 55k."""
     if field.unit == PERCENT or (not field.unit and len(with_unit)):
         _require_clear_percentages(values, with_unit, field)
-    elif field.needs_unit or (
-        field.unit and field.largest and is_multiplier(field.cased_unit or field.unit)
-    ):
-        too_large = np.abs(values) > (
-            0 if field.needs_unit else _OTHER_SCALE * (field.largest or 0)
-        )
+    elif (limit := largest_bare(field)) < math.inf:
+        too_large = np.abs(values) > limit
         too_large[with_unit] = False
         return np.where(too_large, ODD, values)
     return values

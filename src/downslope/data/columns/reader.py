@@ -89,26 +89,9 @@ class ColumnReader:
         _code_in_threads(cells[field.name] for field in fields if field.kind == "category")
         for field in fields:
             self._converter.observe(cells[field.name], field)
-        lacking = {
-            name: rows[columns.lacking[at]]
-            for name, source in (self.sources.items() if columns.lacking else ())
-            if (at := self._positions[source]) in columns.lacking
-        }
+        lacking = self._lacking(columns, rows)
         if not self.schema.fields:
-            # Categories come last, since the numbers show how the table spells its gaps.
-            in_turn = sorted(fields, key=lambda field: field.kind == "category")
-            learned = {field.name: self._learn(field, cells[field.name], rows) for field in in_turn}
-            values = {name: learned[name][1] for name in cells}
-            fields = [learned[name][0] for name in cells]
-            fields = [replace(f, optional=True) if f.name in lacking else f for f in fields]
-            self._adopt(fields, values, named=columns.labels is not None)
-            return TypedColumns(self.schema, values, rows)
-        for field in fields if lacking else ():
-            if field.name in lacking and not field.optional and field.kind != "empty":
-                raise InputError(
-                    f"row {lacking[field.name]} lacks a column seen in training, which is missing:"
-                    f" {field.name!r}; give None for a gap"
-                )
+            return self._first_block(fields, cells, rows, lacking, columns.labels is not None)
         values = {field.name: self._convert(field, cells[field.name], rows) for field in fields}
         return TypedColumns(self.schema, values, rows)
 
@@ -128,18 +111,43 @@ class ColumnReader:
             self.schema = replace(self.schema, fields=tuple(fields))
         return table.with_schema(self.schema)
 
-    def _adopt(self, fields: list[Field], values: dict[str, Values], *, named: bool) -> None:
-        """Complete the schema, by which all further blocks are read."""
+    def _lacking(self, columns: RawColumns, rows: Array) -> set[str]:
+        """The columns that some dicts lack. After training, only those that it lacked too."""
+        places = {self._positions[s]: name for name, s in self.sources.items() if columns.lacking}
+        lacking = {places[at]: row for at, row in columns.lacking.items() if at in places}
+        for field in self.schema.fields if lacking else ():
+            if field.name in lacking and not field.optional and field.kind != "empty":
+                raise InputError(
+                    f"in row {rows[lacking[field.name]]}, a column seen in training is missing:"
+                    f" {field.name!r}; give None for a gap"
+                )
+        return set(lacking)
+
+    def _first_block(
+        self,
+        guesses: Sequence[Field],
+        cells: dict[str, Cells],
+        rows: Array,
+        lacking: set[str],
+        named: bool,
+    ) -> TypedColumns:
+        """Learn the schema, by which all further blocks are read."""
+        # Categories come last, since the numbers show how the table spells its gaps.
+        in_turn = sorted(guesses, key=lambda field: field.kind == "category")
+        learned = {field.name: self._learn(field, cells[field.name], rows) for field in in_turn}
+        values = {name: learned[name][1] for name in cells}
+        fields = [learned[name][0] for name in cells]
         kinds = {f.name: f.kind for f in fields if f.name != self.schema.target}
         found = find_identifiers({n: values[n] for n in kinds}, kinds) if named else []
         self.schema = replace(
             self.schema,
             decimal=self._converter.numbers.decimal,
             missing=self._converter.gaps.missing,
-            fields=tuple(fields),
+            fields=tuple(replace(f, optional=True) if f.name in lacking else f for f in fields),
             identifiers=tuple(name for name in found if name not in self._forced),
         )
         self._converter = Converter(self._options, self.schema, self.schema)
+        return TypedColumns(self.schema, values, rows)
 
     def _learn(self, field: Field, cells: Cells, rows: Array) -> tuple[Field, Values]:
         """Read a whole column as its sample suggested, and think again if the rest disagrees."""

@@ -26,7 +26,7 @@ class Sample:
 
     def _count(self, cells: Iterable[object], markers: frozenset[str]) -> None:
         for cell, count in Counter(cells).items():
-            kind = measure(cell)[0]
+            kind = "text" if type(cell) is str else measure(cell)[0]
             text = tidy(str(as_text(cell)), "NFKC") if kind == "text" else None
             if kind != "empty" and (text is None or text.lower() not in markers):
                 self.kinds[kind] += count

@@ -192,24 +192,17 @@ class Encoder:
             )
 
     def _typed(self, rows: Table | TypedColumns | RawColumns, notes: Notes) -> TypedColumns:
+        """Columns that are already of the model's kinds are not typed again."""
         known = self.schema
-        if isinstance(rows, Table):
-            if self.matching == "name" and set(rows.schema.fields).issuperset(known.fields):
-                return rows.columns
-            if self.matching == "name" or self._are_labels(rows.schema.kinds):
-                rows = rows.source
-            else:
-                names = [name for name in rows.schema.kinds if name != rows.schema.target]
-                if len(names) != self.n_features:
-                    raise InputError(
-                        f"the model learned from an array of {self.n_features} unnamed columns or"
-                        f" pixels, so the table must have just those, in order; it has {len(names)}"
-                    )
-                rows = rows.as_columns(names, [known.kinds.get(n, "") for n in self.inputs])
-        elif isinstance(rows, TypedColumns):
+        if isinstance(rows, TypedColumns):
             if not known.kinds.items() <= rows.schema.kinds.items():
                 raise InputError("X was not read with this model's schema")
             return rows
+        if isinstance(rows, Table):
+            if self.matching == "name" and set(rows.schema.fields).issuperset(known.fields):
+                return rows.columns
+            by_name = self.matching == "name" or self._are_labels(rows.schema.kinds)
+            rows = rows.source if by_name else self._by_position(rows)
         names = list(map(str, rows.labels or ()))
         if not (self._are_labels(names) or (self.matching == "name" and rows.labels is not None)):
             self._require_width(rows.width)
@@ -217,6 +210,15 @@ class Encoder:
                 raise InputError("X has duplicate columns; give each its own name")
             names = list(self.inputs)
         return read_frame(rows, names, notes, known=known)
+
+    def _by_position(self, table: Table) -> RawColumns:
+        names = [name for name in table.schema.kinds if name != table.schema.target]
+        if len(names) != self.n_features:
+            raise InputError(
+                f"the model learned from an array of {self.n_features} unnamed columns or"
+                f" pixels, so the table must have just those, in order; it has {len(names)}"
+            )
+        return table.as_columns(names, [self.schema.kinds.get(n, "") for n in self.inputs])
 
     def _are_labels(self, names: Iterable[str]) -> bool:
         return self.matching == "label" and set(names).issuperset(self.schema.kinds)

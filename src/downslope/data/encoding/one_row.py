@@ -11,6 +11,7 @@ import numpy as np
 from downslope._checks import Array
 from downslope.data.columns.cells import from_objects
 from downslope.data.columns.conversion import Converter
+from downslope.data.columns.numbers import largest_bare
 from downslope.data.columns.values import cell_key
 from downslope.data.encoding.features import CategoryFeature, NumberFeature
 from downslope.data.encoding.matrices import Encoded, Indicators
@@ -18,7 +19,7 @@ from downslope.data.encoding.ranges import Ranges
 from downslope.data.notes import Notes
 from downslope.data.options import ReadOptions
 from downslope.data.schema import Field, Schema
-from downslope.data.spelling.numerals import PERCENT, is_multiplier
+from downslope.data.spelling.numerals import PERCENT
 
 _NUMBERS: set[type] = {float, int, np.float64, np.float32, np.int64, np.int32}
 _SINGLE_VALUES = (str, int, float, dt.date, dt.time, dt.timedelta, np.generic, type(None))
@@ -122,9 +123,7 @@ class RowEncoder:
 
 def _plain_types(field: Field) -> set[type]:
     """A bare number beside 5% or 55k needs a closer look."""
-    is_scaled = (
-        field.unit == PERCENT or field.needs_unit or is_multiplier(field.cased_unit or field.unit)
-    )
+    is_scaled = field.unit == PERCENT or largest_bare(field) < math.inf
     return _NUMBERS if field.kind == "number" and not is_scaled else set()
 
 

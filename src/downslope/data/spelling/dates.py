@@ -90,7 +90,7 @@ class DateParser:
         self.order = order
         self.short_years: set[int] = set()
         self._patterns = _PATTERNS[order]
-        self._last_year = last_year
+        self.last_year = last_year
         self._days: dict[str, float | None] = {}
 
     def __call__(self, cell: str) -> float | None:
@@ -117,7 +117,7 @@ class DateParser:
         year = int(parts["y"])
         if year < 100:
             self.short_years.add(year)
-            year = _full_year(year, self._last_year)
+            year = full_year(year, self.last_year)
         try:
             month = _MONTH_NUMBERS.get(parts["m"]) or int(parts["m"])
             return (dt.date(year, month, int(parts["d"] or 1)).toordinal() - _ORDINAL_OF_1970) * DAY
@@ -177,14 +177,14 @@ def likely_last_year(short_years: Collection[int], *, past: bool) -> int:
     """
 
     def strain(last_year: int) -> float:
-        years = [_full_year(year, last_year) for year in short_years]
+        years = [full_year(year, last_year) for year in short_years]
         ahead = max(years) - _PRESENT_YEAR
         # Tables hold the distant past far more often than the distant future.
         distance = 1.5 * ahead + max(0, min(years) - _PRESENT_YEAR) if ahead > 0 else -ahead / 3
         return max(years) - min(years) + distance
 
     best = min(range(_PRESENT_YEAR - 50, _PRESENT_YEAR + (1 if past else 50)), key=strain)
-    years = [_full_year(year, best) for year in short_years]
+    years = [full_year(year, best) for year in short_years]
     return centred_last_year(min(years), max(years))
 
 
@@ -193,7 +193,8 @@ def centred_last_year(first: int, last: int) -> int:
     return max((first + last + 100) // 2, last)
 
 
-def _full_year(short_year: int, last_year: int) -> int:
+def full_year(short_year: int, last_year: int) -> int:
+    """Return the latest year up to `last_year` that ends in these two digits."""
     return last_year - (last_year - short_year) % 100
 
 
