@@ -101,7 +101,7 @@ def note_lone_value(name: str, numbers: Array, notes: Notes) -> None:
     many = max(5, len(sample) // 200)
     for end in (np.fmin, np.fmax):
         value = end.reduce(sample)
-        if value == 0 or np.count_nonzero(is_value := sample == value) < many:
+        if value == 0 or np.isinf(value) or np.count_nonzero(is_value := sample == value) < many:
             continue
         if not len(rest := sample[~is_value]):
             continue
