@@ -39,6 +39,7 @@ def files(rows, work):
     plain = synthetic(rows)
     moments = pl.Series(rng.integers(10**8, 10**9, rows) * 10**6).cast(pl.Datetime("us"))
     yield "CSV, plain", csv(plain), pl.read_csv
+    yield "CSV, plain, only numbers", csv(plain[NUMBERS]), pl.read_csv
     yield "CSV, 300 rows", csv(plain[:300]), pl.read_csv
     gaps = plain.with_columns(pl.when(pl.col(name) < 2).then(name) for name in NUMBERS)
     yield "CSV, NA in the gaps", csv(gaps, null_value="NA"), partial(pl.read_csv, null_values="NA")

@@ -91,6 +91,14 @@ def test_the_first_accent_comes_late(read, monkeypatch, encoding, text):
     assert read(column(cells).encode(encoding)).frame["c"].to_list() == cells
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp949"])
+def test_a_chunk_may_end_in_half_a_character(read, monkeypatch, encoding):
+    text = column(["서울 부산 대구 인천"] * 9)
+    for size in range(6 if encoding == "utf-8" else 16, 40):
+        monkeypatch.setattr(streams, "CHUNK_BYTES", size)
+        assert read(text.encode(encoding)).raw.write_csv() == text
+
+
 def test_utf_8_with_a_stray_byte_stops(read):
     with pytest.raises(ValueError, match="`encoding`"):
         read(column(["Zürich", "Málaga"] * 9).encode() + b"caf\xe9,1\n")

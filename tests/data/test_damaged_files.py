@@ -16,7 +16,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from downslope.data.arrays import read_arrays
-from downslope.data.tables import ReadOptions, read_table
+from downslope.data.files import streams
+from downslope.data.tables import ReadOptions, read_batches, read_table
 
 TEXT = b'Title\nname;x;day\n"a;b";1,5;31/01/2020\nc;-2;01/02/2020 10:30\n;NA;\n'
 quick = settings(
@@ -103,6 +104,19 @@ def test_cells_survive_any_quoting(tmp_path, rows):
         csv.writer(file).writerows([list("wxyz"), *rows])
     table = read_table(tmp_path / "a.csv", ReadOptions("utf-8", ",", header_row=1))
     assert [list(row) for row in table.raw.fill_null("").rows()] == rows
+
+
+@quick
+@given(st.lists(st.text('ab,"\n é', max_size=6), min_size=20, max_size=40), st.integers(20, 90))
+def test_batches_keep_untidy_quotes_whole(tmp_path, monkeypatch, cells, chunk):
+    quoted = (cell.replace('"', '""') for cell in cells)
+    lines = (f'{row}, "{cell}" ,5" disk\n' for row, cell in enumerate(quoted))
+    (path := tmp_path / "a.csv").write_text("n,a,b\n" + "".join(lines), encoding="utf-8")
+    options = ReadOptions("utf-8", ",", header_row=1)
+    monkeypatch.setattr(streams, "CHUNK_BYTES", chunk)
+    batches = read_batches(path, options, schema=read_table(path, options).schema)
+    found = pl.concat(batch.raw for batch in batches).fill_null("")
+    assert (found["a"].to_list(), set(found["b"])) == (cells, {'5" disk'})
 
 
 @quick

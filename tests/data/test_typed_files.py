@@ -113,6 +113,8 @@ def test_int96_times_of_any_year(read):
     moments = [dt.datetime(1500, 1, 1), dt.datetime(2020, 1, 1, 5), dt.datetime(9999, 12, 31)]
     content = stored({"c": moments}, use_deprecated_int96_timestamps=True)
     assert read(content).frame["c"].to_list() == moments
+    exact = pd.DataFrame({"c": pd.to_datetime([1_700_000_000_123_456_789])})
+    assert read(exact.to_parquet()).raw["c"].to_physical()[0] % 1000 == 789
     nanoseconds = pa.array(moments[1:2], pa.timestamp("ns"))
     assert read(stored({"c": nanoseconds})).frame["c"].to_list() == moments[1:2]
 

@@ -3,9 +3,11 @@
 import codecs
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 
 from downslope._checks import InputError
+from downslope.data.files import streams
 from downslope.data.files.grids import Request
 
 _WESTERN = "cp1252"
@@ -40,13 +42,17 @@ def likely_encoding(chunk: bytes, expected: str | None) -> str:
     """Return the encoding of a chunk of a file. `expected`, the training file's, settles a tie."""
     if b"\0" in chunk and (wide := _scores(chunk, _WIDE)):
         return next(iter(wide))
-    if _reading(chunk, "utf-8"):
+    is_cut = len(chunk) >= min(streams.FIRST_BYTES, streams.CHUNK_BYTES)
+    with suppress(UnicodeError):
+        codecs.getincrementaldecoder("utf-8")().decode(chunk, final=not is_cut)
         return "utf-8"
     if b"\0" in chunk:
         raise InputError("not a table in CSV, Parquet or xlsx; if it is text, set `encoding`")
     # Figures, and a category that is repeated in every row, would drown out the evidence.
-    *whole, last = chunk.translate(_WORDS_APART).split(b" ")  # The last may be cut in two.
-    words = [word for word in dict.fromkeys(whole) if not word.isascii()][:_SAMPLED_WORDS] or [last]
+    words = [w for w in dict.fromkeys(chunk.translate(_WORDS_APART).split()) if not w.isascii()]
+    if is_cut and len(words) > 1 and chunk.endswith(words[-1]):
+        words.pop()  # It may end in half a character.
+    words = words[:_SAMPLED_WORDS]
     # UTF-8 with a stray byte is still UTF-8, and the read stops at that byte.
     if 2 * sum(_reading(word, "utf-8") is not None for word in words) >= len(words):
         return "utf-8"

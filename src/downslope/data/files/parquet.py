@@ -39,8 +39,9 @@ class ParquetFile:
             stored = open_scan().collect_schema()
             require_few_columns("the table", len(stored))
             # Spark's INT96 times pass for nanoseconds, which end in 2262, unless told otherwise.
+            doubtful = None if "ARROW:schema" in metadata else pl.Datetime("ns", None)
             types = {
-                name: pl.Datetime("us") if dtype == pl.Datetime("ns", None) else dtype
+                name: pl.Datetime("us") if doubtful and dtype == doubtful else dtype
                 for name, dtype in stored.items()
                 if not (isinstance(dtype, pl.Decimal) and dtype.precision > _DECIMAL_DIGITS)
             }
