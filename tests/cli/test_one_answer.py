@@ -123,6 +123,17 @@ def test_streamed_pixels_are_images_too(capfd, tmp_path, monkeypatch):
     assert ds.layers.Conv in networks[0]
 
 
+def test_a_gap_that_the_sample_missed_makes_streamed_pixels_a_table_too(run, rng, monkeypatch):
+    monkeypatch.setattr("downslope.workflow.sources._SAMPLE_CELLS", 1)
+    frame = pd.DataFrame(rng.random((3200, 64))).add_prefix("pixel").assign(y=np.arange(3200) % 2)
+    frame.loc[99, "pixel9"] = np.nan  # The sample has the first third of each hundred rows.
+    frame.to_parquet("t.parquet")
+    for stream in ("--stream", "--no-stream"):
+        assert (
+            "image_shape" not in run(f"train t.parquet --target y {stream} --epochs 1 --json").json
+        )
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [

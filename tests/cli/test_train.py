@@ -203,3 +203,14 @@ def test_bad_input_gets_one_line_before_training(run, plants, options, words):
 )
 def test_task(name, values, task):
     assert likely_task(array_column(name, np.array([*values] * 20, float))) == task
+
+
+def test_table_rows_settle_a_file_and_never_cut_off_test_rows(run, plants):
+    for name, rows in (("a.csv", plants[:100]), ("b.csv", plants[100:])):
+        header, data = rows.to_csv(index=False).split("\n", 1)
+        Path(name).write_text(f"{header}\nHow tall?,Wet?,Soil?,When?,Kind?,Price?\n{data}")
+    line = "train a.csv --target price --model m --json --table-rows"
+    assert run(line, "1,3-52").json["rows"] == 50
+    run(line, "1,3-102", "--test", "b.csv").refused("--table-rows", "1,4-")
+    assert run(line, "1,3-", "--test", "b.csv").json["test_rows"] == 200
+    assert run("evaluate m b.csv --table-rows 1,3-12 --json").json["rows"] == 10

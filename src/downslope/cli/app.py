@@ -17,6 +17,7 @@ Command: TypeAlias = Callable[..., None]
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 _JSON = ("json", bool, Help("Print one JSON object and nothing else."), False)
 _DEBUG = ("debug", bool, Help("Show the traceback of an error."), False)
+_EXAMPLES = "\b\nExamples:"  # The first line keeps Typer from rewrapping the rest.
 _LIST_FORMS = ("N,N", "A=X")  # one word here, and a tuple or a dict in Python
 
 app = typer.Typer(
@@ -24,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,  # Rich's tables double the time that help takes.
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
-    epilog="\b\nExamples:",
+    epilog=_EXAMPLES,
 )
 
 
@@ -68,10 +69,8 @@ def command(
 
         def call(line: str, debug: bool, **given: Any) -> None:
             if group:
-                values = {
-                    name: _value(given.pop(name), name, about) for name, _, about, _ in shared
-                }
-                given["options"] = group(**values)
+                typed = [(name, about, given.pop(name)) for name, _, about, _ in shared]
+                given["options"] = group(**{entry[0]: _value(*entry) for entry in typed})
             if has_printer:
                 given["printer"] = Printer(line, given.pop("json"))
             function(**given)
@@ -85,10 +84,8 @@ def command(
         parameters = [*own.values(), *(_parameter(*flag) for flag in flags)]
         parse.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         text, lines = str(function.__doc__), [f"\n  downslope {example}" for example in examples]
-        epilog = "\b\nExamples:" + "".join(lines)
-        app.command(function.__name__, help=text, short_help=text.split("\n")[0], epilog=epilog)(
-            parse
-        )
+        summary, epilog = text.splitlines()[0], _EXAMPLES + "".join(lines)
+        app.command(function.__name__, help=text, short_help=summary, epilog=epilog)(parse)
         app.info.epilog = f"{app.info.epilog}{lines[0]}"
 
     return register
@@ -114,7 +111,7 @@ def _text(given: str) -> str:
     return given
 
 
-def _value(given: Any, name: str, about: Help) -> Any:
+def _value(name: str, about: Help, given: Any) -> Any:
     """What was typed, as the value that Python would give."""
     from downslope._checks import InputError
 

@@ -126,6 +126,11 @@ def _opened(data: Any, options: Training) -> Source:
     if options.image_size and not isinstance(source, PictureSource):
         raise InputError(f"`image_size` is for a folder of pictures, which {source.name} is not")
     if options.test is not None:
+        if reading.table_rows and reading.row_ranges[-1].last > 0:  # It would cut off test rows.
+            raise InputError(
+                "`table_rows` is for the `test` file too, so count its end from the last row, as in"
+                " 1,4- or 1,4-end-2"
+            )
         given = open_source(options.test, reading, options.target)
         if type(given) is not type(source):
             raise InputError(f"`test` must hold the same kind of data as {source.name}")

@@ -41,6 +41,9 @@ class Reading:
     decimal: Annotated[str | None, Help("The decimal mark: . or ,", "TEXT")] = None
     date_order: Annotated[str | None, Help("Dates as dmy, mdy or ymd.", "NAME")] = None
     header_row: Annotated[int | None, Help("The header's row, from 1; 0 for none.", "N")] = None
+    table_rows: Annotated[
+        str | None, Help("The rows that make the table, header first, such as 1,4-120.", "TEXT")
+    ] = None
     sheet: Annotated[str | None, Help("A workbook's sheet, by name or number.", "NAME")] = None
     numeric: Annotated[
         Sequence[str], Help("Columns of numbers; other cells become gaps.", "A,B")

@@ -36,7 +36,8 @@ class ExperimentResult:
         self.against_baseline, self.verdict = run.assessment.verdict
         self.cross_validation = self.figures.get("cross_validation")
         self.notes, self.warnings = transcript.said("Note"), transcript.said("Warning")
-        self.details, self._unseen, self._files, self._transcript = run, unseen, files, transcript
+        self.details = run  # what the report is drawn from
+        self._unseen, self._files, self._transcript = unseen, files, transcript
 
     @cached_property
     def predictions(self) -> pl.DataFrame:
@@ -61,8 +62,5 @@ class ExperimentResult:
         return "\n".join(f"{heading:<13} {text}" for heading, text in self._transcript.lines)
 
     def __repr__(self) -> str:
-        scores, warnings = (
-            summarised(self.metrics),
-            "".join(f"\nWarning: {w}" for w in self.warnings),
-        )
-        return f"<ExperimentResult for {self.details.target!r}: {scores}. {self.verdict}{warnings}>"
+        text = "\nWarning: ".join([f"{summarised(self.metrics)}. {self.verdict}", *self.warnings])
+        return f"<ExperimentResult for {self.details.target!r}: {text}>"

@@ -10,6 +10,7 @@ import numpy as np
 
 from downslope._checks import Array, InputError
 from downslope.data.arrays import Arrays, holds_arrays, read_arrays
+from downslope.data.columns.typed import filled
 from downslope.data.encoding import Encoder
 from downslope.data.files.parquet import ParquetFile
 from downslope.data.files.streams import about
@@ -59,6 +60,8 @@ def open_unlabelled(paths: Sequence[str], options: ReadOptions) -> "Source":
 
 
 class Source:
+    """Training takes a `sample` and learns from it how to read the `parts`."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.test: Source | None = None  # the rows that it sets apart to be scored on
@@ -67,7 +70,7 @@ class Source:
         self.item_shape: tuple[int, ...] = ()
         self.has_several_targets = False  # whether each row has more than one true value
         self.can_stream = False
-        self.share_in_memory: float | None = None  # if it is streamed: the most to hold out
+        self.share_in_memory: float | None = None  # of a stream's rows, that memory may hold
 
     def for_scoring(self) -> "Source":
         """Its test rows if it has any, and otherwise all."""
@@ -139,7 +142,12 @@ class TableSource(Source):
         return replace(target, column=alone.fields[0])
 
     def image_encoder(self, X: Any, target: Target) -> ImageEncoder | None:
-        return image_encoder(X) if target.labels else None
+        encoder = image_encoder(X) if target.labels else None
+        if encoder and self.share_in_memory:  # Pixels have no gaps, but a sample may miss some.
+            parts = self.parts(X.schema, target)
+            if not all(filled(column).all() for p in parts for column in p.X.values.values()):
+                return None
+        return encoder
 
     def parts(self, form: Encoder | Schema, target: Target | None) -> Iterator[Part]:
         if target and not target.name:
