@@ -2,7 +2,7 @@
 
 Usage: python -m benchmarks.reading [--rows N] [--only REGEX]
 
-It takes about a minute.
+It takes about two minutes.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from benchmarks.timing import best_seconds, duration, print_table
 from downslope.data.encoding import Encoder
 from downslope.data.tables import read_table
 
-REPEATS = 2
+REPEATS = 5
 rng = np.random.default_rng(0)
 
 

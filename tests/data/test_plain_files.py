@@ -60,7 +60,7 @@ def outcome(path, options, **asked):
 @pytest.mark.parametrize("seed", range(4))
 def test_the_quick_way_gives_the_same(file, monkeypatch, seed):
     rng, blocks = np.random.default_rng(seed), []
-    quick = plain.PlainReader.read
+    quick = plain.read_plain
 
     def counted(*arguments):
         blocks.append(quick(*arguments))
@@ -74,12 +74,12 @@ def test_the_quick_way_gives_the_same(file, monkeypatch, seed):
         options = ReadOptions(**some[rng.integers(len(some))])
         asked = {"target": names[-1], "task": "classification"} if rng.random() < 0.5 else {}
         for _ in ("training", "later"):
-            monkeypatch.setattr(plain.PlainReader, "read", lambda *_: None)
+            monkeypatch.setattr(delimited, "read_plain", lambda *_: None)
             careful, schema = outcome(file(text), options, **asked)
-            monkeypatch.setattr(plain.PlainReader, "read", counted)
+            monkeypatch.setattr(delimited, "read_plain", counted)
             assert outcome(file(text), options, **asked)[0] == careful, (text, options, asked)
             asked = {"schema": schema}
-    assert sum(bool(getattr(block, "numbers", None)) for block in blocks) > 30
+    assert sum(bool(lines and lines.block.written) for lines in blocks) > 30
 
 
 @pytest.mark.parametrize("start", ["", "\ufeff"])

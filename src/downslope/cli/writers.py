@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from downslope._checks import InputError
-from downslope.data.columns.frames import from_polars
+from downslope.data.columns.series import from_series
 from downslope.storage import replacing, scratch_folder
 from downslope.workflow.destinations import writing
 
@@ -49,7 +49,7 @@ def _as_text(parts: Iterator[pl.DataFrame], separator: str) -> Iterator[memoryvi
 
 def _writable(cells: pl.Series) -> pl.Series:
     if isinstance(cells.dtype, pl.BaseExtension):  # Such as pandas' periods.
-        values = from_polars(cells).coded
+        values = from_series(cells).coded
         texts = values.spread(list(map(str, values.distinct)), None, object)
         return as_plain_text(pl.Series(texts.tolist(), dtype=pl.String))
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):

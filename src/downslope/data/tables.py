@@ -16,10 +16,10 @@ from downslope.data.columns.cells import Cells
 from downslope.data.columns.frames import (
     RawColumns,
     frame_columns,
-    from_polars,
     require_polars_threads,
 )
 from downslope.data.columns.reader import ColumnReader
+from downslope.data.columns.series import from_series
 from downslope.data.columns.typed import Table
 from downslope.data.files.delimited import open_delimited
 from downslope.data.files.grids import Block, Grid, Request
@@ -167,9 +167,7 @@ def _tables(path: PathLike, request: Request) -> Iterator[Table]:
         grid = _open(path, request)
         try:
             blocks = _filled(grid.blocks)
-            first = next(blocks)
-            if first.decimal:  # The reader cannot see the mark in numbers that are parsed already.
-                request.options = replace(request.options, decimal=first.decimal)
+            first = next(blocks)  # Its faults come before those of the columns' names.
             reader = _reader(grid.schema, grid.names, request)
             yield from (_table(reader, grid, block) for block in chain([first], blocks))
         except InputError as error:
@@ -185,7 +183,7 @@ def _table(reader: ColumnReader, grid: Grid, block: Block) -> Table:
     source = columns(partial(grid.cells, block))
     table = reader.read_table(source, block.rows, block.written or block.cells)
     if written := block.written:  # Whoever reads a column again, as labels say, needs its text.
-        source = columns(lambda name: from_polars(written()[name]))
+        source = columns(lambda name: from_series(written()[name]))
         table = replace(table, source=source, cells=partial(reader.cells, source))
     # A separator at the end of every line makes a column with no name and no values.
     blank = {f.name for f in table.schema.features if f.kind == "empty"} & grid.unnamed

@@ -4,9 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from downslope._compiled.deferred import native
 from downslope._compiled.policy import part
 from downslope.engine.buffers import Buffer, lanes_in
-from downslope.engine.kernels.zeros import widest_panel
+
+
+def widest_panel() -> int:
+    """In vectors: a row's sums fit in the registers, and the terms that it visits in the cache."""
+    return min(14, 512 // native.VECTOR_BYTES)
 
 
 class Panels(NamedTuple):

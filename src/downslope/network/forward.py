@@ -1,7 +1,7 @@
 """The part of a network that training stands on: its arrays, and its forward pass."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -113,12 +113,6 @@ class ForwardNetwork:
 
     def _called(self, name: str) -> ViewList:
         return ViewList(name, (slot.view(self.values) for slot in self.structure.called(name)))
-
-    def read_layers(self) -> Iterator[tuple[Layer, dict[str, Array]]]:
-        """Each of `layers`, with views of its arrays that cannot be written to."""
-        values = np.broadcast_to(self._values, self._values.shape)
-        for node in self.structure.nodes:
-            yield node.layer, {name: slot.view(values) for name, slot in node.slots}
 
     def rows(self, X: object, name: str = "X") -> Rows:
         """`X`, checked against this network's inputs."""

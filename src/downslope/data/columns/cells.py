@@ -23,6 +23,7 @@ from downslope.data.columns.values import (
 if TYPE_CHECKING:
     import polars as pl
 
+_PARALLEL_ROWS = 20_000  # Below this, starting threads costs more than they save.
 _EXCERPT_CELLS = 2000
 _REPEATS = 20  # A sample in which each text comes this often is likely to hold them all.
 
@@ -95,6 +96,7 @@ class Numeric:
     kind: str
     values: Array
     zoned: bool | None = None
+    decimal: str | None = None  # the mark that a file wrote them with
 
     @cached_property
     def coded(self) -> Coded:
@@ -151,9 +153,15 @@ class Text(_Sampled):
     def _coded_by(self, distinct: list[str]) -> Coded:
         import polars as pl
 
-        codes = self.series.cast(pl.Enum(distinct), strict=False).to_physical()
-        codes = codes.cast(pl.Int32).fill_null(-1) if codes.null_count() else codes
-        return Coded(codes.to_numpy().astype(np.int32, copy=False), distinct)
+        codes = pl.first().cast(pl.Enum(distinct), strict=False).to_physical()
+        return Coded(self.computed(codes.cast(pl.Int32).fill_null(-1)), distinct)
+
+    def computed(self, values: "pl.Expr") -> Array:
+        """Return an expression of the one column, `pl.first()`, worked out on all cores."""
+        frame = self.series.to_frame()
+        if len(self) < _PARALLEL_ROWS:
+            return frame.select(values).to_series().to_numpy()
+        return frame.lazy().select(values).collect(engine="streaming").to_series().to_numpy()
 
     def left_by(self, bulk: Array) -> tuple[Array, Coded]:
         """Return the rows for which a bulk step has no finite value, and their cells."""

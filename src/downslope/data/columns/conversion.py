@@ -44,7 +44,7 @@ class Converter:
 
     def observe(self, cells: Cells, field: Field) -> None:
         """Show each column of a block before any is converted, since one may settle another."""
-        if field.kind in self._readers and not isinstance(cells, Numeric):
+        if field.kind in self._readers:
             self._readers[field.kind].observe(cells, field)
 
     def learn(self, cells: Cells, field: Field) -> tuple[Field, Array]:

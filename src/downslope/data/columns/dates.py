@@ -47,9 +47,11 @@ class DateReader:
         dated = sum(count for text, count in sample.figures.items() if parse(text) is not None)
         return Field(name, "date") if sample.is_mostly("date", dated) else None
 
-    def observe(self, cells: Coded | Text, field: Field) -> None:
+    def observe(self, cells: Cells, field: Field) -> None:
         """Look for an order before any column is read, since one may show another's."""
-        self._days[field.name] = days = cells.find(dates.ORDERED_DAY)
+        self._days[field.name] = days = (
+            [] if isinstance(cells, Numeric) else cells.find(dates.ORDERED_DAY)
+        )
         if len(self._orders.get(field.name, ())) != 1:
             self._orders[field.name] = _possible_orders(days, field)
 
@@ -124,9 +126,11 @@ def in_bulk(cells: Text, parse: DateParser) -> Array:
         form += next((part for part in parts if re.match(_pattern(form + part), first)), "")
     if "%d" not in form or ("%M" not in form and form.endswith(("Z", "z"))):
         return np.full(len(cells), np.nan)
-    read = cells.series.str.to_datetime(form, time_unit="us", strict=False, cache="%M" not in form)
-    fits = cells.series.str.contains(f"^{_pattern(form)}$").fill_null(False).to_numpy()
-    moments = np.where(fits, seconds(read.to_numpy()), np.nan)
+    import polars as pl
+
+    text = pl.first().str
+    read = text.to_datetime(form, time_unit="us", strict=False, cache="%M" not in form)
+    moments = seconds(cells.computed(pl.when(text.contains(f"^{_pattern(form)}$")).then(read)))
     if "%y" in form:  # Polars has a century of its own. A zone may move a moment by a day.
         last = parse.last_year - 1970
         start, end = seconds(np.array([last - 99, last + 1], "M8[Y]"))

@@ -19,8 +19,6 @@ _WIDE_COLUMNS = 100
 _SHORT_ROWS = 2000
 _PLAIN_NUMBERS = (nw.Float64, nw.Float32, nw.Int64, nw.Int32, nw.Int16, nw.Int8, nw.UInt8)
 
-from_polars = from_series
-
 
 class RawColumns(NamedTuple):
     """A table's shape, and a function that converts the column at a position."""

@@ -59,15 +59,16 @@ class NumberReader:
         cased = unit if numerals.unit_key(unit)[1] else ""
         return Field(name, "number", unit=unit.lower(), cased_unit=cased, lenient=forced)
 
-    def observe(self, cells: Coded | Text, field: Field) -> None:
+    def observe(self, cells: Cells, field: Field) -> None:
         """Look for a decimal mark before any column is read, since one may show another's."""
-        if not (self._asked or self._shown.get(field.name)):
-            shown = numerals.proven_decimals(cells.excerpt)
-            shown = shown or numerals.proven_decimals(
-                "\n".join(cells.find(_MARKED)[:_MARKED_CELLS])
-            )
-            self._shown[field.name] = shown
-            self._all_shown |= shown
+        if self._asked or self._shown.get(field.name):
+            return
+        if isinstance(cells, Numeric):
+            shown = set(cells.decimal or "")
+        elif not (shown := numerals.proven_decimals(cells.excerpt)):
+            shown = numerals.proven_decimals("\n".join(cells.find(_MARKED)[:_MARKED_CELLS]))
+        self._shown[field.name] = shown
+        self._all_shown |= shown
 
     def learn(self, cells: Cells, field: Field) -> tuple[Field, Array]:
         values, with_unit, decimal = self._parsed(cells, field)
@@ -90,7 +91,7 @@ class NumberReader:
     def _parsed(self, cells: Cells, field: Field) -> tuple[Array, Array, str | None]:
         """The values, the rows that have a % sign or a word for a unit, and the decimal mark."""
         if isinstance(cells, Numeric):
-            return self._gaps.read(cells, "number", float), _NO_ROWS, None
+            return self._gaps.read(cells, "number", float), _NO_ROWS, cells.decimal
         decimal = self._asked or self._decimal(cells, field)
         mark, marked = decimal or ".", set()
         # What a later cell says for itself holds in any company: 2,5 can be read in only one way.
@@ -152,23 +153,23 @@ def in_bulk(cells: Text, mark: str, field: Field) -> Array:
 
     They may have the padding or the currency of the first.
     """
-    text, other = cells.series, _OTHER_MARK[mark]
+    import polars as pl
+
+    text, other = pl.first(), _OTHER_MARK[mark]
     before, after = found.groups() if (found := _AFFIXED.match(cells.excerpt)) else ("", "")
     size, unit = read_number(f"{before}1{after}", mark) or (0, "")
     if size == 1 and (not unit or (unit in numerals.CURRENCIES and _fits(unit, field))):
         text = text.str.strip_prefix(before) if before else text
         text = text.str.strip_suffix(after) if after else text
-    if mark == "." and other not in cells.excerpt and not unit:
-        return text.cast(float, strict=False).to_numpy()
-    whole, digits = "[0-9]{1,30}", text
-    if other in cells.excerpt:
-        whole += f"|[1-9][0-9]{{0,2}}(?:[{other}][0-9]{{3}}){{1,9}}"
+    digits, fits = text, ~text.str.contains(other, literal=True)
+    if unit or other in cells.excerpt:
+        whole = f"[0-9]{{1,30}}|[1-9][0-9]{{0,2}}(?:[{other}][0-9]{{3}}){{1,9}}"
+        fits = text.str.contains(f"^-?(?:{whole})(?:[{mark}][0-9]{{1,30}})?$")
         digits = text.str.replace_all(other, "", literal=True)
+    elif mark == ".":  # A comma fails the cast anyway.
+        fits = pl.lit(True)
     digits = digits.str.replace(",", ".", literal=True) if mark == "," else digits
-    fits = (
-        text.str.contains(f"^-?(?:{whole})(?:[{mark}][0-9]{{1,30}})?$").fill_null(False).to_numpy()
-    )
-    return np.where(fits, digits.cast(float, strict=False).to_numpy(), np.nan)
+    return cells.computed(pl.when(fits).then(digits.cast(pl.Float64, strict=False)))
 
 
 def other_unit(cell: object, field: Field) -> str | None:

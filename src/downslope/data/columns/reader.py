@@ -1,16 +1,15 @@
 """The one way from a source's columns to typed ones, for files and frames alike."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from downslope._checks import Array, InputError
-from downslope._compiled.threads import map_in_threads, thread_count
 from downslope.data.columns import oddities
-from downslope.data.columns.cells import Cells, Numeric, Text
+from downslope.data.columns.cells import Cells, Numeric
 from downslope.data.columns.conversion import Converter
 from downslope.data.columns.frames import RawColumns
 from downslope.data.columns.identifiers import find_identifiers
@@ -23,7 +22,6 @@ from downslope.data.options import ReadOptions
 from downslope.data.schema import Field, Schema
 from downslope.data.spelling import numerals
 
-_PARALLEL_ROWS = 20_000  # Below this, starting threads costs more than they save.
 _FEW_LABELS = 100
 _LABEL_ROWS = 10_000  # are looked at to find a target's few labels
 
@@ -86,7 +84,6 @@ class ColumnReader:
         cells = {name: self.cells(columns, name) for name in self.schema.kinds or self.sources}
         guess = self._converter.guess
         fields = self.schema.fields or [guess(n, c, self._forced.get(n)) for n, c in cells.items()]
-        _code_in_threads(cells[field.name] for field in fields if field.kind == "category")
         for field in fields:
             self._converter.observe(cells[field.name], field)
         lacking = self._lacking(columns, rows)
@@ -233,10 +230,3 @@ def _few_labels(table: Table, name: str) -> tuple[str, ...]:
     if isinstance(cells := table.cells(name), Numeric):  # Each value has but one spelling.
         values, cells = values[some], Numeric(cells.kind, cells.values[some])
     return tuple(Column(name, kind, values, cells).labels().distinct[:_FEW_LABELS])
-
-
-def _code_in_threads(columns: Iterable[Cells]) -> None:
-    """Find the distinct texts of long columns on all cores. Each column remembers its own."""
-    long = [cells for cells in columns if isinstance(cells, Text) and len(cells) > _PARALLEL_ROWS]
-    if len(long) > 1:
-        map_in_threads(lambda cells: cells.coded, long, thread_count())

@@ -190,8 +190,8 @@ def _series(name: str, column: Values, kind: str) -> "pl.Series":
     import polars as pl
 
     if isinstance(column, Coded):
-        names = pl.Series(name, [None, *column.distinct], dtype=pl.String)
-        return names.gather(pl.Series(np.add(column.codes, 1, dtype=np.int32).view(np.uint32)))
+        names = pl.Series(name, [*column.distinct, None], dtype=pl.String)
+        return names.gather(pl.Series(column.codes))  # A gap's -1 takes the last.
     numbers = pl.Series(name, column.astype(np.float64, copy=False), nan_to_null=True)
     if kind in ("number", "empty", "boolean"):
         return numbers.cast(pl.Boolean) if kind == "boolean" else numbers

@@ -11,13 +11,13 @@ import numpy as np
 from downslope._checks import Array, InputError
 from downslope.data.columns.cells import Coded
 from downslope.data.columns.values import MANY_CATEGORIES
+from downslope.data.encoding.matching import CategoryMatcher
 from downslope.data.encoding.matrices import Indicators, joined, one_hot, take_rows
 from downslope.data.encoding.text import Vocabulary
 from downslope.data.limits import MAX_CATEGORIES
 from downslope.data.notes import Notes
 from downslope.data.schema import Field
 from downslope.data.spelling.dates import DAY
-from downslope.data.spelling.matching import CategoryMatcher
 from downslope.data.spelling.words import category_name
 
 _REMEMBERED_RARE = 20_000

@@ -10,9 +10,9 @@ from pathlib import Path
 from downslope._checks import InputError
 from downslope.data.files.body import Body, Lines
 from downslope.data.files.encodings import as_utf8, not_text
-from downslope.data.files.grids import Block, Grid, Request
+from downslope.data.files.grids import Grid, Request
 from downslope.data.files.headers import TOP_ROWS, Header, find_header
-from downslope.data.files.plain import PlainReader
+from downslope.data.files.plain import number_types, read_plain
 from downslope.data.files.records import (
     has_lone_return,
     parse,
@@ -46,24 +46,28 @@ def open_delimited(chunks: Iterator[bytes], request: Request, file: Path | None)
     for row, cells in {header.row: header.cells, **header.below}.items():
         require_closed(cells, row)
     body = Body(header, request)
-    plain = PlainReader(separator, body.names, header, sample, request)
+    numbers = number_types(body.names, sample, request)
     is_direct = request.in_memory and len(above) == 1 and encoding.startswith("utf-8")
     direct = file if is_direct and file and _is_long(file, text[1 : start + 1]) else None
 
-    def parts() -> Iterator[Lines | Block]:
+    def plain(source: bytes | Path, row: int) -> Lines | None:
+        # Spaces part cells in runs, which Polars does not know.
+        return None if separator == " " else read_plain(source, separator, body.names, numbers, row)
+
+    def parts() -> Iterator[Lines]:
         row, first = header.first_data, text[start:] or b"\n"
-        if direct and (whole := plain.read(direct, row)):
+        if direct and (whole := plain(direct, row)):
             yield whole
             return
         if request.in_memory:
             first = b"".join([first, *chunks])
         for piece, is_last in _pieces(first, chunks, separator):
-            if direct or not (part := plain.read(piece, row)):
+            if direct or not (part := plain(piece, row)):
                 _require_utf8(piece, encoding)
                 trust = request.options.separator is not None
                 part = parse(piece, separator, body.names, row, trust=trust)
-            yield part._replace(is_last=is_last) if isinstance(part, Lines) else part
-            row += len(part.rows)
+            yield part._replace(is_last=is_last)
+            row += len(part.lengths)
 
     return body.grid(Schema("csv", encoding, separator, header_row=header.row), parts())
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import polars as pl
 
 from downslope._checks import Array, InputError
-from downslope.data.columns.cells import Cells, from_array
-from downslope.data.columns.frames import from_polars
+from downslope.data.columns.cells import Cells, Numeric
+from downslope.data.columns.series import from_series
 from downslope.data.notes import Notes
 from downslope.data.options import ReadOptions
 from downslope.data.schema import Schema
@@ -33,18 +33,25 @@ class Block(NamedTuple):
     cells: pl.DataFrame
     rows: Array
     numbers: Mapping[str, Array] = {}  # Columns of text that were parsed as numbers straight away.
-    decimal: str | None = None  # The mark that they showed.
-    written: Callable[[], pl.DataFrame] | None = None  # If there are such: all cells as text.
+    written: Callable[[], pl.DataFrame] | None = None  # If any were parsed: all cells as text.
+
+    def filtered(self, kept: Array) -> "Block":
+        numbers = {name: column[kept] for name, column in self.numbers.items()}
+        text = self.written
+        written = None if text is None else lambda: text().filter(kept)
+        return Block(self.cells.filter(kept), self.rows[kept], numbers, written)
 
 
 def stored_cells(block: Block, name: str) -> Cells:
     """Return a column, of the type that it has in the block."""
-    if name in block.numbers:
-        return from_array(block.numbers[name])
     cells = block.cells.get_column(name)
+    if name in block.numbers:
+        return Numeric(
+            "number", block.numbers[name], decimal="." if cells.dtype.is_float() else None
+        )
     if cells.dtype.is_nested():
         raise InputError(f"holds {cells.dtype.base_type()} values; leave it out with `drop`")
-    return from_polars(cells)
+    return from_series(cells)
 
 
 class Grid(NamedTuple):

@@ -13,13 +13,14 @@ import polars as pl
 
 from downslope._checks import Array, InputError
 from downslope.data.files.body import Lines
+from downslope.data.files.grids import Block
 from downslope.data.files.shapes import is_figure
 
 _QUOTE, _LINE_FEED = b'"\n'
 _STRAY = b"\xff"  # Stands for a quote that is never closed. UTF-8 has no such byte.
 _UNCLOSED = 'row {} opens a quote (") that is not closed; close or remove it'
 _CELLS_AT_ONCE = 1 << 23
-_NARROW = 32  # columns, to which any lines can be padded in a modest multiple of their bytes
+NARROW = 32  # columns, to which any lines can be padded in a modest multiple of their bytes
 
 
 def require_closed(cells: list[str], row: int) -> None:
@@ -141,7 +142,7 @@ def parse(text: bytes, separator: str, names: list[str], first_row: int, *, trus
     separators = np.flatnonzero(marks)
     firsts = np.searchsorted(separators, ends)
     lengths = np.diff(firsts) + 1
-    if width > _NARROW and len(lengths) * width > _CELLS_AT_ONCE + 4 * len(text):
+    if width > NARROW and len(lengths) * width > _CELLS_AT_ONCE + 4 * len(text):
         raise InputError(f"most of its rows have far fewer than the header's {width} cells")
 
     faults, blank = {}, f'{separator} \t"'.encode()
@@ -168,7 +169,7 @@ def parse(text: bytes, separator: str, names: list[str], first_row: int, *, trus
     if b'""' in text:
         cells = cells.select(pl.all().replace("", None))
     rows: Array = np.arange(first_row, first_row + len(lengths))
-    return Lines(cells, rows, lengths, faults)
+    return Lines(Block(cells, rows), lengths, faults)
 
 
 def _require_no_swallowed_rows(text: bytes, separator: str, width: int, first_row: int) -> None:

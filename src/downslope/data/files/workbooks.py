@@ -59,8 +59,7 @@ def open_workbook(content: bytes, request: Request) -> Grid:
     _fill_across(sheet, start)
     text.columns = body.names
     by_name = dict(zip(body.names, columns, strict=True))
-    rows = np.arange(start, text.height) + 1
-    lines = Lines(text[start:], rows, np.full(len(rows), text.width), {})
+    lines = Lines.even(Block(text[start:], np.arange(start, text.height) + 1))
 
     def cells(block: Block, name: str) -> Cells:
         values = map(by_name[name].__getitem__, (block.rows - 1).tolist())

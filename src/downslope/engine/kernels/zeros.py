@@ -10,12 +10,13 @@ import itertools
 from typing import Any
 
 from downslope._checks import Array
-from downslope._compiled.deferred import cgutils, ir, native, types
+from downslope._compiled.deferred import cgutils, ir, types
 from downslope._compiled.lanes import Lanes, where
 from downslope._compiled.policy import instruction, part
 from downslope._compiled.prefetch import CACHE_LINE
 from downslope._compiled.vectors import Memory, lanes_of, on_stack
 from downslope.engine.kernels.tiles import Product, Tile, multiply_tiles
+from downslope.engine.panels import widest_panel
 
 _TERMS = 64  # in a word. So many rows of a panel stay in the first-level cache,
 _ROWS = 32  # and serve so many rows of the left factor.
@@ -28,11 +29,6 @@ _COST_OF_A_WORD = 60  # finding its bits, and the mispredicted end of its loop
 _LEAST_COST_OF_A_TERM = 7  # since it waits for the one before
 _LEAST_TO_SAMPLE = 4096
 _MARGIN = 0.9  # Loads are dearer on some processors.
-
-
-def widest_panel() -> int:
-    """In vectors: the sums of a row fit in the registers, and a word's terms in the cache."""
-    return min(14, 512 // native.VECTOR_BYTES)
 
 
 @part

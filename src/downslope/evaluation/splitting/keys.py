@@ -7,7 +7,7 @@ import numpy as np
 from downslope._checks import Array, InputError
 from downslope.data.columns.cells import Coded, Numeric, from_array
 from downslope.data.columns.typed import Values
-from downslope.data.tables import read_table
+from downslope.data.encoding import Encoder
 from downslope.evaluation.splitting.folds import SplitKeys
 
 
@@ -23,10 +23,10 @@ def given_keys(groups: Any, time: Any, rows: int) -> SplitKeys:
     if groups is not None:
         keys = SplitKeys(groups=from_array(np.ravel(groups)).coded)
     if time is not None:
-        cells = from_array(np.ravel(time))
+        cells = from_array(time := np.ravel(time))
         if isinstance(cells, Numeric):
             return keys._replace(time=moments("time", cells.values))
-        column = read_table({"time": np.ravel(time)}, every_row=True).columns.values["time"]
+        column = Encoder.learn({"time": time})[1].values["time"]
         keys = keys._replace(time=moments("time", column))
     return keys
 
