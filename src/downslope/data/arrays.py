@@ -37,10 +37,6 @@ class Arrays(NamedTuple):
     y_test: Array | None
     item_shape: tuple[int, ...]
 
-    def for_scoring(self) -> tuple[Array, Array | None]:
-        """Return the test examples of a set that has them, and otherwise all."""
-        return (self.X, self.y) if self.X_test is None else (self.X_test, self.y_test)
-
 
 def holds_arrays(path: PathLike) -> bool:
     """Whether `path` is for `read_arrays` rather than `read_table`."""

@@ -8,7 +8,8 @@ from typing import Literal
 
 from downslope._checks import InputError
 
-_LISTED, _QUOTED = 40, 12
+_LISTED = 40  # names in a summary; the rest are counted
+_QUOTED = 12  # and in an error, which should fit on a line or two
 
 
 def tidy(text: str, form: Literal["NFC", "NFKC"] = "NFC") -> str:

@@ -162,9 +162,8 @@ class Target:
         # "Yes" may stand for "yes", but two labels that both occur are two classes.
         meant: dict[int, str] = {}
         for label, index in zip(labels, indices, strict=True):
-            if (
-                other := meant.setdefault(index, label)
-            ) != label and self.classes.dtype.kind in "OU":
+            other = meant.setdefault(index, label)
+            if other != label and self.classes.dtype.kind in "OU":
                 raise InputError(
                     f"the target {self.name!r} has both {other!r:.60} and {label!r:.60}, but"
                     f" training had only the class {self.labels[index]!r:.60}; spell them alike"

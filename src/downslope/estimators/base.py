@@ -274,7 +274,9 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
 
     def to_onnx(self, path: str | os.PathLike[str], *, known_text_only: bool = False) -> None:
         """Write an ONNX file that goes from raw columns to predictions; see docs/onnx.md."""
-        self._fitted().to_onnx(path, known_text_only)
+        from downslope.estimators.onnx import export_model  # It needs the package onnx.
+
+        export_model(self._fitted(), path, known_text_only)
 
     @classmethod
     def from_model(cls, model: Model, parameters: dict[str, Any] | None = None) -> Self:

@@ -165,17 +165,3 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_tree(path, {"kind": "model", "model": to_tree(self)})
-
-    def to_onnx(self, path: str | os.PathLike[str], known_text_only: bool = False) -> None:
-        from downslope.estimators.onnx import export_model  # It needs the package onnx.
-
-        networks = [member.network.parts for member in self.members]
-        export_model(
-            path,
-            self.encoder,
-            self.sparse_scale,
-            networks,
-            self.shares,
-            self.outputs,
-            known_text_only,
-        )

@@ -2,36 +2,25 @@
 
 import json
 import os
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from downslope._checks import Array
-from downslope.data.encoding import Encoder
 from downslope.data.images.encoding import ImageEncoder
-from downslope.estimators.outputs import OutputTransform
+from downslope.estimators.model import Model
 from downslope.export.columns import TableInputs
 from downslope.export.graph import OnnxGraph
 from downslope.export.networks import MATRIX, mean_logits
 from downslope.export.operators import take
 from downslope.export.symbols import Symbol
-from downslope.inference.parts import NetworkParts
 
 
-def export_model(
-    path: str | os.PathLike[str],
-    encoder: Encoder | ImageEncoder,
-    sparse_scale: Array | None,
-    networks: Sequence[NetworkParts],
-    shares: Sequence[float],
-    transform: OutputTransform,
-    known_text_only: bool,
-) -> None:
-    """Write the parts of a `Model` as docs/onnx.md describes it."""
-    graph, target = OnnxGraph(), transform.target
-    numbers, sparse = _encoded(graph, encoder, sparse_scale, known_text_only)
-    logits = mean_logits(networks, shares, numbers, sparse)
+def export_model(model: Model, path: str | os.PathLike[str], known_text_only: bool) -> None:
+    """Write the file that docs/onnx.md describes."""
+    graph, transform, target = OnnxGraph(), model.outputs, model.target
+    networks = [member.network.parts for member in model.members]
+    logits = mean_logits(networks, model.shares, *_encoded(graph, model, known_text_only))
     outputs: dict[str, Any] = {}
     metadata = {"task": str(target.kind)}
     if target.kind in ("classes", "soft"):
@@ -46,13 +35,9 @@ def export_model(
     graph.save(path, metadata)
 
 
-def _encoded(
-    graph: OnnxGraph,
-    encoder: Encoder | ImageEncoder,
-    sparse_scale: Array | None,
-    known_text_only: bool,
-) -> tuple[Any, Any]:
+def _encoded(graph: OnnxGraph, model: Model, known_text_only: bool) -> tuple[Any, Any]:
     """The dense and the sparse columns, as `Model.rows` gives them. Either may be None."""
+    encoder, sparse_scale = model.encoder, model.sparse_scale
     if isinstance(encoder, ImageEncoder):
         pixels = encoder.pixels
         about = f"images with the channels last, from {pixels.least:g} to {pixels.greatest:g}"

@@ -25,7 +25,7 @@ class Moments(NamedTuple):
         added = present.sum(axis=0)
         count = self.counts + added
         divisor = np.maximum(count, 1)
-        # Numeric from one of its own values, a constant column has no rounding to pass for spread.
+        # Offsets from a column's own value are exactly 0 if it is constant, so its spread is too.
         first = rows[present.argmax(axis=0), np.arange(rows.shape[1])]
         origin = np.where((self.counts > 0) | (added == 0), self.mean, first)
         offsets = np.where(present, rows - origin, 0)

@@ -8,11 +8,13 @@ from downslope._checks import Array
 
 # Each held-out stretch is cut into periods. The lags stay well within it, since errors return to
 # zero at its ends, where training rows lie.
-_PERIODS_IN_A_STRETCH, _FEWEST_PERIODS = 32, 24
+_PERIODS_IN_A_STRETCH = 32
+_FEWEST_PERIODS = 24  # three times the longest lag
 _ROWS_IN_A_PERIOD = 4
 # From the short lags to the long, a walk's mean squared change more than doubles. That of errors
 # which return to their level stays the same.
-_SHORT_LAGS, _LONG_LAGS = (2, 3), (5, 6, 7, 8)
+_SHORT_LAGS = (2, 3)
+_LONG_LAGS = (5, 6, 7, 8)
 _LEAST_GROWTH = 1.45
 _LEAST_SHARE = 0.4  # of the errors' variance; less is a season or a spell, and will pass
 _SAME_COLUMN = 0.9999  # the correlation of an input with the time, if it is the time

@@ -37,24 +37,6 @@ class ColumnOwners(NamedTuple):
         return cls(numbers, slots, len(place))
 
 
-class Padded(NamedTuple):
-    """Sparse rows as two matrices. An entry whose value is 0 is no entry."""
-
-    slots: Array
-    values: Array
-
-
-def padded(rows: Rows) -> Padded:
-    if rows.sparse is None:
-        return Padded(np.empty((rows.used, 0), np.int32), np.empty((rows.used, 0), np.float32))
-    starts, columns, values, _ = rows.sparse
-    lengths = np.diff(starts)
-    present = np.arange(lengths.max(initial=1)) < lengths[:, None]
-    found = Padded(np.zeros(present.shape, np.int32), np.zeros(present.shape, np.float32))
-    found.slots[present], found.values[present] = columns, values
-    return found
-
-
 def unpadded(slots: Array, values: Array, width: int) -> Sparse:
     present = values != 0
     return np.r_[0, present.sum(axis=1).cumsum()], slots[present], values[present], width

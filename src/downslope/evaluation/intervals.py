@@ -34,10 +34,11 @@ MOST_ROWS = 40_000  # More would not move the quantiles.
 
 _KNOTS = np.array([NormalDist().inv_cdf(level) for level in LEVELS])  # the quantiles' scores
 _FEWEST_TO_LEARN = 100  # held-out rows; with fewer, all rows get the same bounds
-_KEPT_SCORES, _KEPT_COVERAGES = 2000, 16
-_MOST_REMOVED = 0.5  # of the squared error, by averaging; more is a sign of a wild network
-# The least or the greatest target is a bound if this share of the rows, and this many, sit on it.
-_REPEATED_END, _FEWEST_AT_AN_END = 0.005, 5
+_KEPT_SCORES = 2000  # quantiles of the scores that a model stores
+_KEPT_COVERAGES = 16  # whose weights are remembered, for a service that asks row by row
+_MOST_REMOVED = 0.5  # of the squared error, by averaging; more is a sign of an unstable network
+_REPEATED_END = 0.005  # The least or greatest target is a bound if this share of rows sits on it,
+_FEWEST_AT_AN_END = 5  # and at least this many.
 
 
 class HeldOutErrors(NamedTuple):

@@ -13,13 +13,14 @@ from downslope.data.names import quoted
 _SAMPLED_ROWS = 5000
 _SAMPLED_CELLS = 2_000_000
 _FEWEST_PAIRS = 25  # of neighbouring rows; fewer can agree by chance
-_CLASS_DOUBT = 0.02  # the share of the target's variation that a telltale column leaves, at most
-_NUMBER_DOUBT = 0.002
-_FORMULA_DOUBT = 1e-4  # and that a formula leaves: rounding, but no noise
+_CLASS_RESIDUAL = 0.02  # the share of the target's variation that a telltale column leaves, at most
+_NUMBER_RESIDUAL = 0.002
+_FORMULA_RESIDUAL = 1e-4  # and that a formula leaves: rounding, but no noise
 _MOSTLY_TIED = 0.9  # With this share of equal neighbours, numbers count as categories.
 _MOST_TERMS = 12
 _ROWS_FOR_A_TERM = 4
-_MOST_CANDIDATES, _MOST_PAIRED = 300, 30  # columns tried in a formula, and in every pair
+_MOST_CANDIDATES = 300  # columns that are tried in a formula
+_MOST_PAIRED = 30  # columns of which every pair is tried
 _EXCEPTIONS = 0.03  # the share of rows that may break a formula, as corrections and typing slips do
 _MOST_GAPS = 0.2  # the share of its rows that a column of a formula may lack
 _MOST_VALUES = 100  # of a column that is paired as a category; a pair's code must fit in int16
@@ -66,7 +67,7 @@ def _tells(column: Values, y: Array, classes: int) -> bool:
     def changes(values: Array) -> Array:
         return np.diff(values) != 0 if classes else np.diff(values) ** 2.0
 
-    allowed = changes(y).mean() * (_CLASS_DOUBT if classes else _NUMBER_DOUBT)
+    allowed = changes(y).mean() * (_CLASS_RESIDUAL if classes else _NUMBER_RESIDUAL)
     values = as_numbers(column)
     order = np.argsort(values, kind="stable")
     ordered = np.nan_to_num(values[order], nan=np.inf)
@@ -137,4 +138,6 @@ def _exact_weights(X: Array, y: Array) -> tuple[Array, bool]:
         misses = (y - X @ weights) ** 2
         rows = np.argsort(misses)[: int(len(y) * (1 - _EXCEPTIONS))]
     variance = y[rows].var()
-    return weights[:-1], bool(variance > 1e-9 and misses[rows].mean() < _FORMULA_DOUBT * variance)
+    return weights[:-1], bool(
+        variance > 1e-9 and misses[rows].mean() < _FORMULA_RESIDUAL * variance
+    )

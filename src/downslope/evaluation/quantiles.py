@@ -27,9 +27,14 @@ _SUMS = np.array(
 _LEVEL_WEIGHTS = 1 / np.sqrt(LEVELS * (1 - LEVELS))  # so that each pulls equally hard
 _LARGEST_LOG = 7.0  # of a gap, against the usual one
 
-_MOST_NUMBERS, _MOST_SLOTS = 500, 2000  # Wider inputs cost more than they tell about the spread.
-_HIDDEN, _RATE, _DECAY = (32, 32), 0.02, 0.1
-_EPOCHS, _STEPS_IN_AN_EPOCH = 10, 24
+_MOST_NUMBERS = 500  # Wider inputs cost more than they tell about the spread.
+_MOST_SLOTS = 2000  # the same, of sparse inputs
+# The network is small and its run short, so that intervals add little to the time of a fit.
+_HIDDEN = (32, 32)
+_EPOCHS = 10
+_STEPS_IN_AN_EPOCH = 24
+_RATE = 0.02  # at the peak of its cycle, as for a table's networks
+_DECAY = 0.1  # pulls each row's quantiles towards the typical ones
 _PREDICTION_BINS = 8
 _SAMPLED_ROWS = 2000  # enough to scale the inputs by
 
@@ -77,9 +82,9 @@ class _Pinball:
     def gradient(self, outputs: Array, errors: Array) -> Array:
         parts = _parts(outputs, self.typical)
         flat = parts.reshape(-1, len(LEVELS))
-        pulls = ((errors.reshape(-1, 1) < flat @ _SUMS) - LEVELS) * _LEVEL_WEIGHTS
+        by_quantile = ((errors.reshape(-1, 1) < flat @ _SUMS) - LEVELS) * _LEVEL_WEIGHTS
         parts[..., 0] = _median_unit(self.typical)
-        return np.asarray((pulls @ _SUMS.T) * flat).reshape(outputs.shape)
+        return np.asarray((by_quantile @ _SUMS.T) * flat).reshape(outputs.shape)
 
 
 def network_inputs(rows: Rows, predicted: Array, typical: Array) -> Rows:

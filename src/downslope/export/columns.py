@@ -11,8 +11,9 @@ import numpy as np
 from downslope._checks import Array, InputError
 from downslope.data.columns.cells import Coded
 from downslope.data.columns.conversion import Converter
-from downslope.data.encoding import Encoder, Indicators
+from downslope.data.encoding import Encoder
 from downslope.data.encoding.features import CategoryFeature
+from downslope.data.encoding.matrices import padded
 from downslope.data.names import quoted
 from downslope.data.notes import Notes
 from downslope.data.options import ReadOptions
@@ -72,7 +73,7 @@ class TableInputs:
             is_code = self._is_code(feature)
             own = replace(feature, vocabulary=None) if is_code else feature
             texts, columns, values = self._entries_by_text(own)
-            columns = np.where(values, first + columns, width)
+            columns = np.where(values, first + columns, np.int64(width))
             if own.vocabulary:  # The spellings of a name share one row of both tables in the file.
                 both = np.c_[columns, values]
                 _, kept, rows = np.unique(both, return_index=True, return_inverse=True, axis=0)
@@ -132,7 +133,7 @@ class TableInputs:
         count = len(texts)
         cells = Coded(np.r_[:count, -1, count], [*texts, _UNSEEN])
         named = self._converter.categories(cells, self._fields[feature.name])
-        columns, values = _padded(feature.indicators(named, np.arange(len(cells)), Notes()))
+        columns, values = padded(feature.indicators(named, np.arange(len(cells)), Notes()))
         values[-1, int(feature.rare) :] = 0  # A new text has the rare slot, but no known terms.
         return texts, columns, values
 
@@ -143,16 +144,6 @@ class TableInputs:
         if gap == unseen:
             return found
         return np.where((found == unseen) & self._is_gap(name), gap, found)
-
-
-def _padded(indicators: Indicators) -> tuple[Array, Array]:
-    """The columns and the values of each row's entries, with zeros after its last."""
-    starts, columns, values, _ = indicators
-    lengths = np.diff(starts)
-    present = np.arange(lengths.max(initial=1)) < lengths[:, None]
-    padded = np.zeros(present.shape, np.int64), np.zeros(present.shape, np.float32)
-    padded[0][present], padded[1][present] = columns, values
-    return padded
 
 
 def _input(graph: OnnxGraph, field: Field) -> Symbol:

@@ -18,9 +18,8 @@ def pieces(text: Any, delimiter: str, count: int) -> Any:
     padded = text.emit("StringConcat", [text, f"{delimiter}0" * count], text.example)
     example = np.zeros((1, count + 1), str)
     first = text.emit("StringSplit", [padded], example, delimiter=delimiter)[:, :count]
-    return first.emit(
-        "Reshape", [first, [-1, count]], first.example
-    )  # It keeps the shape of 0 rows.
+    # With no rows, the split has no columns either, so its shape is restored.
+    return first.emit("Reshape", [first, [-1, count]], first.example)
 
 
 def looked_up(given: Symbol, keys: Iterable[Any], values: Iterable[int], otherwise: int) -> Any:

@@ -9,6 +9,7 @@ A runtime makes a pass over memory for each operator, and only its products are 
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def table_logits(networks: Iterable[TableNetwork], numbers: Any, entries: Entrie
     """The sum of their outputs, as rows × outputs."""
     alike: dict[tuple[Any, ...], list[TableNetwork]] = {}
     for network in networks:
-        features = (array.tobytes() for array in network.features.to_tree().values())
+        features = (array.tobytes() for array in astuple(network.features))
         shapes = (array.shape for array in [*network.weights, *(network.waves or {}).values()])
         alike.setdefault((*features, *shapes, network.activations), []).append(network)
     first, *others = (_outputs(group, numbers, entries) for group in alike.values())

@@ -1,7 +1,6 @@
 """The scaling and binning that a network applies to its dense columns as it reads them."""
 
 import functools
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,10 +54,3 @@ class Features:
         shaping = self.for_engine(dtype)["shaping"][:, : x.shape[1]]
         inputs: Array = softened(clipped(x, shaping), shaping[SOFTNESS])
         return inputs
-
-    def to_tree(self) -> dict[str, Array]:
-        return {"centres": self.centres, "picks": self.picks, "shaping": self.shaping}
-
-    @classmethod
-    def from_tree(cls, tree: Mapping[str, Array]) -> "Features":
-        return cls(tree["centres"], tree["picks"], tree["shaping"])

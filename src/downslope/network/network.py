@@ -23,6 +23,7 @@ from downslope.network.objective import DEFAULT_LOSS
 from downslope.network.rows import Features, Rows, is_one_row
 from downslope.network.stepper import AnyLoss, Stepper, objective_for
 from downslope.network.structure import Structure
+from downslope.storage import from_tree, to_tree
 
 if TYPE_CHECKING:
     from downslope.derivatives import GradientCheck
@@ -299,13 +300,13 @@ class Network(ForwardNetwork):
             "layers": [structure.layer_to_tree(layer) for layer in self.layers],
             "output": self.output,
             "values": self._values,
-            "features": self.features and self.features.to_tree(),
+            "features": to_tree(self.features),
         }
 
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> Self:
         layers = [structure.layer_from_tree(layer) for layer in tree["layers"]]
-        features = tree["features"] and Features.from_tree(tree["features"])
+        features = tree["features"] and from_tree(Features, tree["features"])
         network = cls._rebuilt(
             tree["input_shape"], layers, tree["output"], tree["values"], features
         )

@@ -14,9 +14,11 @@ def export(model_path: str, file: Path, known_text_only: bool) -> None:
     require_writable({"the file": file}, [model_path])
     opened = open_model(model_path)
     try:
+        from downslope.estimators.onnx import export_model
+
         with writing(file):
             if isinstance(opened, Model):
-                opened.to_onnx(file, known_text_only)
+                export_model(opened, file, known_text_only)
             else:
                 opened.to_onnx(file)
     except ModuleNotFoundError as error:  # It says which extra to install.

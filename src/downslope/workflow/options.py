@@ -6,10 +6,10 @@
 import csv
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args, get_origin
 
 if TYPE_CHECKING:
     from downslope.data.options import ReadOptions
@@ -26,29 +26,29 @@ class Help(NamedTuple):
 
 TEXT_FORMS = ("COLUMN", "A,B", "TEXT", "NAME")
 
-Threads = Annotated[int | None, Help("Threads to use.", "N", least=1)]
-Task = Annotated[
-    Literal["classification", "regression"] | None, Help("Override the task that was detected.")
-]
+Task = Literal["classification", "regression"]
+Optimizer = Literal["muon", "adam", "sgd", "rmsprop", "adagrad"]
+
+
+def _option(text: str, form: str | None = None, default: Any = None, **limits: Any) -> Any:
+    return field(default=default, metadata={"help": Help(text, form, **limits)})
 
 
 @dataclass(kw_only=True)
 class Reading:
-    encoding: Annotated[
-        str | None, Help("The encoding, such as utf-8, cp949 or cp1252.", "NAME")
-    ] = None
-    separator: Annotated[str | None, Help("One character, tab or space.", "TEXT")] = None
-    decimal: Annotated[str | None, Help("The decimal mark: . or ,", "TEXT")] = None
-    date_order: Annotated[str | None, Help("Dates as dmy, mdy or ymd.", "NAME")] = None
-    header_row: Annotated[int | None, Help("The header's row, from 1; 0 for none.", "N")] = None
-    table_rows: Annotated[
-        str | None, Help("The rows that make the table, header first, such as 1,4-120.", "TEXT")
-    ] = None
-    sheet: Annotated[str | None, Help("A workbook's sheet, by name or number.", "NAME")] = None
-    numeric: Annotated[
-        Sequence[str], Help("Columns of numbers; other cells become gaps.", "A,B")
-    ] = ()
-    missing: Annotated[Sequence[str], Help("A gap's marker; repeat for more.", "TEXT")] = ()
+    encoding: str | None = _option("The encoding, such as utf-8, cp949 or cp1252.", "NAME")
+    separator: str | None = _option("One character, tab or space.", "TEXT")
+    decimal: str | None = _option("The decimal mark: . or ,", "TEXT")
+    date_order: str | None = _option("Dates as dmy, mdy or ymd.", "NAME")
+    header_row: int | None = _option("The header's row, from 1; 0 for none.", "N")
+    table_rows: str | None = _option(
+        "The rows that make the table, header first, such as 1,4-120.", "TEXT"
+    )
+    sheet: str | None = _option("A workbook's sheet, by name or number.", "NAME")
+    numeric: Sequence[str] = _option(
+        "Columns of numbers; other cells become gaps.", "A,B", default=()
+    )
+    missing: Sequence[str] = _option("A gap's marker; repeat for more.", "TEXT", default=())
 
     def __post_init__(self) -> None:
         for name, kind, about, default in options_of(type(self)):
@@ -58,80 +58,66 @@ class Reading:
     def read_options(self) -> "ReadOptions":
         from downslope.data.options import ReadOptions
 
-        known = {field.name for field in fields(ReadOptions)}
+        known = {option.name for option in fields(ReadOptions)}
         return ReadOptions(**{name: value for name, value in vars(self).items() if name in known})
 
 
 @dataclass(kw_only=True)
 class Training(Reading):
-    target: Annotated[str | None, Help("The column to predict.", "COLUMN")] = None
-    drop: Annotated[Sequence[str], Help("Columns to leave out.", "A,B")] = ()
-    task: Task = None
-    model: Annotated[Path | None, Help("Save the model here.", "FILE")] = None
-    report: Annotated[Path | None, Help("Write an HTML report.", "FILE")] = None
-    test: Annotated[Any, Help("Score on this data instead.", "FILE")] = None
-    test_fraction: Annotated[
-        float, Help("The share of rows held out: 0.2 unless set.", "X", least=0, most=0.9)
-    ] = 0.2
-    group: Annotated[str | None, Help("Hold out whole groups, such as people.", "COLUMN")] = None
-    time: Annotated[str | None, Help("Hold out the rows that are latest by this.", "COLUMN")] = None
-    cv: Annotated[int | None, Help("Also cross-validate in so many folds.", "K", least=2)] = None
-    jobs: Annotated[int, Help("Folds to train at once.", "N", least=1)] = 1
-    refit: Annotated[bool, Help("After scoring, train on all rows.")] = False
-    class_weight: Annotated[
-        Mapping[Any, float] | str | None, Help("balanced, or weights such as yes=5,no=1.", "A=X")
-    ] = None
-    checkpoint: Annotated[Path | None, Help("Keep the progress here.", "FILE")] = None
-    resume: Annotated[bool, Help("Go on from the checkpoint.")] = False
-    stream: Annotated[
-        bool | None, Help("Read Parquet a part at a time; by default, if it is large.")
-    ] = None
-    seed: Annotated[int, Help("The seed: 0 unless set.", "N", least=0)] = 0
-    threads: Threads = None
-    categorical: Annotated[Sequence[str], Help("Columns of numbers that are codes.", "A,B")] = ()
-    image_size: Annotated[
-        int | None, Help("Read pictures at the area of N × N pixels.", "N", least=1, most=1024)
-    ] = None
-    flip: Annotated[
-        bool | None, Help("Mirror half of the images; by default, if that keeps their class.")
-    ] = None
-    layers: Annotated[
-        Sequence[int] | int | None, Help("Dense hidden layers, such as 128,64; 0 for none.", "N,N")
-    ] = None
-    activation: Annotated[
-        str | None, Help("relu, sigmoid, tanh, selu, silu, gelu or mish.", "NAME")
-    ] = None
-    loss: Annotated[str | None, Help("A built-in loss, such as huber.", "NAME")] = None
-    optimizer: Annotated[
-        Literal["muon", "adam", "sgd", "rmsprop", "adagrad"] | None, Help("The update rule.")
-    ] = None
-    learning_rate: Annotated[float | None, Help("The peak rate.", "X")] = None
-    schedule: Annotated[Literal["cycle", "constant"] | None, Help("How the rate moves.")] = None
-    momentum: Annotated[float | None, Help("The momentum of sgd.", "X")] = None
-    batch_size: Annotated[int | None, Help("Rows in a step.", "N")] = None
-    epochs: Annotated[int | None, Help("Passes over the rows.", "N")] = None
-    dropout: Annotated[float | None, Help("The share of units dropped.", "X")] = None
-    weight_decay: Annotated[float | None, Help("Decoupled decay.", "X")] = None
-    effort: Annotated[float, Help("Work, as a multiple of the usual: 0.1 is quick.", "X")] = 1.0
-    networks: Annotated[int | None, Help("How many networks to average.", "N")] = None
-    early_stopping: Annotated[
-        bool | None, Help("Keep the epoch that does best on some training rows set aside.")
-    ] = None
-    gradient: Annotated[
-        Literal["backprop", "numerical"] | None, Help("numerical uses differences alone.")
-    ] = None
+    target: str | None = _option("The column to predict.", "COLUMN")
+    drop: Sequence[str] = _option("Columns to leave out.", "A,B", default=())
+    task: Task | None = _option("Override the task that was detected.")
+    model: Path | None = _option("Save the model here.", "FILE")
+    report: Path | None = _option("Write an HTML report.", "FILE")
+    test: Any = _option("Score on this data instead.", "FILE")
+    test_fraction: float = _option(
+        "The share of rows held out: 0.2 unless set.", "X", least=0, most=0.9, default=0.2
+    )
+    group: str | None = _option("Hold out whole groups, such as people.", "COLUMN")
+    time: str | None = _option("Hold out the rows that are latest by this.", "COLUMN")
+    cv: int | None = _option("Also cross-validate in so many folds.", "K", least=2)
+    jobs: int = _option("Folds to train at once.", "N", least=1, default=1)
+    refit: bool = _option("After scoring, train on all rows.", default=False)
+    class_weight: Mapping[Any, float] | str | None = _option(
+        "balanced, or weights such as yes=5,no=1.", "A=X"
+    )
+    checkpoint: Path | None = _option("Keep the progress here.", "FILE")
+    resume: bool = _option("Go on from the checkpoint.", default=False)
+    stream: bool | None = _option("Read Parquet a part at a time; by default, if it is large.")
+    seed: int = _option("The seed: 0 unless set.", "N", least=0, default=0)
+    threads: int | None = _option("Threads to use.", "N", least=1)
+    categorical: Sequence[str] = _option("Columns of numbers that are codes.", "A,B", default=())
+    image_size: int | None = _option(
+        "Read pictures at the area of N × N pixels.", "N", least=1, most=1024
+    )
+    flip: bool | None = _option("Mirror half of the images; by default, if that keeps their class.")
+    layers: Sequence[int] | int | None = _option(
+        "Dense hidden layers, such as 128,64; 0 for none.", "N,N"
+    )
+    activation: str | None = _option("relu, sigmoid, tanh, selu, silu, gelu or mish.", "NAME")
+    loss: str | None = _option("A built-in loss, such as huber.", "NAME")
+    optimizer: Optimizer | None = _option("The update rule.")
+    learning_rate: float | None = _option("The peak rate.", "X")
+    schedule: Literal["cycle", "constant"] | None = _option("How the rate moves.")
+    momentum: float | None = _option("The momentum of sgd.", "X")
+    batch_size: int | None = _option("Rows in a step.", "N")
+    epochs: int | None = _option("Passes over the rows.", "N")
+    dropout: float | None = _option("The share of units dropped.", "X")
+    weight_decay: float | None = _option("Decoupled decay.", "X")
+    effort: float = _option("Work, as a multiple of the usual: 0.1 is quick.", "X", default=1.0)
+    networks: int | None = _option("How many networks to average.", "N")
+    early_stopping: bool | None = _option(
+        "Keep the epoch that does best on some training rows set aside."
+    )
+    gradient: Literal["backprop", "numerical"] | None = _option("numerical uses differences alone.")
 
 
 @dataclass(kw_only=True)
 class Deciding(Reading):
-    threshold: Annotated[
-        float | None, Help("Predict the positive class from this probability.", "P")
-    ] = None
-    positive: Annotated[
-        str | None, Help("That class; by default, the yes or the rare one.", "NAME")
-    ] = None
-    interval: Annotated[float | None, Help("Bounds that hold this share, such as 0.9.", "X")] = None
-    threads: Threads = None
+    threshold: float | None = _option("Predict the positive class from this probability.", "P")
+    positive: str | None = _option("That class; by default, the yes or the rare one.", "NAME")
+    interval: float | None = _option("Bounds that hold this share, such as 0.9.", "X")
+    threads: int | None = _option("Threads to use.", "N", least=1)
 
     def __post_init__(self) -> None:
         from downslope._checks import InputError
@@ -145,32 +131,25 @@ class Deciding(Reading):
 
 @dataclass(kw_only=True)
 class Evaluating(Deciding):
-    target: Annotated[
-        str | None, Help("The true values; by default, as in training.", "COLUMN")
-    ] = None
-    predicted: Annotated[
-        Sequence[str], Help("The column of predictions, or one a class.", "A,B")
-    ] = ()
-    loss: Annotated[str | None, Help("Also compute this built-in loss.", "NAME")] = None
-    task: Task = None
+    target: str | None = _option("The true values; by default, as in training.", "COLUMN")
+    predicted: Sequence[str] = _option(
+        "The column of predictions, or one a class.", "A,B", default=()
+    )
+    loss: str | None = _option("Also compute this built-in loss.", "NAME")
+    task: Task | None = _option("Override the task that was detected.")
 
 
 @dataclass(kw_only=True)
 class Predicting(Deciding):
-    keep_columns: Annotated[bool, Help("Copy the input's columns.")] = False
-    explain: Annotated[
-        int | None, Help("Name the N columns that weigh most in each row.", "N", least=1)
-    ] = None
-    pictures: Annotated[
-        Path | None, Help("With --explain, draw each image's reasons here.", "FOLDER")
-    ] = None
+    keep_columns: bool = _option("Copy the input's columns.", default=False)
+    explain: int | None = _option("Name the N columns that weigh most in each row.", "N", least=1)
+    pictures: Path | None = _option("With --explain, draw each image's reasons here.", "FOLDER")
 
 
 def options_of(group: type[Reading]) -> Iterator[tuple[str, Any, Help, Any]]:
     """Each one's name, type, help and default. Those for reading are the least needed, so last."""
-    for field in sorted(fields(group), key=lambda field: field.name in Reading.__annotations__):
-        kind, about = get_args(field.type)
-        yield field.name, kind, about, field.default
+    for option in sorted(fields(group), key=lambda option: option.name in Reading.__annotations__):
+        yield option.name, option.type, option.metadata["help"], option.default
 
 
 def choices_of(kind: Any) -> tuple[Any, ...]:

@@ -40,11 +40,9 @@ class Gaps:
 
     def without_sentinels(self, numbers: Array) -> Array:
         """Return numbers with NaN for those, such as -999, that the user says are gaps."""
-        return (
-            np.where(np.isin(numbers, self.sentinels), np.nan, numbers)
-            if self.sentinels
-            else numbers
-        )
+        if not self.sentinels:
+            return numbers
+        return np.where(np.isin(numbers, self.sentinels), np.nan, numbers)
 
     def _typed(self, stored: str, values: Array, kind: str) -> Array:
         values = self.without_sentinels(values) if stored == "number" else values
@@ -57,12 +55,10 @@ class Gaps:
     def _cell(self, cell: object, kind: str, parse: Parser) -> float:
         if type(cell) is not str:
             stored, size = measure(cell)
+            if stored == kind != "number":
+                return size
             if stored != "text":
-                return (
-                    size
-                    if stored == kind != "number"
-                    else float(self._typed(stored, np.array([size]), kind)[0])
-                )
+                return float(self._typed(stored, np.array([size]), kind)[0])
             cell = str(as_text(cell))
         is_own_marker = self.missing and word(cell) in self.own_markers
         if not is_own_marker and (value := parse(cell)) is not None:

@@ -16,12 +16,9 @@ from downslope.data.encoding.features import CategoryFeature, NumberFeature
 from downslope.data.encoding.inputs import FRAME, as_rows, default_names, read_frame, require_filled
 from downslope.data.encoding.matrices import (
     Encoded,
-    Indicators,
     as_indicators,
     is_sparse,
     joined,
-    one_hot,
-    tiles,
 )
 from downslope.data.encoding.one_row import RowEncoder
 from downslope.data.encoding.ranges import Ranges, require_float32, surveyed_rows
@@ -30,6 +27,7 @@ from downslope.data.names import quoted
 from downslope.data.notes import Notes
 from downslope.data.schema import Field, Schema
 
+_BLOCK_ROWS = 2500  # are transposed at a time, while they are in the processor's cache
 _TABLES = (Table, TypedColumns, RawColumns)
 
 
@@ -224,8 +222,11 @@ class Encoder:
         return self.matching == "label" and set(names).issuperset(self.schema.kinds)
 
     def _encode(self, typed: TypedColumns, notes: Notes) -> Encoded:
-        numbers = self._dense(typed, notes)
-        return Encoded(numbers, self._indicators(typed, notes) if self.categories else None)
+        numbers, rows = self._dense(typed, notes), typed.row_numbers
+        blocks = [
+            c.indicators(cast(Coded, typed.values[c.name]), rows, notes) for c in self.categories
+        ]
+        return Encoded(numbers, joined(blocks) if blocks else None)
 
     def _dense(self, typed: TypedColumns, notes: Notes) -> Array:
         rows, values = typed.row_numbers, cast(dict[str, Array], typed.values)
@@ -234,26 +235,16 @@ class Encoder:
             columns.append(values[number.name])
             if number.cycles:
                 columns += number.phases(columns[-1])
-        matrix = np.empty((len(rows), len(columns)), np.float32)
-        ends = np.full((2, len(columns)), np.nan)  # the least and the greatest of each
-        for down, across, tile in tiles(columns):
-            for end, extreme in zip(ends[:, across], (np.fmin, np.fmax), strict=True):
-                extreme(end, extreme.reduce(tile, axis=1), out=end)
-            tile -= self.centres[across, None]
+        matrix, far = np.empty((len(rows), len(columns)), np.float32), set[int]()
+        for top in range(0, len(rows) if columns else 0, _BLOCK_ROWS):
+            block = np.array([column[top : top + _BLOCK_ROWS] for column in columns], float)
+            ends = np.array([np.fmin.reduce(block, axis=1), np.fmax.reduce(block, axis=1)])
+            far.update(self.ranges.passed_by(ends.take(self._starts, axis=1)))
+            block -= self.centres[:, None]
             with np.errstate(over="ignore"):  # It is refused below.
-                matrix[down, across] = tile.T
-        for position in self.ranges.passed_by(ends.take(self._starts, axis=1)):
+                matrix[top : top + _BLOCK_ROWS] = block.T
+        for position in sorted(far):
             name = self.numbers[position].name
             require_float32(name, values[name], rows)
             self.ranges.note(position, name, values[name], rows, notes)
         return matrix
-
-    def _indicators(self, typed: TypedColumns, notes: Notes) -> Indicators:
-        rows, slots, first_slot = typed.row_numbers, [], 0
-        columns = [(c, cast(Coded, typed.values[c.name])) for c in self.categories]
-        if any(category.vocabulary for category in self.categories):
-            return joined([feature.indicators(column, rows, notes) for feature, column in columns])
-        for category, column in columns:  # With one entry for each column, this is far quicker.
-            slots.append(category.slots(column, first_slot, rows, notes))
-            first_slot += category.width
-        return one_hot(np.array(slots).T.copy(), first_slot)

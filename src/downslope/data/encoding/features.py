@@ -20,10 +20,10 @@ from downslope.data.schema import Field
 from downslope.data.spelling.dates import DAY
 from downslope.data.spelling.words import category_name
 
-_REMEMBERED_RARE = 20_000
-# A column is also read as text if this share of its rows have categories with too few rows to learn
-# from. If that share have one of their own, new ones are to be expected.
-_FEW_ROWS, _TEXT_SHARE, _OPEN_SHARE = 20, 0.03, 0.1
+_REMEMBERED_RARE = 20_000  # More checksums than this would swell the model's file.
+_FEW_ROWS = 20  # A category with fewer teaches little by itself.
+_TEXT_SHARE = 0.03  # With this share of the rows in such categories, their spelling is read too.
+_OPEN_SHARE = 0.1  # With this share of the rows in a category of their own, new ones are expected.
 PERIODS = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
 _CYCLES = {"date": tuple(PERIODS), "time": ("day",)}
 _STEADY_PHASE = 0.99  # The mean of unit vectors is this long if they lie within about 8° of it.
@@ -112,7 +112,7 @@ class CategoryFeature:
 
     def indicators(self, column: Coded, rows: Array, notes: Notes) -> Indicators:
         """Return each row's slot and terms."""
-        own = one_hot(self.slots(column, 0, rows, notes)[:, None], self._slot_count)
+        own = one_hot(self._slots(column, rows, notes), self._slot_count)
         if self.vocabulary is None:
             return own
         # Some rows of a larger table still list all of its texts. A gap's code, -1, sorts first.
@@ -120,8 +120,8 @@ class CategoryFeature:
         texts = [column.distinct[code] if code >= 0 else "" for code in used.tolist()]
         return joined([own, take_rows(self.vocabulary.encode(texts), codes)])
 
-    def slots(self, column: Coded, first: int, rows: Array, notes: Notes) -> Array:
-        """Return each row's slot, counted from `first`, or -1 for a row that has none."""
+    def _slots(self, column: Coded, rows: Array, notes: Notes) -> Array:
+        """Return each row's slot, or -1 for a row that has none."""
         slots = [self._slot_of.get(name) for name in column.distinct]
         if None in slots:
             self._place_unknown(slots, column, rows, notes)
@@ -135,7 +135,7 @@ class CategoryFeature:
                     " into a gap unless it reads with keep_default_na=False"
                 )
                 notes.rows(text, rows[column.codes < 0])
-        lookup = [_NO_SLOT if slot is None else first + slot for slot in slots]
+        lookup = [_NO_SLOT if slot is None else slot for slot in slots]
         return np.array(lookup, np.int32).take(column.codes)
 
     @cached_property

@@ -1,14 +1,10 @@
 """Arrays and sparse matrices on their way into the encoder, and the matrices that it returns."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from downslope._checks import Array, InputError, sparse_parts
-
-_CACHED_ELEMENTS = 60_000  # With a power of two, a tile's lines would evict each other.
-_TILE_COLUMNS = 24  # at least, so that whole cache lines are written
 
 
 class Indicators(NamedTuple):
@@ -45,31 +41,20 @@ def as_matrix(X: Any) -> Any:
     return X
 
 
-def tiles(columns: list[Array]) -> Iterator[tuple[slice, slice, Array]]:
-    """Yield float64 copies of the columns, in parts that stay in the cache to be transposed.
-
-    Each comes after the rows and the columns that it holds, and has a line for each column.
-    """
-    height = len(columns[0]) if columns else 0
-    tall = max(1, min(height, _CACHED_ELEMENTS // min(len(columns) or 1, _TILE_COLUMNS)))
-    wide = _CACHED_ELEMENTS // tall
-    for top in range(0, height, tall):
-        rows = slice(top, top + tall)
-        parts = columns if tall == height else [column[rows] for column in columns]
-        for left in range(0, len(columns), wide):
-            chosen = slice(left, left + wide)
-            yield rows, chosen, np.array(parts[chosen], float)
-
-
 def one_hot(slots: Array, width: int) -> Indicators:
-    """Return rows with a 1 in each of their slots. A slot of -1 is none."""
-    if slots.min(initial=0) >= 0:
-        indptr, indices = np.arange(len(slots) + 1, dtype=np.int64) * slots.shape[1], slots.ravel()
-    else:
-        filled = slots >= 0
-        indptr = np.concatenate(([0], filled.sum(axis=1).cumsum()), dtype=np.int64)
-        indices = slots[filled]
+    """Return rows with a 1 in their slot. A slot of -1 is none."""
+    filled = slots >= 0
+    indices, indptr = slots[filled], np.concatenate(([0], filled.cumsum()), dtype=np.int64)
     return Indicators(indptr, indices, np.ones(len(indices), np.float32), width)
+
+
+def padded(sparse: Indicators) -> tuple[Array, Array]:
+    """Return the columns and the values of each row's entries, with zeros after its last."""
+    lengths = np.diff(sparse.indptr)
+    present = np.arange(lengths.max(initial=1)) < lengths[:, None]
+    columns, values = np.zeros(present.shape, np.int32), np.zeros(present.shape, np.float32)
+    columns[present], values[present] = sparse.indices, sparse.values
+    return columns, values
 
 
 def take_rows(sparse: Indicators, rows: Array) -> Indicators:

@@ -177,7 +177,7 @@ class Body:
         return self._header.shapes.is_remark(row, apart=apart, to_predict=to_predict)
 
     def _is_total(self, lines: Lines, at: int) -> bool:
-        """A row named Total may be data, as Total is a brand, so its column and the sums decide."""
+        """A row named Total may be data, so check its column and the sums."""
         row, known = self._row(lines, at), self._request.known
         first, *rest = list(filter(None, row)) or [""]
         label = first.rstrip(" :").lower()

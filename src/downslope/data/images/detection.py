@@ -20,7 +20,8 @@ def image_encoder(X: Any, item_shape: Sequence[int] = ()) -> ImageEncoder | None
         are_images = min(PixelFormat.of(X, item_shape).shape[:2]) >= SMALLEST_SIDE
     else:
         are_images = len(item_shape) == 1 and are_square_images(sample_of(X))
-    return ImageEncoder.fit(X, item_shape if len(item_shape) > 1 else None) if are_images else None
+    shape = item_shape if len(item_shape) > 1 else None
+    return ImageEncoder.learn(X, shape)[0] if are_images else None
 
 
 def _are_pixel_columns(X: TypedColumns) -> bool:

@@ -44,10 +44,6 @@ class ImageEncoder(Encoder):
         encoder = cls(**_encoder_fields(columns), pixels=PixelFormat.of(images, shape))
         return encoder, encoder.typed(images)
 
-    @classmethod
-    def fit(cls, X: Any, shape: Sequence[int] | None = None) -> Self:
-        return cls.learn(X, shape)[0]
-
     def typed(self, X: Any) -> "Images":
         """Picture files are brought to the training images' size and scale."""
         if isinstance(X, Images):

@@ -33,10 +33,6 @@ class PictureFolder(NamedTuple):
     test: LabelledFiles
     notes: list[str]
 
-    def for_scoring(self) -> LabelledFiles:
-        """Return the test pictures of a folder that has them, and otherwise all."""
-        return self.test if self.test.files else self.training
-
 
 def holds_pictures(path: PathLike) -> bool:
     """Whether `path` is a picture, or a folder other than one of MNIST-format files."""

@@ -17,7 +17,8 @@ from downslope.estimators.outputs import OutputTransform
 from downslope.estimators.settings import EstimatorSettings
 from downslope.network.training.validation import ValidationLoss
 
-_EARLY, _FEWEST_EPOCHS_TO_SHORTEN = 0.4, 15  # a share of the epochs; epochs
+_EARLY = 0.4  # A network that was best within this share of its epochs then only overfitted.
+_FEWEST_EPOCHS_TO_SHORTEN = 15  # A third of fewer is too short for a cycle of the rate.
 _PICKS_FOR_EACH_RECIPE = 5  # So the least share is a sixth of an even one.
 _ROWS_FOR_EVEN_SHARES = 100  # The pull towards even shares counts as about so many held-out rows.
 

@@ -18,9 +18,7 @@ from downslope.network.training.datasets import Dataset, Shards
 ValidationScorer: TypeAlias = Callable[[Sequence[Member]], float]  # of their ensemble
 
 _SLOWDOWN = 4.0  # divides the rate after each blow-up
-_MOST_SLOWDOWN = (
-    _SLOWDOWN**5
-)  # If a thousandth of the rate blows up too, the rate is not the cause.
+_MOST_SLOWDOWN = 1024  # If a thousandth of the rate blows up too, the rate is not the cause.
 
 
 class DivergedError(InputError):

@@ -10,7 +10,8 @@ from collections.abc import Callable
 import numpy as np
 
 from downslope._checks import Array
-from downslope.evaluation.encoded import ColumnOwners, padded, stacked, taken, unpadded
+from downslope.data.encoding.matrices import Indicators, padded, take_rows
+from downslope.evaluation.encoded import ColumnOwners, stacked, taken, unpadded
 from downslope.network.rows import Rows
 
 _STEPS = 640  # background rows × columns: each row costs a walk through all the columns
@@ -95,7 +96,7 @@ def _blended(sample: Rows, owners: ColumnOwners, alike: Array, turns: Array) -> 
     numbers = np.take_along_axis(sample.numbers, donors, axis=0)
     if sample.sparse is None:
         return Rows(numbers)
-    slots, values = padded(taken(sample, alike.ravel()))
+    slots, values = padded(take_rows(Indicators(*sample.sparse), alike.ravel()))
     slots, values = (
         part.reshape(len(alike), alike.shape[1] * slots.shape[1]) for part in (slots, values)
     )

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from downslope._checks import Array
-from downslope.evaluation.encoded import ColumnOwners, padded, taken, unpadded
+from downslope.data.encoding.matrices import Indicators, padded
+from downslope.evaluation.encoded import ColumnOwners, taken, unpadded
 from downslope.evaluation.explaining.terms import TermModel
 from downslope.network.rows import Rows
 
@@ -186,16 +187,18 @@ def _mixed(rows: Rows, starts: Rows, is_set: Array, owners: ColumnOwners) -> Row
     pairs = rows.used, starts.used
     numbers = np.where(is_set[:, owners.numbers], rows.numbers[:, None], starts.numbers)
     numbers = numbers.reshape(math.prod(pairs), len(owners.numbers))
-    if rows.sparse is None:
+    if rows.sparse is None or starts.sparse is None:
         return Rows(numbers)
 
     def beside(*parts: Array) -> Array:
         whole = np.concatenate([np.broadcast_to(p, (*pairs, p.shape[-1])) for p in parts], axis=2)
         return whole.reshape(len(numbers), whole.shape[2])
 
-    mine, theirs = padded(rows), padded(starts)
-    from_row = is_set[:, owners.slots[mine.slots]].swapaxes(0, 1)
-    from_start = ~np.take_along_axis(is_set, owners.slots[theirs.slots], axis=1)
-    slots = beside(mine.slots[:, None], theirs.slots)
-    values = beside(mine.values[:, None] * from_row, theirs.values * from_start)
+    (my_slots, mine), (their_slots, theirs) = (
+        padded(Indicators(*sparse)) for sparse in (rows.sparse, starts.sparse)
+    )
+    from_row = is_set[:, owners.slots[my_slots]].swapaxes(0, 1)
+    from_start = ~np.take_along_axis(is_set, owners.slots[their_slots], axis=1)
+    slots = beside(my_slots[:, None], their_slots)
+    values = beside(mine[:, None] * from_row, theirs * from_start)
     return Rows(numbers, unpadded(slots, values, rows.sparse_width))

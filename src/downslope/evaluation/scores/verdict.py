@@ -12,10 +12,11 @@ from downslope.evaluation.scores.wording import number
 
 Standing: TypeAlias = Literal["better", "unclear", "worse"]
 
-_FEW_ROWS, _FEW_RARE_ROWS = 30, 20
+_FEW_ROWS = 30  # A score on fewer is called rough.
+_FEW_RARE_ROWS = 20  # So is a ranking with fewer of the rare class.
 _STANDARD_ERRORS = 2
 _LEAST_GAIN = 0.01  # as a share of the baseline's loss
-_PLAIN_GAIN = 0.5  # One wild row can make even this much look like noise.
+_PLAIN_GAIN = 0.5  # One outlier can make even this much look like noise.
 _TOP = 0.1  # the share of the rows that someone might go through
 _CONCLUSIONS = {
     "better": "",

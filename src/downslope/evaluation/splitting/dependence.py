@@ -15,18 +15,24 @@ from downslope.data.columns.identifiers import named_as_identifier
 from downslope.data.columns.typed import Values, as_numbers, filled
 from downslope.data.columns.values import has_fractions
 
-# These keep a check quick, whatever the table's size.
-_MOST_ROWS, _MOST_COLUMNS, _MOST_CLASSES, _MOST_PANELS = 30_000, 100, 6, 5
+# These five keep a check quick, whatever the table's size.
+_MOST_ROWS = 30_000
+_MOST_COLUMNS = 100
+_MOST_CLASSES = 6  # the commonest ones
+_MOST_PANELS = 5  # columns that are tried as the names of a panel's series
 _MOST_JOINT = 20  # columns whose effect is also taken together with the strongest's
-_FEWEST_PAIRS = 30
-_BINS, _TREND_BINS, _ROWS_IN_A_BIN = 16, 32, 20
+_FEWEST_PAIRS = 30  # of neighbours; fewer give no correlation to speak of
+_BINS = 16  # of a column of numbers, each with a mean effect of its own
+_TREND_BINS = 32  # finer for the time itself, so that a smooth trend is not taken for a leak
+_ROWS_IN_A_BIN = 20  # at least, or the bins would absorb what neighbours share
 _SWEEPS = 4  # of backfitting; correlated columns need a few
 _PRIOR_ROWS = 3  # shrinks the effect of a rare value
 
 _FEWEST_MOMENTS = 20  # A few years or waves are a category, and a test set would hold one or two.
 _MOST_TURNS = 0.1  # steps against a clock's direction, for each one with it
 _WEEKS = 53  # A number that starts again and has no more values than this is a day or a week.
-_FEWEST_NAMED_GROUPS, _FEWEST_GROUPS = 8, 40  # Fewer are kinds, all of which will be seen again.
+_FEWEST_GROUPS = 40  # Fewer are kinds, all of which will be seen again.
+_FEWEST_NAMED_GROUPS = 8  # A name such as "patient" is evidence too, so fewer will do.
 _LARGEST_GROUP = 8  # times the mean size. Brands and countries have a few values that dominate.
 _LEAST_CORRELATION = 0.1
 _STANDARD_ERRORS = 4  # Several columns and orders are tried, so two would raise false alarms.
