@@ -28,7 +28,7 @@ _NAMES = {
     " binary_cross_entropy sigmoid_cross_entropy mean_squared_error mean_absolute_error huber"
     " gaussian_nll poisson_nll softmax sigmoid",
     "derivatives": "derivative partial_derivative gradient jacobian hessian check_gradient"
-    " assert_gradient Estimate GradientCheck",
+    " assert_gradient Estimate GradientCheck grad value_and_grad",
     "descent": "CosineDecay ExponentialDecay OneCycle StepDecay minimize find_minima scipy_method",
     "evaluation.explaining.explanation": "Explanation",
     "fitting": "least_squares maximum_likelihood FitResult",

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,11 @@ class InputError(ValueError):
 
 class InputTypeError(InputError, TypeError):
     """Input of the wrong type, which Python's convention makes a TypeError too."""
+
+
+def is_traced(values: object) -> TypeGuard[Any]:
+    """Whether this stands in for an array while a gradient is traced. It imports no tracer."""
+    return hasattr(values, "through")
 
 
 def real_array(values: object, name: str) -> Array:

@@ -1,5 +1,6 @@
-"""Numerical derivatives of any Python function, and a check on gradients derived by hand."""
+"""Numerical and automatic derivatives, and a check on gradients derived by hand."""
 
+from downslope.derivatives.automatic.gradients import grad, value_and_grad
 from downslope.derivatives.calculus import (
     derivative,
     gradient,
@@ -17,8 +18,10 @@ __all__ = [
     "assert_gradient",
     "check_gradient",
     "derivative",
+    "grad",
     "gradient",
     "hessian",
     "jacobian",
     "partial_derivative",
+    "value_and_grad",
 ]

@@ -1,9 +1,11 @@
 """From logits to probabilities."""
 
+from typing import cast
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from downslope._checks import Array, InputError, real_array
+from downslope._checks import Array, InputError, is_traced, real_array
 from downslope.losses import kernels
 from downslope.losses.catalogue import sigmoid_cross_entropy, softmax_cross_entropy
 from downslope.losses.kernels import NO_LABELS, NO_WEIGHTS, Operands
@@ -12,6 +14,12 @@ from downslope.losses.loss import Loss
 
 def softmax(logits: ArrayLike, axis: int = -1) -> Array:
     """exp(z) / Σ exp(z) along `axis`, for logits of any size."""
+    if is_traced(logits):
+        p = softmax(logits.plain, axis)
+        return cast(
+            Array,
+            logits.through(lambda _: (p, lambda g: p * (g - np.sum(g * p, axis, keepdims=True)))),
+        )
     z = real_array(logits, "logits")
     if z.ndim == 0:
         raise InputError("softmax needs a row of logits, not a single number")
@@ -21,6 +29,10 @@ def softmax(logits: ArrayLike, axis: int = -1) -> Array:
 
 def sigmoid(logits: ArrayLike) -> Array:
     """1 / (1 + exp(−z)) for each element."""
+    if is_traced(logits):
+        return cast(
+            Array, logits.through(lambda z: (sigmoid(z), lambda g: g * sigmoid(z) * sigmoid(-z)))
+        )
     z = real_array(logits, "logits")
     return _link("sigmoid", sigmoid_cross_entropy, z, z.size)[()]
 

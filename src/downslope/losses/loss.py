@@ -1,14 +1,22 @@
 """The object behind each public loss: options, input checks and reductions."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, NoReturn, overload
+from typing import Any, Literal, NamedTuple, NoReturn, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from downslope._checks import Array, InputError, InputTypeError, number, one_of, real_array
+from downslope._checks import (
+    Array,
+    InputError,
+    InputTypeError,
+    is_traced,
+    number,
+    one_of,
+    real_array,
+)
 from downslope.losses import kernels
 from downslope.losses.domains import LOGITS, PROBABILITIES, Domain
 from downslope.losses.formulas import FORMULAS
@@ -95,7 +103,15 @@ class Loss:
     ) -> float | Array:
         """The mean loss, the sum, or with reduction="none" one for each row or element."""
         loss = self.with_options(**options) if options else self
-        return loss._evaluate(predicted, misplaced, target, reduction, sample_weight, False)[0]
+        if not is_traced(predicted):
+            return loss._evaluate(predicted, misplaced, target, reduction, sample_weight, False)[0]
+
+        def with_pullback(y: Array) -> tuple[Any, Callable[[Any], Array]]:
+            value, slopes = loss._evaluate(y, misplaced, target, reduction, sample_weight, True)
+            to_rows = (..., *[None] * (slopes.ndim - np.ndim(value)))
+            return np.asarray(value), lambda g: np.asarray(g)[to_rows] * slopes
+
+        return cast(Array, predicted.through(with_pullback))
 
     def value_and_grad(
         self,

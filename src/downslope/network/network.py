@@ -5,12 +5,12 @@ import math
 import os
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from downslope._checks import Array, InputError, whole_number
+from downslope._checks import Array, InputError, is_traced, whole_number
 from downslope.descent.rules.optimizer import StepFormula
 from downslope.engine.layer import Layer, checked_layers, walk
 from downslope.inference.links import linked
@@ -172,10 +172,19 @@ class Network(ForwardNetwork):
 
     def __call__(self, X: object, *, threads: int | None = None) -> Array:
         """The outputs for each row of `X`, or for the single row or image that `X` is."""
+        if is_traced(X):
+            return self._traced(X, self(X.plain, threads=threads))
         outputs = self.logits(self.rows(X), threads)
         if self.output:
             outputs = linked(self.output, outputs)
         return outputs[0] if len(outputs) == 1 and is_one_row(X, self.input_shape) else outputs
+
+    def _traced(self, X: Any, outputs: Array) -> Array:
+        """The engine's `outputs`, with the slopes of the same layers in NumPy."""
+        x = X.reshape(-1, self.rows(X.plain).numbers.shape[1])
+        x = self.predict_inputs(self.features.apply(x, x.dtype) if self.features else x)
+        traced: Any = (linked(self.output, x) if self.output else x).reshape(outputs.shape)
+        return cast(Array, traced.through(lambda _: (outputs, lambda g: g)))
 
     def value_and_grad(
         self,

@@ -50,6 +50,13 @@ class PointLayout:
             for key, _, shape, start, stop, _ in self.blocks
         }
 
+    def shaped(self, flat: Array) -> Any:
+        """The same for a result, with plain floats for single numbers."""
+        point = self.restore(flat)
+        if self.is_dict:
+            return {key: item if item.ndim else float(item) for key, item in point.items()}
+        return point if point.ndim else float(point)
+
     def point(self) -> Any:
         """A float64 copy of `x`."""
         return self.restore(self.flat.copy())

@@ -47,10 +47,7 @@ class Parameters:
 
     def shaped(self, x: Array, fill: float | None = None) -> Any:
         """A copy in the form of `x0` for a result, with plain floats for single numbers."""
-        point = self.layout.restore(self.expand(x, fill))
-        if self.layout.is_dict:
-            return {key: item if item.ndim else float(item) for key, item in point.items()}
-        return point if point.ndim else float(point)
+        return self.layout.shaped(self.expand(x, fill))
 
     def names(self, chosen: Array) -> list[Any]:
         """The names of the free variables that a mask picks."""

@@ -1,0 +1,1 @@
+"""Exact gradients of plain NumPy functions, by autograd, checked against differences."""
