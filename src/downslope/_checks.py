@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from contextvars import ContextVar
 from numbers import Integral, Real
 from typing import Any, TypeAlias, TypeGuard
 
@@ -11,6 +12,9 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 
 _BLOCK_ELEMENTS = 1 << 20
+
+# While this holds a list, each mean that a loss returns is added to it.
+watched_means: ContextVar[list[float] | None] = ContextVar("watched_means", default=None)
 
 
 class InputError(ValueError):

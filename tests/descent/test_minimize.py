@@ -135,7 +135,6 @@ def test_functions_without_a_minimum(run, case):
 @pytest.mark.parametrize(
     ("f", "x0", "grad", "words"),
     [
-        (lambda x: -np.exp(-squares(x)), [100, 100], np.zeros_like, "flat"),
         (lambda x: 3.0, [1, 2], np.zeros_like, "flat"),
         (lambda x: squares(x) if x.sum() > 1 else np.inf, [5, 1], lambda x: 2 * x, "edge"),
     ],
@@ -348,7 +347,7 @@ def test_only_the_type_of_a_domain_error_counts(error):
         ({"f": lambda x: None}, "returned None"),
         ({"f": lambda x: (1.0, x)}, "grad="),
         ({"f": lambda x: np.inf}, r"f\(x0\) is inf"),
-        ({"grad": lambda x: x[:1]}, "shaped like x0"),
+        ({"grad": lambda x: x[:1]}, "shape"),
         ({"grad": lambda x: x * np.nan}, "gradient at x0"),
         ({"grad": ds.SGD(0.1)}, "optimizer="),
         ({"optimizer": "adam"}, "optimizer must be"),

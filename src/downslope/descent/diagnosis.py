@@ -8,27 +8,31 @@ import numpy as np
 from downslope._checks import Array
 from downslope.derivatives.vectors import largest
 from downslope.descent.curves import read_curve
-from downslope.descent.endings import at_rest, counted, ending, escaped, gradient_is_wrong
+from downslope.descent.endings import at_rest, counted, ending
 from downslope.descent.given_rule import GivenRule, Halt
-from downslope.descent.quasi_newton.line_search import cautious_step, line_search
+from downslope.descent.line_search import cautious_step, line_search
+from downslope.descent.quasi_newton import Descent
 from downslope.descent.result import Ending, Trajectory
 from downslope.descent.rules import SGD
 from downslope.descent.schedules import rates_at
-from downslope.descent.verification.inspection import DEFAULT_TOL, Inspection
-from downslope.descent.verification.probes import SIGNIFICANT
+from downslope.descent.stepper import has_overflowed
+from downslope.verification.asymptotes import with_asymptote
+from downslope.verification.inspection import DEFAULT_TOL, Inspection
+from downslope.verification.probes import SIGNIFICANT
 
-# Up to this many rates, over seven decades, get a trial of this many steps; the best few of them
-# get a whole run.
-_TRIALS, _SHORT_TRIAL, _WHOLE_RUNS = 14, 200, 5
+_TRIALS = 14  # rates, over seven decades,
+_SHORT_TRIAL = 200  # get a trial of this many steps,
+_WHOLE_RUNS = 5  # and the best few of them get a whole run.
 _DIFFERENT_RATE = 1.5  # the factor by which a rate must differ to be worth a trial
-# Trials begin at these multiples of a line search's step: in x for an adaptive rule, else in rate.
-_ADAPTIVE_HEADROOM, _PLAIN_HEADROOM = 10, 100
+# Trials begin at these multiples of a line search's step.
+_ADAPTIVE_HEADROOM = 10  # for a rule that moves x by about its rate
+_PLAIN_HEADROOM = 100  # for SGD, which moves it by the rate times the slope
 # Beyond this or its inverse, the lower candidates would not be normal numbers.
 _EXTREME_RATE = 1e290
 _RATE_SAMPLES = 64  # steps at which a schedule is read
-_STILL_ULPS = 8
-# At least this many steps swing if they get under this share of their total length.
-_FEWEST_MOVES, _SWING_PROGRESS = 4, 0.25
+_STILL_ULPS = 8  # A run that moves x by no more than this is only stirring its rounding.
+_FEWEST_MOVES = 4  # At least this many steps swing,
+_SWING_PROGRESS = 0.25  # if they get under this share of their total length.
 
 
 def diagnose(run: GivenRule, halt: Halt) -> tuple[Ending, bool]:
@@ -38,23 +42,27 @@ def diagnose(run: GivenRule, halt: Halt) -> tuple[Ending, bool]:
         return trajectory.stopped(), False
     if halt == "blew_up":
         return _blown_up(run)
-    x, value, _ = run.point
-    if end := escaped(objective, trajectory, x, value):
-        return end, False
-    found = run.found if halt == "rested" and run.found else run.inspect(_is_still(run))
-    thrown = value > objective.start.value + SIGNIFICANT * found.noise
+    x, value = run.point[:2]
+    if has_overflowed(objective, x, value) and value < objective.first:
+        return ending("unbounded", trajectory.steps[-1], x, value), False
+    seen = run.seen if halt == "rested" and run.seen else run.inspect(_is_still(run))
+    found, thrown = seen.found, value > objective.first + SIGNIFICANT * seen.found.noise
     if found.kind == "minimum" and not run.tol:
         message = f"Took all {counted(run.max_steps)}, as tol=0 asks, and ended at a minimum."
         return Ending("max_steps", message, x, value), False
     if found.kind == "minimum" or (halt == "rested" and not thrown):
-        end = at_rest(objective, trajectory, run.point, found)
+        if objective.method == "given" and objective.is_contradicted(run.point):
+            found = found._replace(kind="wrong", information=None)
+        elif found.kind == "minimum":
+            found = with_asymptote(Descent(objective), found)
+        end = at_rest(objective, trajectory, found)
         return end, found.kind in ("flat", "shelf") and end.status == "too_slow"
-    return _unfinished(run, found)
+    return _unfinished(run, seen)
 
 
 def with_advice(run: GivenRule, end: Ending) -> Ending:
     """Add a rate that does better, found by trying it on the same problem."""
-    ceiling = run.objective.start.value + SIGNIFICANT * run.objective.rounding(end.value)
+    ceiling = run.objective.first + SIGNIFICANT * run.objective.rounding(end.value)
     higher = end.status == "too_slow" and end.value < ceiling
     rate = _better_rate(run, end, higher=higher and not _jumped(run))
     if rate is None:
@@ -68,10 +76,8 @@ def with_advice(run: GivenRule, end: Ending) -> Ending:
 def _blown_up(run: GivenRule) -> tuple[Ending, bool]:
     objective, trajectory = run.objective, run.trajectory
     x, value = _best(run)
-    if end := escaped(objective, trajectory, x, value):
-        return end, False
     last = objective.value(run.tail[-1])
-    if last == -math.inf:
+    if has_overflowed(objective, x, value) or objective.has_reached_minus_infinity:
         return ending("unbounded", trajectory.steps[-1], x, value), False
     seen = f"went from {trajectory.values[0]:.4g} to {last:.4g}"
     if last <= trajectory.values[0]:
@@ -80,12 +86,12 @@ def _blown_up(run: GivenRule) -> tuple[Ending, bool]:
     return _unless_gradient_is_wrong(run, Ending("diverged", message, x, value))
 
 
-def _unfinished(run: GivenRule, found: Inspection) -> tuple[Ending, bool]:
+def _unfinished(run: GivenRule, seen: Inspection) -> tuple[Ending, bool]:
     """Name what kept a run from a minimum within its steps."""
-    x, value, _ = run.point
+    (x, value), found = run.point[:2], seen.found
     values, steps = np.array(run.trajectory.values), counted(run.trajectory.steps[-1])
     # Measured from the estimated minimum, the curve is free of f's offset and scale.
-    floor = min(value - found.remaining_fall, values.min()) if found.remaining_fall > 0 else None
+    floor = min(value - seen.fall, values.min()) if seen.fall > 0 else None
     curve = values if floor is None else values - floor
     kinds = {finding.kind for finding in read_curve(curve / (abs(curve[0]) or 1.0))}
     rose = value > values[0] + SIGNIFICANT * found.noise
@@ -108,8 +114,10 @@ def _unfinished(run: GivenRule, found: Inspection) -> tuple[Ending, bool]:
 
 
 def _unless_gradient_is_wrong(run: GivenRule, end: Ending) -> tuple[Ending, bool]:
-    start = run.objective.start
-    if not gradient_is_wrong(run.objective, start):
+    objective = run.objective
+    if objective.method != "given" or not objective.is_contradicted(
+        objective.calibrated(run.start)
+    ):
         return end, True
     advice = "grad disagrees with the slope of f at x0; see check_gradient(f, grad, x0)."
     return end._replace(message=f"{end.message} {advice}"), False
@@ -157,11 +165,11 @@ def _swings(run: GivenRule) -> bool:
 
 def _jumped(run: GivenRule) -> bool:
     """Did the run leap onto a plateau, rather than crawl?"""
-    x0 = run.objective.start.x
+    x0 = run.start.x
     return (
-        run.found is not None
-        and run.found.kind != "slope"
-        and largest(run.point.x - x0) > largest(run.objective.lengths(x0))
+        run.seen is not None
+        and run.seen.found.kind != "slope"
+        and largest(run.point.x - x0) > largest(run.objective.parameters.lengths(x0))
     )
 
 
@@ -195,18 +203,16 @@ def _better_rate(run: GivenRule, end: Ending, higher: bool) -> float | None:
 
 def _candidates(run: GivenRule, ceiling: float) -> list[float]:
     """Round rates in falling order, from above the one that a line search would choose."""
-    objective, start = run.objective, run.objective.start
-    slope = largest(objective.box.projected(start.x, start.gradient))
+    objective, start = run.objective, run.start
+    slope = largest(start.box.projected(start.x, start.gradient))
     if not slope:
         return []
-    step = cautious_step(start, objective.box)
-    reached = line_search(objective, start, step, objective.rounding(start.value))
+    step = cautious_step(start)
+    reached = line_search(objective, start, step)
     distance = largest(step if reached is None else reached.x - start.x)
-    # SGD moves each variable by the rate times the slope; the others, by about the rate itself.
     is_plain = isinstance(run.optimizer, SGD)
-    top = min(
-        _PLAIN_HEADROOM * distance / slope if is_plain else _ADAPTIVE_HEADROOM * distance, ceiling
-    )
+    top = _PLAIN_HEADROOM * distance / slope if is_plain else _ADAPTIVE_HEADROOM * distance
+    top = min(top, ceiling)
     if not 1 / _EXTREME_RATE < top < _EXTREME_RATE:
         return []
     power = math.floor(math.log10(top))
@@ -218,9 +224,9 @@ def _trial(run: GivenRule, rate: float, steps: int, tol: float) -> tuple[float, 
     """The steps to convergence (or infinity) and the final value. None if the rate fails."""
     objective = run.objective
     optimizer = dataclasses.replace(run.optimizer, learning_rate=rate)  # type: ignore[type-var]
-    trial = GivenRule(objective, Trajectory(objective), optimizer, steps, tol)
+    trial = GivenRule(objective, run.start, Trajectory(objective), optimizer, steps, tol)
     halt = trial.run()
-    first = objective.start.value
+    first = objective.first
     if halt == "blew_up" or not trial.point.value < first + objective.rounding(first):
         return None
     end, _ = diagnose(trial, halt)

@@ -5,30 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from downslope._checks import Array
-from downslope.derivatives.vectors import largest
-from downslope.descent.problem.noise import measure_noise
-from downslope.descent.problem.objective import Objective, Point
 from downslope.descent.result import Ending, Status, Trajectory
-from downslope.descent.verification.inspection import NEAREST_PROBE, Inspection
-from downslope.descent.verification.probes import SIGNIFICANT
+from downslope.problem.objective import Objective
+from downslope.verification.criterion import Kind, Optimum
+from downslope.verification.inspection import NEAREST_PROBE
 
-# A run has escaped once x has grown by this factor, or f is about to overflow.
-_ESCAPE_GROWTH, _LOWEST = 1e60, -1e300
-# It levelled off if its second half, of over this many points, made under this share of the fall.
-_FEWEST_POINTS, _LEVELLED = 8, 1e-6
-# A run that stopped ran away if its second half covered the first share of a typical length for
-# the second share of the fall, and its last step made under the third.
-_REAL_GROUND, _NEXT_TO_NO_GAIN, _STILL_FALLING = 0.01, 1e-4, 1e-9
-_CLEAR_OF_NOISE = 100
-_LOOK_AHEAD = 4  # in lengths of that second half
-# A last step that fell to 0 from above this share of the first value was no underflow.
-_ABRUPT = 1e-100
-# grad is tried along this many random lines, at this share of the lengths. It is wrong if it misses
-# by these multiples of the secants' spread and of the noise, and this share of their size.
-_LINES, _SECANT_STEP = 3, 1e-5
-_SPREADS, _NOISES, _SLIP = 3, 10, 1e-3
+_SHARES = 0.9 ** np.arange(1, 200)  # of the way from the start, where a hinge is sought
+_ABRUPT = 1e-10  # Leaving 0, a hinge at once passes this share of the first value. A tail does not.
+_NOISE_WORTH_NAMING = 1e-12  # as a share of f and its fall
 
-_SENTENCES: dict[str, tuple[Status, str]] = {
+_SENTENCES: dict[Kind, tuple[Status, str]] = {
     "minimum": (
         "converged",
         "Reached a minimum in {steps}: the gradient is small for the scale of the problem, and no"
@@ -67,8 +53,8 @@ _SENTENCES: dict[str, tuple[Status, str]] = {
     ),
     "asymptote": (
         "diverged",
-        "x ran off to where f is level and only the ratios of some variables matter. That is an"
-        " asymptote, with no minimum on it; try another start, or bounds.",
+        "f only levels off as x runs away, so it has no minimum in that direction (as in logistic"
+        " regression on separable classes). Try another start, bounds, or a penalty on x's size.",
     ),
     "slope": (
         "too_slow",
@@ -85,15 +71,11 @@ _SENTENCES: dict[str, tuple[Status, str]] = {
         "Stuck after {steps}, because grad disagrees with the slope of f. Find the wrong entries"
         " with check_gradient(f, grad, x), or leave grad out.",
     ),
-    "runaway": (
-        "diverged",
-        "f only levels off as x runs away, so it has no minimum in that direction (as in logistic"
-        " regression on separable classes). Add a penalty on the size of x.",
-    ),
+    "max_steps": ("max_steps", "No minimum was reached in {steps}. Raise max_steps."),
     "unbounded": (
         "diverged",
-        "f keeps falling without a bound, so it has no minimum in that direction. Check its sign:"
-        " to maximise a function, minimise its negative.",
+        "f keeps falling as x grows without a bound, so it has no minimum in that direction. Check"
+        " its sign: to maximise a function, minimise its negative.",
     ),
 }
 
@@ -102,125 +84,53 @@ def counted(steps: int) -> str:
     return f"{steps:,} step{'' if steps == 1 else 's'}"
 
 
-def ending(reason: str, steps: int, x: Array, value: float) -> Ending:
-    status, sentence = _SENTENCES[reason]
+def ending(kind: Kind, steps: int, x: Array, value: float) -> Ending:
+    status, sentence = _SENTENCES[kind]
     return Ending(status, sentence.format(steps=counted(steps)), x, value)
 
 
-def at_rest(
-    objective: Objective, trajectory: Trajectory, point: Point, found: Inspection
-) -> Ending:
+def at_rest(objective: Objective, trajectory: Trajectory, found: Optimum) -> Ending:
     """The ending of a run that can go no further."""
-    reason: str = found.kind
-    last_fall = trajectory.values[-min(2, len(trajectory.values))] - point.value
-    abruptly_zero = point.value == 0 and last_fall > _ABRUPT * abs(trajectory.values[0])
-    if reason in ("flat", "shelf") and abruptly_zero:
-        reason = "minimum"  # a hinge, met exactly and not by underflow
-    elif reason not in ("saddle", "asymptote") and _runs_away(objective, trajectory, found.noise):
-        reason = "runaway"
-    elif reason in ("slope", "saddle") and gradient_is_wrong(objective, point):
-        reason = "wrong"
-    elif reason == "slope" and _is_blocked(objective, point):
-        reason = "edge"
-    elif found.sharp:
-        reason = "kink"
-    result = ending(reason, trajectory.steps[-1], point.x, point.value)
-    if reason == "edge":
-        return _naming_refusal(objective, point, result) or result
-    if reason != "minimum":
-        return result
-    assert found.resolution is not None
-    message = " ".join([result.message, *_qualifications(objective, point.x, found.resolution)])
-    result = result._replace(message=message, resolution=found.resolution)
-    return _naming_refusal(objective, point, result) or result
+    if found.kind == "stopped":
+        return trajectory.stopped()
+    if found.kind == "max_evaluations":
+        return trajectory.out_of_evaluations()
+    x, kind, parameters = found.x, found.kind, objective.parameters
+    if trajectory.steps[-1]:  # Of several searches that end as low, the answer may be any.
+        trajectory.add(trajectory.steps[-1], x, found.value)
+    if found.information and kind != "minimum" and _is_hinge(objective, found):
+        kind = "minimum"
+    on_edge = found.box.touches(x) & ~parameters.box.touches(x)
+    if error := found.obstacle:
+        message = (
+            f"x is stuck at the edge of a region where f raises {type(error).__name__}: {error}. If"
+            " that is a bug, mend it; if f's domain ends there, say so with bounds=."
+        )
+        return Ending("too_slow", message, x, found.value)
+    end = ending(kind, trajectory.steps[-1], x, found.value)._replace(point=found.state)
+    if kind != "minimum":
+        return end
+    assert found.widths is not None
+    resolution = np.maximum(found.widths, NEAREST_PROBE * parameters.lengths(x))
+    message = " ".join([end.message, *_qualifications(objective, found, on_edge)])
+    return end._replace(message=message, resolution=resolution)
 
 
-def _qualifications(objective: Objective, x: Array, resolution: Array) -> Iterator[str]:
-    parameters = objective.parameters
-    if (on_bound := parameters.box.touches(x)).any():
-        yield f"On a bound: {parameters.listed(on_bound)}."
-    if (on_edge := objective.box.touches(x) & ~on_bound).any():
-        yield f"On the edge of the region where f is finite: {parameters.listed(on_edge)}."
-    if (undetermined := np.isinf(resolution)).any():
-        yield f"Undetermined, since f is as low at other values: {parameters.listed(undetermined)}."
-    if objective.noise:
-        yield f"f has noise of about {objective.noise:.1g}, so x is known only to its resolution."
+def _is_hinge(objective: Objective, found: Optimum) -> bool:
+    """Whether f is 0 in a whole region, and not just by underflow."""
+    start = objective.parameters.start
+    values = (objective.value(start + share * (found.x - start)) for share in _SHARES)
+    return not found.value and next(filter(None, values), 0.0) > _ABRUPT * abs(objective.first)
 
 
-def _naming_refusal(objective: Objective, point: Point, end: Ending) -> Ending | None:
-    """A ValueError may mark the edge of a domain or a bug, so no minimum is claimed against one."""
-    on_edge = objective.box.touches(point.x) & ~objective.parameters.box.touches(point.x)
-    if end.status == "converged" and not on_edge.any():
-        return None
-    objective.function(objective.parameters.box.clip(_downhill(objective, point)))
-    if not isinstance(error := objective.function.refusal, ValueError):
-        return None
-    message = (
-        f"x is stuck at the edge of a region where f raises {type(error).__name__}: {error}. If"
-        " that is a bug, mend it; if f's domain ends there, say so with bounds=."
-    )
-    return Ending("too_slow", message, end.x, end.value)
-
-
-def escaped(objective: Objective, trajectory: Trajectory, x: Array, value: float) -> Ending | None:
-    """The ending of a descent that has left all reasonable numbers behind, if it has."""
-    start = objective.start
-    if largest(x) < _ESCAPE_GROWTH * max(largest(start.x), 1.0) and value > _LOWEST:
-        return None
-    halfway = trajectory.values[len(trajectory.values) // 2]
-    levelled = (
-        halfway - value < _LEVELLED * (start.value - value)
-        and len(trajectory.values) > _FEWEST_POINTS
-    )
-    return ending("runaway" if levelled else "unbounded", trajectory.steps[-1], x, value)
-
-
-def _runs_away(objective: Objective, trajectory: Trajectory, noise: float) -> bool:
-    """Did the run's second half cover real ground for next to no gain, with more of it ahead?"""
-    half = (len(trajectory.points) - 1) // 2
-    x, value = trajectory.points[-1], trajectory.values[-1]
-    stretch, fall = x - trajectory.points[half], trajectory.values[0] - value
-    if (
-        fall <= _CLEAR_OF_NOISE * noise
-        or largest(stretch / objective.lengths(x)) < _REAL_GROUND
-        or trajectory.values[half] - value > _NEXT_TO_NO_GAIN * fall
-    ):
-        return False
-    still_falling = trajectory.values[-2] - value > max(_STILL_FALLING * fall, noise)
-    ahead, behind = (
-        objective.value(x + way * stretch) - value for way in (_LOOK_AHEAD, -_LOOK_AHEAD)
-    )
-    # A valley floor is level behind as well.
-    return (
-        not still_falling
-        and ahead <= SIGNIFICANT * noise
-        and not abs(behind) <= _CLEAR_OF_NOISE * noise
-    )
-
-
-def _is_blocked(objective: Objective, point: Point) -> bool:
-    """Does the shortest of steps downhill leave f's domain?"""
-    return not np.isfinite(objective.value(objective.box.clip(_downhill(objective, point))))
-
-
-def _downhill(objective: Objective, point: Point) -> Array:
-    moved: Array = point.x - NEAREST_PROBE * objective.lengths(point.x) * np.sign(point.gradient)
-    return moved
-
-
-def gradient_is_wrong(objective: Objective, point: Point) -> bool:
-    """Along random lines, do secants on both sides agree with each other but not with grad?"""
-    if objective.numerical:
-        return False
-    noise, random = measure_noise(objective, point), np.random.default_rng(0)
-    for _ in range(_LINES):
-        move = _SECANT_STEP * objective.lengths(point.x) * random.standard_normal(point.x.size)
-        multiples = (-2, -1, 1, 2)
-        if (objective.box.room(point.x) < 2 * np.abs(move)).any():
-            move, multiples = objective.box.inward(point.x, np.abs(move)), (1, 2, 3, 4)
-        values = [objective.value(point.x + k * move) - point.value for k in multiples]
-        slopes = np.divide(values, multiples)
-        miss = abs(slopes.mean() - point.gradient @ move)
-        if miss > _SPREADS * np.ptp(slopes) + _NOISES * noise + _SLIP * largest(slopes):
-            return True
-    return False
+def _qualifications(objective: Objective, found: Optimum, on_edge: Array) -> Iterator[str]:
+    listed = objective.parameters.listed
+    if (on_bound := objective.parameters.box.touches(found.x)).any():
+        yield f"On a bound: {listed(on_bound)}."
+    if on_edge.any():
+        yield f"On the edge of the region where f is finite: {listed(on_edge)}."
+    if found.undetermined.any():
+        yield f"Undetermined, since f is as low at other values: {listed(found.undetermined)}."
+    noise, size = max(found.noise, found.floor), objective.first - found.value + abs(found.value)
+    if noise > _NOISE_WORTH_NAMING * size:
+        yield f"f has noise of about {noise:.1g}, so x is known only to its resolution."

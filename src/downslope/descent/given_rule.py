@@ -11,11 +11,12 @@ import numpy as np
 from downslope._checks import Array
 from downslope.derivatives.vectors import largest
 from downslope.descent.curves import blow_up_limit
-from downslope.descent.problem.objective import Objective, Point
 from downslope.descent.result import Trajectory
 from downslope.descent.rules import Optimizer
-from downslope.descent.verification.curvature import SubspaceHints
-from downslope.descent.verification.inspection import DEFAULT_TOL, Inspection, inspect
+from downslope.problem.objective import Objective
+from downslope.problem.values import Point
+from downslope.verification.curvature import DIRECTIONS, Hints
+from downslope.verification.inspection import DEFAULT_TOL, Inspection, ended, inspect
 
 Halt = Literal["rested", "blew_up", "stopped", "out_of_steps"]
 Terms = Sequence[Any]
@@ -34,6 +35,7 @@ class GivenRule:
     def __init__(
         self,
         objective: Objective,
+        start: Point,
         trajectory: Trajectory,
         optimizer: Optimizer,
         max_steps: int,
@@ -41,18 +43,18 @@ class GivenRule:
     ) -> None:
         self.objective, self.trajectory, self.optimizer = objective, trajectory, optimizer
         self.max_steps, self.tol = max_steps, tol
-        self.point = objective.start
+        self.start = self.point = start
         # Consecutive points, because a thinned path hides a swing from side to side.
         length = min(_TAIL_POINTS[1], max(_TAIL_POINTS[0], _TAIL_NUMBERS // self.point.x.size))
         self.tail = deque([self.point.x], maxlen=length)
-        self.found: Inspection | None = None
+        self.seen: Inspection | None = None
         self._next_inspection = 0
 
     def run(self) -> Halt:
         objective, trajectory, remember = self.objective, self.trajectory, self.tail.append
-        objective.restart()
         rule = self._rule()
-        x, value, gradient = self.point
+        point, is_given = self.start, objective.method == "given"
+        x, value, gradient = point[:3]
         state = [np.zeros(objective.parameters.layout.size)] * len(self.optimizer.state_names)
         limit, watched = blow_up_limit(value), trajectory.callback is not None
         next_check = 1
@@ -67,28 +69,44 @@ class GivenRule:
                 trajectory.add(step, x, value)
                 if watched and trajectory.caller_stops(step, x, value):
                     return "stopped"
-            gradient = objective.gradient(x)
+            if is_given:
+                gradient = objective.exact_gradient(x)
+            if not is_given or (point.box.is_bounded and not np.isfinite(gradient).all()):
+                if not math.isfinite(value := objective.value(x)):
+                    return "blew_up"
+                gradient = (point := objective.point(point, x, value)).gradient
             if step == next_check:
                 next_check += 1 + step // _CHECK_SPACING
                 if not np.isfinite(gradient).all():
                     return "blew_up"
-                if self._has_come_to_rest(step, gradient, earlier_gradient):
+                if self._has_come_to_rest(
+                    step, point._replace(x=x, gradient=gradient), earlier_gradient
+                ):
                     return "rested"
-        self.point = Point(x, value, gradient)
+        self.point = point._replace(x=x, value=value, gradient=gradient)
         return "out_of_steps" if np.isfinite(gradient).all() else "blew_up"
 
     def inspect(self, stuck: bool) -> Inspection:
-        objective, (x, value, _) = self.objective, self.point
-        if objective.numerical:
-            self.point = Point(x, value, objective.best_differences(x))
-        stuck = stuck or objective.numerical
-        hints = SubspaceHints(x - self.tail[0], np.ones_like(x))
-        self.found = inspect(objective, self.point, self.tol or DEFAULT_TOL, hints, stuck)
-        return self.found
+        objective, point = self.objective, self.point
+        x = point.x
+        # Many variables make an inspection by differences costly, so a plain slope gets none.
+        if objective.numerical and len(x) > DIRECTIONS:
+            gradient = point.box.projected(x, point.gradient)
+            fall = np.sum(gradient * (gradient / np.abs(point.diagonal)) / 2, where=gradient != 0)
+            if fall > objective.target(point):
+                self.seen = Inspection(ended(objective, point, "slope"), fall=fall)
+                return self.seen
+        self.point = point = objective.calibrated(point)
+        if objective.abandons_trace(point):
+            self.point = point = objective.calibrated(objective.begin(x))
+        hints, tol = Hints([point.gradient, x - self.tail[0]], point.steps), self.tol or DEFAULT_TOL
+        stuck |= objective.numerical
+        self.seen = inspect(objective, point, hints, tol, 0.0, stuck, is_fine=False)
+        return self.seen
 
     def _rule(self) -> Callable[..., tuple[Any, ...]]:
         """The rule sees each array of x0 whole, and its step is then cut back to the bounds."""
-        parameters, box = self.objective.parameters, self.objective.box
+        parameters, box = self.objective.parameters, self.start.box
         step = self.optimizer.formula.flat_step([block.shape for block in parameters.layout.blocks])
 
         def restricted(x: Array, gradient: Array, *rest: Any) -> tuple[Any, ...]:
@@ -109,13 +127,13 @@ class GivenRule:
 
         return chain.from_iterable(map(block, range(0, self.max_steps, _BLOCK)))
 
-    def _has_come_to_rest(self, step: int, gradient: Array, earlier_gradient: Array) -> bool:
+    def _has_come_to_rest(self, step: int, point: Point, earlier_gradient: Array) -> bool:
         if not self.tol or step < self._next_inspection:
             return False
-        objective, x = self.objective, self.tail[-1]
-        objective.visit(x)
-        full_gradient, gradient = gradient, objective.box.projected(x, gradient)
-        earlier_gradient = objective.box.projected(x, earlier_gradient)
+        objective, x, lengths = self.objective, point.x, self.objective.parameters.lengths
+        gradient, earlier_gradient = (
+            point.box.projected(x, each) for each in (point.gradient, earlier_gradient)
+        )
         moved, slope = largest(x - self.tail[-2]), largest(gradient)
         # At this much change in the gradient for each step, how far is it to zero?
         change = largest(gradient - earlier_gradient)
@@ -123,16 +141,16 @@ class GivenRule:
         level = objective.numerical and self._is_level()
         if not level and distance > self.tol * max(1.0, largest(x)):
             return False
-        if not level and distance > self.tol * largest(objective.lengths(x)):
+        if not level and distance > self.tol * largest(lengths(x)):
             return False
-        self.point = Point(x, objective.value(x), full_gradient)
+        self.point = point._replace(value=objective.value(x))
         if not math.isfinite(self.point.value):
             return False
         self._next_inspection = step + step // _INSPECTION_SPACING
-        found = self.inspect(stuck=False)
-        if found.kind in ("slope", "edge") and found.lower is None:
+        found = (seen := self.inspect(stuck=False)).found
+        if found.kind in ("slope", "edge") and (seen.lower is None or objective.method != "given"):
             return False
-        if found.kind != "minimum" and moved > self.tol * largest(objective.lengths(x)):
+        if found.kind != "minimum" and moved > self.tol * largest(lengths(x)):
             return False  # momentum may yet carry it off the flat
         self.trajectory.add(step, x, self.point.value)
         return True

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,28 +11,28 @@ from downslope._checks import InputTypeError, number, whole_number
 from downslope.derivatives.calling.policy import with_args
 from downslope.derivatives.calling.workers import Workers, mapper
 from downslope.descent.diagnosis import diagnose, with_advice
+from downslope.descent.endings import at_rest
 from downslope.descent.given_rule import GivenRule
-from downslope.descent.problem.function import BudgetSpentError, CountedFunction
-from downslope.descent.problem.objective import Function, Gradient, Objective
-from downslope.descent.problem.parameters import Parameters
-from downslope.descent.quasi_newton.confirmation import confirmed_run
+from downslope.descent.quasi_newton import MAX_STEPS, Descent
 from downslope.descent.result import Callback, Ending, Result, Trajectory
 from downslope.descent.rules import Optimizer
 from downslope.descent.scipy_adapter import ALWAYS_PASSED, run_for_scipy
-from downslope.descent.verification.inspection import DEFAULT_TOL
+from downslope.problem.function import BudgetSpentError, CountedFunction
+from downslope.problem.objective import Function, Gradient, Objective
+from downslope.problem.parameters import Parameters
+from downslope.verification.inspection import DEFAULT_TOL
+from downslope.verification.restarts import best_optimum
 
 if TYPE_CHECKING:
     from scipy.optimize import OptimizeResult
-
-_MAX_STEPS = 10_000
 
 
 def minimize(
     f: Function,
     x0: ArrayLike | Mapping[Any, ArrayLike],
-    grad: Function | bool | None = None,
+    grad: Function | bool | Literal["numerical"] | None = None,
     optimizer: Optimizer | None = None,
-    max_steps: int = _MAX_STEPS,
+    max_steps: int = MAX_STEPS,
     tol: float = DEFAULT_TOL,
     *,
     bounds: Any = None,
@@ -54,7 +54,8 @@ def minimize(
         f: Takes a point in the form of `x0`, then `args`, and returns one number.
         x0: The start: a number, an array of any shape, or a dict of them. It is never changed.
         grad: Returns the gradient in the form of `x0`; or True, if `f` returns (value, gradient).
-            Without it, differences of `f` are used.
+            Without it, `f` is traced if that is possible and pays, and otherwise its differences
+            are used. With "numerical", it is never traced.
         optimizer: A rule such as `SGD` or `Adam`, whose steps are taken exactly. Without one, they
             come from quasi-Newton directions and a line search, and there is nothing to tune.
         max_steps: The most steps to take; also the length of the run for a schedule.
@@ -86,44 +87,40 @@ def minimize(
             f"optimizer must be like SGD(0.1) or Adam(0.01), or None, not {optimizer!r}"
         )
     max_steps = whole_number(max_steps, "max_steps", minimum=0)
-    tol = number(tol, "tol", at_least=0, below=1)
+    tol = number(tol, "tol", at_least=0)
     parameters = Parameters(x0, bounds, fixed)
     slopes: Gradient = with_args(grad, args, "grad") if callable(grad) else grad or None
 
     # Overflow and NaN are expected on the way, and are reported through the status.
     with np.errstate(all="ignore"), mapper(workers) as run:
-        function = CountedFunction(with_args(f, args), parameters, max_evaluations, run)
+        function = CountedFunction(f, parameters, args, max_evaluations, run)
         objective = Objective(function, slopes)
-        trajectory, ending = descend(
-            objective, optimizer, max_steps, tol, callback=callback, suggest_rate=suggest_rate
+        trajectory = Trajectory(objective, callback)
+        return trajectory.result(
+            _run(objective, trajectory, optimizer, max_steps, tol, suggest_rate)
         )
-        return trajectory.result(ending)
 
 
-def descend(
+def _run(
     objective: Objective,
-    optimizer: Optimizer | None = None,
-    max_steps: int = _MAX_STEPS,
-    tol: float = DEFAULT_TOL,
-    *,
-    callback: Callback | None = None,
-    suggest_rate: bool = False,
-) -> tuple[Trajectory, Ending]:
-    """One run on checked arguments."""
-    trajectory, ending = Trajectory(objective, callback), None
-    x, value, _ = objective.start
+    trajectory: Trajectory,
+    optimizer: Optimizer | None,
+    max_steps: int,
+    tol: float,
+    suggest_rate: bool,
+) -> Ending:
+    x, end = objective.parameters.start, None
     if not x.size:
-        return trajectory, Ending("converged", "Every variable is fixed.", x, value, x)
+        return Ending("converged", "Every variable is fixed.", x, objective.first, x)
     with suppress(BudgetSpentError):
-        objective.begin()
         if optimizer is None:
-            ending = confirmed_run(objective, trajectory, max_steps, tol)
-        else:
-            run = GivenRule(objective, trajectory, optimizer, max_steps, tol)
-            ending, rate_at_fault = diagnose(run, run.run())
-            if rate_at_fault and suggest_rate:
-                ending = with_advice(run, ending)
-    return trajectory, ending or trajectory.out_of_evaluations()
+            found = best_optimum(Descent(objective, trajectory, max_steps, tol), x)
+            return at_rest(objective, trajectory, found)
+        run = GivenRule(objective, objective.begin(x), trajectory, optimizer, max_steps, tol)
+        end, is_rate_at_fault = diagnose(run, run.run())
+        if is_rate_at_fault and suggest_rate:
+            end = with_advice(run, end)
+    return end or trajectory.out_of_evaluations()
 
 
 def scipy_method(
@@ -143,6 +140,10 @@ def _check_callables(f: object, grad: object, callback: object) -> None:
         raise InputTypeError(f"f must be a function of x, not {type(f).__name__}")
     if isinstance(grad, Optimizer):
         raise InputTypeError("the third argument is grad; pass the optimiser as optimizer=")
-    for name, given in (("grad", None if isinstance(grad, bool) else grad), ("callback", callback)):
-        if given is not None and not callable(given):
-            raise InputTypeError(f"{name} must be a function or None, not {type(given).__name__}")
+    is_option = isinstance(grad, bool | None) or (isinstance(grad, str) and grad == "numerical")
+    if not (is_option or callable(grad)):
+        raise InputTypeError(
+            f'grad must be a function, True, "numerical" or None, not {grad!r:.40}'
+        )
+    if not (callback is None or callable(callback)):
+        raise InputTypeError(f"callback must be a function or None, not {type(callback).__name__}")

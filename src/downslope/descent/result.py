@@ -8,8 +8,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from downslope._checks import Array
-from downslope.descent.problem.function import BudgetSpentError
-from downslope.descent.problem.objective import Objective
+from downslope.problem.function import BudgetSpentError
+from downslope.problem.objective import Method, Objective
+from downslope.problem.values import Point
 
 Status: TypeAlias = Literal[
     "converged",
@@ -40,6 +41,7 @@ class Result:
         steps: The number of steps taken.
         evaluations: Calls of f, including those for differences, checks and trials of rates.
         gradient_evaluations: Gradients computed, counted in the same way.
+        gradient_method: "given"; "automatic" if f was traced; or "numerical", for differences.
         at_bound: The names or indices of the variables that ended on a bound.
         undetermined: After convergence, those of the variables that can move without raising f.
         gradient: The gradient at `x`; 0 for a fixed variable, and NaN if the budget left none.
@@ -57,6 +59,7 @@ class Result:
     steps: int
     evaluations: int
     gradient_evaluations: int
+    gradient_method: Method
     at_bound: list[Any]
     undetermined: list[Any]
     gradient: Any = field(repr=False)
@@ -93,7 +96,7 @@ Callback: TypeAlias = Callable[[Progress], object]
 
 
 class Ending(NamedTuple):
-    """A method's account of its run."""
+    """A method's account of its run. Its `point` is the last that had a gradient."""
 
     status: Status
     message: str
@@ -101,6 +104,7 @@ class Ending(NamedTuple):
     value: float
     resolution: Array | None = None
     suggested_learning_rate: float | None = None
+    point: Point | None = None
 
 
 class Trajectory:
@@ -108,9 +112,9 @@ class Trajectory:
 
     def __init__(self, objective: Objective, callback: Callback | None = None) -> None:
         self._objective, self.callback = objective, callback
-        start = objective.start
-        self._capacity = min(_PATH_POINTS, max(4, _PATH_NUMBERS // max(start.x.size, 1)))
-        self.steps, self.points, self.values = [0], [start.x], [start.value]
+        start = objective.parameters.start
+        self._capacity = min(_PATH_POINTS, max(4, _PATH_NUMBERS // max(start.size, 1)))
+        self.steps, self.points, self.values = [0], [start], [objective.first]
         self.stride = 1
 
     def add(self, step: int, x: Array, value: float) -> None:
@@ -144,20 +148,24 @@ class Trajectory:
     def result(self, ending: Ending) -> Result:
         objective, parameters = self._objective, self._objective.parameters
         gradient, resolution = np.full(ending.x.size, np.nan), ending.resolution
-        if ending.x.size:
-            with suppress(BudgetSpentError):
-                gradient = objective.gradient(ending.x)
+        point = ending.point
+        with suppress(BudgetSpentError):
+            if point and point.x is not ending.x:
+                point = objective.point(point._replace(is_rough=False), ending.x, ending.value)
+            if ending.x.size:
+                gradient = (point or objective.begin(ending.x)).gradient
         undetermined = np.zeros(ending.x.size, bool) if resolution is None else np.isinf(resolution)
         return Result(
             x=parameters.shaped(ending.x),
             value=ending.value,
             status=ending.status,
-            message=ending.message,
+            message=ending.message + objective.remark,
             suggested_learning_rate=ending.suggested_learning_rate,
             steps=self.steps[-1],
             evaluations=objective.function.evaluations,
             gradient_evaluations=objective.gradient_evaluations,
-            at_bound=parameters.names(objective.box.touches(ending.x)),
+            gradient_method=objective.method,
+            at_bound=parameters.names((point or parameters).box.touches(ending.x)),
             undetermined=parameters.names(undetermined),
             gradient=parameters.shaped(gradient, fill=0.0),
             resolution=None if resolution is None else parameters.shaped(resolution, fill=0.0),

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from downslope._checks import InputError
-from downslope.descent.problem.objective import Function
 from downslope.descent.result import Callback, Progress, Result
+from downslope.problem.objective import Function
 
 if TYPE_CHECKING:
     from scipy.optimize import OptimizeResult
@@ -69,7 +69,7 @@ def run_for_scipy(
     if (bounds := given.pop("bounds", None)) is not None:
         # For SciPy, a sequence is always a pair for each variable, and a start outside is moved in.
         lower, upper = (
-            (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else np.array(bounds, float).T
+            (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else np.array([*bounds], float).T
         )
         lower, upper = np.fmax(lower, -np.inf), np.fmin(upper, np.inf)  # None has become NaN
         options["bounds"], x0 = Bounds(lower, upper), np.clip(x0, lower, upper)

@@ -12,9 +12,9 @@ from downslope._checks import InputError, real_array, require_finite
 from downslope.derivatives.calling.policy import UndefinedError
 from downslope.derivatives.calling.workers import Workers, mapper
 from downslope.descent.minimization import minimize
-from downslope.descent.problem.objective import Function
-from downslope.descent.problem.parameters import flatten
 from downslope.descent.result import Result, describe
+from downslope.problem.objective import Function
+from downslope.problem.parameters import flatten
 
 # Two level floors are one if their heights differ by less than this share of a run's fall.
 _SAME_FLOOR = 1e-12

@@ -8,16 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from downslope._checks import InputError, number, one_of, whole_number
-from downslope.derivatives.calling.policy import with_args
-from downslope.descent.problem.function import CountedFunction
-from downslope.descent.problem.parameters import Parameters
-from downslope.fitting.likelihood.cost import Likelihood
-from downslope.fitting.restarts import find_optimum
+from downslope.fitting.likelihood import Likelihood
 from downslope.fitting.result import FitResult, FitStatistics
 from downslope.fitting.squares.cost import SumOfSquares
 from downslope.fitting.squares.residuals import Residuals
 from downslope.fitting.squares.robust import LOSSES
 from downslope.fitting.squares.solution import plain_optimum, robust_optimum, statistics_of
+from downslope.problem.function import CountedFunction
+from downslope.problem.parameters import Parameters
+from downslope.verification.restarts import best_optimum
 
 
 def least_squares(
@@ -55,14 +54,15 @@ def least_squares(
         if loss == "linear":
             raise InputError('loss_scale goes with a robust loss, such as loss="huber"')
     parameters = Parameters(x0, bounds, fixed)
-    function = CountedFunction(with_args(residuals, args, "residuals"), parameters, max_evaluations)
+    function = CountedFunction(residuals, parameters, args, max_evaluations, name="residuals")
     with np.errstate(all="ignore"):
         squares = SumOfSquares(Residuals(function, sigma))
-        if loss == "linear":
-            optimum, status = plain_optimum(squares)
-        else:
-            optimum, status = robust_optimum(squares, loss, loss_scale)
-        return FitResult(squares, optimum, status, statistics_of(squares, optimum))
+        optimum = (
+            plain_optimum(squares)
+            if loss == "linear"
+            else robust_optimum(squares, loss, loss_scale)
+        )
+        return FitResult(squares, optimum, statistics_of(squares, optimum))
 
 
 def maximum_likelihood(
@@ -91,11 +91,12 @@ def maximum_likelihood(
     if observations is not None:
         observations = whole_number(observations, "observations")
     parameters = Parameters(x0, bounds, fixed)
-    call = with_args(negative_log_likelihood, args, "negative_log_likelihood")
+    function = CountedFunction(
+        negative_log_likelihood, parameters, args, max_evaluations, name="negative_log_likelihood"
+    )
     with np.errstate(all="ignore"):
-        likelihood = Likelihood(CountedFunction(call, parameters, max_evaluations))
-        optimum, status = find_optimum(likelihood, parameters.start)
-        count = observations or (likelihood.terms if likelihood.terms > 1 else math.nan)
-        return FitResult(
-            likelihood, optimum, status, FitStatistics(optimum.value, -optimum.value, count)
-        )
+        likelihood = Likelihood(function)
+        optimum, objective = best_optimum(likelihood, parameters.start), likelihood.objective
+        count = observations or (objective.terms if objective.terms > 1 else math.nan)
+        statistics = FitStatistics(optimum.value, -optimum.value, count, remark=objective.remark)
+        return FitResult(likelihood, optimum, statistics, objective.method)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from downslope._checks import Array
-from downslope.fitting.criterion import Criterion, Optimum
+from downslope.problem.values import Sample
+from downslope.verification.criterion import Criterion, Optimum
 
 _TOLERANCE = 1e-4  # of an interval's end, in standard errors
 _SEARCH_STEPS = 60
@@ -14,13 +15,19 @@ _SEARCH_STEPS = 60
 _GROWTH = 3
 # A profile that is still within the interval this many first steps away is taken to have no end.
 _ENDLESS = 1e6
+_LEVELLED = 1e-3  # So is one that has risen, and changes by this share while its distance doubles.
+_RISEN = 0.1  # as a root of the deviance
 _FIRST_STEP = 0.3  # as a share of its size, for a variable that has no standard error
 _PARABOLIC = 0.3  # the share by which the deviance may differ from a parabola's
 _LOWER_OPTIMUM = 0.01  # a fall of the deviance that is more than the fits' own tolerance
 
 
 class Profile(NamedTuple):
-    """At each of `values`, the deviance: twice the fall of the log-likelihood."""
+    """At each of `values`, the deviance, whose root is what `critical_value` gives at an end.
+
+    It is twice the fall of the log-likelihood. For least squares that is the rise of χ²; without
+    `sigma`, it is the rise of the sum of squares over the estimated variance.
+    """
 
     values: Array
     deviances: Array
@@ -38,20 +45,24 @@ class Profiler:
         variance, self.centre = covariances[index], float(optimum.x[index])
         known = 0 < variance < math.inf
         self._error = (
-            math.sqrt(variance) if known else _FIRST_STEP * float(criterion.sizes(optimum.x)[index])
+            math.sqrt(variance)
+            if known
+            else _FIRST_STEP * float(criterion.parameters.sizes(optimum.x)[index])
         )
         self._tangent = np.nan_to_num(covariances / variance, posinf=0, neginf=0) * known
-        self._points = {self.centre: optimum}
+        self._points = {self.centre: Sample(optimum.x, optimum.value)}
         self._is_smoothed = known and optimum.information and optimum.information.is_smoothed
 
     def deviance(self, entry: float) -> float:
         if self._is_smoothed:  # new fits would stop at jumps, so this is the surface's profile
             return ((entry - self.centre) / self._error) ** 2
         if entry not in self._points:
-            self._points[entry] = self._criterion.refit(self._start(entry), self._free)
+            self._points[entry] = self._criterion.refit(
+                self._optimum, self._start(entry), self._free
+            )
         found = self._points[entry]
         deviance = (found.value - self._optimum.value) / self._unit
-        if deviance < -_LOWER_OPTIMUM - self._criterion.resolution(found) / self._unit:
+        if deviance < -_LOWER_OPTIMUM - self._optimum.resolution / self._unit:
             raise RuntimeError(
                 "the profile found a better fit, so this one was only a local optimum; fit again"
                 f" from x0 = {self._criterion.parameters.shaped(found.x)!r}"
@@ -60,7 +71,7 @@ class Profiler:
 
     def end(self, side: int, root: float) -> float:
         """Where the deviance first reaches `root`², or else the bound, which may be infinite."""
-        box = self._criterion.box
+        box = self._optimum.box
         bound = float((box.upper if side > 0 else box.lower)[self._index])
         room = abs(bound - self.centre)
         # The root of the deviance is nearly straight, so secants of it converge in a few steps.
@@ -74,7 +85,11 @@ class Profiler:
             distance = min(distance, room)
             entry = bound if distance == room else self.centre + side * distance
             trial = distance, math.sqrt(self.deviance(entry))
-            if trial[1] < root and (distance == room or distance > _ENDLESS * self._error):
+            # On an asymptote the other variables would soon overflow, which is no true end.
+            has_levelled = abs(trial[1] - last[1]) < _LEVELLED * (last[1] - _RISEN)
+            is_endless = distance > _ENDLESS * self._error
+            is_endless |= has_levelled and distance > 2 * last[0]
+            if trial[1] < root and (distance == room or is_endless):
                 return bound
             inner, outer = (trial, outer) if trial[1] < root else (inner, trial)
             rise = trial[1] - last[1]
@@ -102,7 +117,7 @@ class Profiler:
         return Profile(values, np.array([self.deviance(entry) for entry in values.tolist()]))
 
     def _start(self, entry: float) -> Array:
-        """The better of the nearest point inward on the profile, and the line through it."""
+        """The best of the nearest point inward on the profile, and the curves through it."""
         low, high = sorted((self.centre, entry))
         inward = [
             key
@@ -112,13 +127,12 @@ class Profiler:
         nearest, *others = (
             self._points[key].x for key in sorted(inward, key=lambda key: abs(key - entry))
         )
-        tangent = (
-            (nearest - others[0]) / (nearest - others[0])[self._index] if others else self._tangent
-        )
-        starts = (
-            nearest.copy(),
-            self._criterion.box.clip(nearest + (entry - nearest[self._index]) * tangent),
-        )
+        starts = [nearest.copy(), nearest + (entry - nearest[self._index]) * self._tangent]
+        if others:  # A variable may change by equal amounts, or by equal ratios.
+            share = (entry - nearest[self._index]) / (nearest - others[0])[self._index]
+            ratios = np.where(nearest * others[0] > 0, nearest / others[0], 1.0)
+            starts[1:] = nearest + share * (nearest - others[0]), nearest * ratios**share
+        starts = [*map(self._optimum.box.clip, starts)]
         for start in starts:
             start[self._index] = entry
         return min(starts, key=self._criterion.value)

@@ -11,14 +11,15 @@ from scipy.special import ndtri, stdtrit
 from downslope._checks import Array, InputError, number, real_array, whole_number
 from downslope.derivatives import jacobian
 from downslope.derivatives.calling.policy import with_args
-from downslope.fitting.criterion import Criterion, Optimum
 from downslope.fitting.profile import Profile, Profiler
-from downslope.fitting.restarts import FitStatus
-from downslope.fitting.table import explain, tabulate
+from downslope.fitting.table import explain, status_of, tabulate
+from downslope.problem.objective import Method
+from downslope.verification.criterion import Criterion, Optimum, spreads
 
 # A quantity depends on a level direction if its slope along it is above this share of the slopes
 # that cancel there. The direction itself is known to about the square of this.
 _DEPENDS = 1e-4
+_CHANGED = 10  # times the resolution, which a noisy function does not reach
 
 
 class FitStatistics(NamedTuple):
@@ -33,6 +34,7 @@ class FitStatistics(NamedTuple):
     is_variance_estimated: bool = False
     chi_square: float = math.nan
     residuals: Array | None = None
+    remark: str = ""  # for the message
 
 
 class Propagated(NamedTuple):
@@ -61,22 +63,28 @@ class FitResult:
         residuals, chi_square, degrees_of_freedom: For least squares. The first two are divided by
             `sigma`, and `chi_square` is NaN without it.
         evaluations: The calls of the function that the fit took, errors included.
+        gradient_method: "automatic" if the function was traced, and otherwise "numerical".
     """
 
     def __init__(
-        self, criterion: Criterion, optimum: Optimum, status: FitStatus, statistics: FitStatistics
+        self,
+        criterion: Criterion,
+        optimum: Optimum,
+        statistics: FitStatistics,
+        gradient_method: Method = "numerical",
     ) -> None:
         self._criterion, self._optimum, self._statistics = criterion, optimum, statistics
         parameters, information = criterion.parameters, optimum.information
         count = len(optimum.x)
         self.x = parameters.shaped(optimum.x)
         self.names = [parameters.name(entry) for entry in range(parameters.layout.size)]
-        self.status, self.evaluations = status, criterion.function.evaluations
+        self.status, self.gradient_method = status_of(criterion, optimum), gradient_method
+        self.evaluations = criterion.function.evaluations
         self.value, self.log_likelihood = statistics.value, statistics.log_likelihood
         self.residuals, self.chi_square = statistics.residuals, statistics.chi_square
         self.degrees_of_freedom = statistics.degrees_of_freedom
 
-        undetermined, at_bound = criterion.undetermined_and_at_bound(optimum)
+        undetermined, at_bound = optimum.undetermined, optimum.at_bound
         self.undetermined, self.at_bound = map(parameters.names, (undetermined, at_bound))
         axes = information.axes if information else np.full((1, count), math.nan)
         self._axes = axes * statistics.deviation
@@ -90,7 +98,7 @@ class FitResult:
         estimated += statistics.is_variance_estimated
         self.aic = 2 * estimated - 2 * self.log_likelihood
         self.bic = estimated * math.log(statistics.observations) - 2 * self.log_likelihood
-        self.message = explain(self, criterion, optimum)
+        self.message = explain(self, criterion, optimum) + statistics.remark
 
     @property
     def converged(self) -> bool:
@@ -126,7 +134,7 @@ class FitResult:
         The error is infinite if the data do not determine the quantity. It is NaN if the quantity
         depends on a parameter that is on its bound, unless `hold_bounds` takes that as fixed.
         """
-        parameters, box, x = self._criterion.parameters, self._criterion.box, self._optimum.x
+        parameters, box, x = self._criterion.parameters, self._optimum.box, self._optimum.x
         call, information = with_args(f, args), self._optimum.information
         value = real_array(call(parameters.argument(x)), "the result of f").astype(np.float64)
         slopes = np.zeros((value.size, len(x)))
@@ -167,8 +175,14 @@ class FitResult:
             raise InputError(f"this fit has no intervals. {self.message}")
         index = int(np.searchsorted(parameters.free, entry))
         self._criterion.function.budget = math.inf  # the budget was for the fit
-        unit = max(self._statistics.deviance_unit, self._criterion.resolution(self._optimum))
+        unit = max(self._statistics.deviance_unit, self._optimum.resolution)
         with np.errstate(all="ignore"):
+            change = self._criterion.fresh_value(self._optimum.x) - self._optimum.value
+            if not abs(change) <= _CHANGED * self._optimum.resolution:
+                raise InputError(
+                    "the function has changed since the fit, as a lambda does when a loop goes on"
+                    " to other data; pass the data by args=, or take the interval inside the loop"
+                )
             yield Profiler(
                 self._criterion, self._optimum, index, unit, self._free_covariance[index]
             )
@@ -176,7 +190,7 @@ class FitResult:
 
 def _moments(axes: Array, undetermined: Array, at_bound: Array) -> tuple[Array, Array, Array]:
     """The covariance, the correlation and the standard errors."""
-    errors = np.hypot.reduce(axes, axis=0, initial=0.0)
+    errors = spreads(axes)
     shares = axes / errors
     covariance, correlation = axes.T.dot(axes), shares.T.dot(shares)
     if (unknown := undetermined | at_bound).any():

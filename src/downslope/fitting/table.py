@@ -2,16 +2,19 @@
 
 import math
 from itertools import combinations
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from rich.cells import cell_len
-from scipy.special import chdtrc
+from scipy.special import chdtr, chdtrc
 
 from downslope._checks import Array
-from downslope.descent.problem.parameters import Parameters, flatten
-from downslope.fitting.criterion import Criterion, Optimum
-from downslope.fitting.restarts import FitStatus
+from downslope.derivatives.vectors import largest
+from downslope.problem.parameters import Parameters, flatten
+from downslope.verification.asymptotes import has_escaped
+from downslope.verification.criterion import Criterion, Optimum
+
+FitStatus = Literal["converged", "diverged", "flat", "stuck", "max_evaluations"]
 
 _SENTENCES: dict[FitStatus, str] = {
     "converged": "The fit reached an optimum in {calls:,} calls.",
@@ -25,7 +28,7 @@ _SENTENCES: dict[FitStatus, str] = {
     "max_evaluations": "No optimum was verified within {calls:,} calls; the best point is kept."
     " Raise max_evaluations.",
 }
-_IMPLAUSIBLE = 1e-3  # the chance of so large a χ² below which it is pointed out
+_IMPLAUSIBLE = 1e-3  # the chance of so large or small a χ² below which it is pointed out
 # Correlations print as a matrix up to this many parameters, beyond that as the strongest pairs.
 _MOST_IN_MATRIX, _MOST_PAIRS = 8, 10
 _ERROR_DIGITS, _LEAST_DIGITS = 3, 6  # an estimate has as many decimals as its error, or more
@@ -53,8 +56,21 @@ class Tabulated(Protocol):
     def interval(self, name: Any, level: float) -> tuple[float, float]: ...
 
 
+def status_of(criterion: Criterion, optimum: Optimum) -> FitStatus:
+    x, start = optimum.x, criterion.parameters.start
+    if optimum.kind == "max_evaluations":
+        return "max_evaluations"
+    if optimum.kind in ("asymptote", "unbounded"):
+        return "diverged"
+    if optimum.kind == "flat":
+        return "flat" if np.array_equal(x, start) else "stuck" if optimum.is_noisy else "diverged"
+    if optimum.information:
+        return "converged"
+    return "diverged" if largest(x) > largest(start) and has_escaped(criterion, x) else "stuck"
+
+
 def explain(fit: Tabulated, criterion: Criterion, optimum: Optimum) -> str:
-    undetermined, at_bound = criterion.undetermined_and_at_bound(optimum)
+    undetermined, at_bound = optimum.undetermined, optimum.at_bound
     listed = criterion.parameters.listed
     sentences = [
         _SENTENCES[fit.status].format(calls=fit.evaluations, undetermined=listed(undetermined))
@@ -65,18 +81,18 @@ def explain(fit: Tabulated, criterion: Criterion, optimum: Optimum) -> str:
         ]
     elif undetermined.sum() == 1:
         sentences[0] = sentences[0].replace(" run away", " runs away")
-    is_noisy = criterion.is_noisy() or (undetermined.any() and criterion.noise_floor > 0)
+    is_noisy = optimum.is_noisy or optimum.floor > 0
     if undetermined.any() and fit.status == "converged" and not is_noisy:
         sentences.append(
             f"The data do not determine {listed(undetermined)}: other values fit as well."
         )
     if at_bound.any():
         sentences.append(f"On a bound, where only an interval is meaningful: {listed(at_bound)}.")
-    if fit.status == "stuck" and criterion.obstacle:
+    if fit.status == "stuck" and optimum.obstacle:
         sentences.append(
-            f"Just beyond, it raises {criterion.obstacle!r}; if that is no bug, add bounds."
+            f"Just beyond, it raises {optimum.obstacle!r}; if that is no bug, add bounds."
         )
-    if fit.status == "converged" and criterion.is_beaten(optimum):
+    if fit.status == "converged" and optimum.is_local:
         sentences.append("This optimum is local: elsewhere the function falls without an end.")
     is_drowned = optimum.information is not None and np.isnan(optimum.information.axes).any()
     if fit.status == "converged" and optimum.information and optimum.information.is_smoothed:
@@ -86,15 +102,16 @@ def explain(fit: Tabulated, criterion: Criterion, optimum: Optimum) -> str:
         )
     elif fit.status != "max_evaluations" and (is_drowned or is_noisy):
         sentences.append(
-            "The function is noisy, which blurs or hides the errors; use float64 in it, and"
-            " tighten any solver."
+            "The function is noisy or jagged, which blurs or hides the errors; use float64 in it,"
+            " and tighten any solver."
         )
-    if fit.degrees_of_freedom <= 0 and math.isnan(fit.chi_square):
+    freedom = fit.degrees_of_freedom
+    if freedom <= 0 and math.isnan(fit.chi_square):
         sentences.append("No points are left over to estimate the errors from; pass sigma=.")
-    elif (
-        fit.degrees_of_freedom > 0 and chdtrc(fit.degrees_of_freedom, fit.chi_square) < _IMPLAUSIBLE
-    ):
+    elif freedom > 0 and chdtrc(freedom, fit.chi_square) < _IMPLAUSIBLE:
         sentences.append("χ² is too large for chance: the model is wrong, or sigma is too small.")
+    elif freedom > 0 and chdtr(freedom, fit.chi_square) < _IMPLAUSIBLE:
+        sentences.append("χ² is too small for chance: sigma is too large, and so are the errors.")
     return " ".join(sentences)
 
 

@@ -16,6 +16,7 @@ from downslope._checks import (
     number,
     one_of,
     real_array,
+    watched_means,
 )
 from downslope.losses import kernels
 from downslope.losses.domains import LOGITS, PROBABILITIES, Domain
@@ -288,6 +289,8 @@ class Loss:
             gradient = _like(y, gradient.reshape(y.shape))
         if each:
             return _like(y, losses.reshape(y.shape[:-1] if self.by_row else y.shape)), gradient
+        if divisor > 1 and (means := watched_means.get()) is not None:
+            means.append(total / divisor)
         return total / divisor, gradient
 
     def explain_refusal(self, y: Array, t: Array | None) -> NoReturn:

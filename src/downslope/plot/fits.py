@@ -40,6 +40,8 @@ def fit(
     require_finite(xs, "x")
     errors = None if sigma is None else np.broadcast_to(real_array(sigma, "sigma"), ys.shape)
     grid = np.linspace(xs.min(), xs.max(), _CURVE_POINTS)
+    if (above := xs[xs > 0]).size:  # The axis may be logarithmic, now or later.
+        grid = np.union1d(grid, np.geomspace(above.min(), above.max(), _CURVE_POINTS))
     curve, spread = result.propagate(
         lambda parameters: np.broadcast_to(model(parameters, grid), grid.shape), hold_bounds=True
     )
@@ -75,7 +77,7 @@ def profile(result: FitResult, name: Any, *, level: float = 0.95, ax: Axes | Non
     _require_fit(result)
     height, ends = result.critical_value(level) ** 2, result.interval(name, level)
     values, deviances = result.profile(name, 1 - (1 - level) / _PROFILE_SPAN, points=31)
-    ax = axes(ax, "", "deviance: −2 Δ log-likelihood")
+    ax = axes(ax, "", "deviance")
     plain_text(ax.xaxis.label, name if isinstance(name, str) else f"parameter {name}")
     handles: list[Any] = [*ax.plot(values, deviances, label="profile")]
     index = result.names.index(name) if name in result.names else None

@@ -13,6 +13,10 @@ from downslope.derivatives.calling.policy import value_at_centre, with_args
 from downslope.derivatives.check.checking import check_gradient
 
 _MOST_ENTRYWISE = 50  # After an escape, so few entries are each checked. More go by directions.
+# Times, in units of the work on one entry of an array: to begin a plain or traced operation.
+_PLAIN_COST = 700
+_TRACED_COST = 7000
+_TRACED_PASSES = 3  # over the entries: forward, and backward to both operands
 _NAMED_LINES = 3
 _SAME_VALUE = 1e-5  # relative. Stand-ins round differently, and may do so in float32.
 _ADVICE = (
@@ -28,42 +32,45 @@ class TracingError(InputError):
 class TracedGradient(NamedTuple):
     """What one traced call gave. Its arrays are flat."""
 
-    x: Array
     value: float
     gradient: Array
     escapes: Sequence[tuple[str, int]]  # the files and lines at which values left the trace
     sizes: Sequence[int]  # of the result of each operation
+    ignores_unused: bool
 
-    def require_agreement(self, f: Callable[[Array], Any], value: float, **options: Any) -> None:
-        """Check it against differences of the plain `f`, which gave `value` here."""
+    def is_cheaper(self, variables: int) -> bool:
+        """Than differences. It is judged by counts, so that a run never depends on a clock."""
+        plain = _PLAIN_COST * len(self.sizes) + sum(self.sizes)
+        return variables * plain > _TRACED_COST * len(self.sizes) + _TRACED_PASSES * plain
+
+    def fault(self) -> TracingError:
+        """What to say if differences disagree."""
         from downslope.derivatives.automatic.traced import described
 
-        verdict = check_gradient(f, lambda _: self.gradient, self.x, **options).verdict
-        slack = _SAME_VALUE * (abs(value) + np.abs(self.gradient * self.x).sum())
-        # A kink or noise can hide a lost term, so after an escape only a clear "ok" will do.
-        is_doubtful = verdict != "ok" and self.escapes
-        if verdict == "wrong" or is_doubtful or abs(self.value - value) > slack:
-            lines = [described(*escape) for escape in self.escapes[:_NAMED_LINES]]
-            if not lines:
-                raise TracingError(
-                    "its traced gradient disagrees with its differences; is it random?"
-                )
-            raise TracingError(f"{', or '.join(lines)} could not be followed")
+        lines = [described(*escape) for escape in self.escapes[:_NAMED_LINES]]
+        if not lines:
+            return TracingError(
+                "the traced gradient disagrees with differences, as if f were random"
+            )
+        return TracingError(f"{', or '.join(lines)} could not be followed")
 
 
 def traced_gradient(
-    f: Callable[..., Any], layout: PointLayout, x: Array, args: tuple[Any, ...] = ()
+    f: Callable[..., Any], layout: PointLayout, x: Array, last: TracedGradient | None = None
 ) -> TracedGradient:
-    """The unchecked gradient of the sum of `f` at `x`, which has the entries of `layout`."""
-    for ignores_unused in (False, True):  # The second way is slower, and only mends NaN.
-        found = _traced(with_stand_ins(f), layout, x, args, ignores_unused)
+    """The unchecked gradient of the sum of `f` at `x`, which has the entries of `layout`.
+
+    It goes straight to the slower way, which only mends NaN, if the `last` gradient needed that.
+    """
+    for ignores_unused in (True,) if last and last.ignores_unused else (False, True):
+        found = _traced(with_stand_ins(f), layout, x, ignores_unused)
         if not np.isnan(found.gradient).any():
             break
     return found
 
 
 def _traced(
-    f: Callable[..., Any], layout: PointLayout, x: Array, args: Any, ignores_unused: bool
+    f: Callable[..., Any], layout: PointLayout, x: Array, ignores_unused: bool
 ) -> TracedGradient:
     from autograd import make_vjp
 
@@ -73,7 +80,7 @@ def _traced(
 
     def boxed(flat: Any) -> Any:
         whole: Any = Traced(flat, trace)
-        result = trace.recovered(f(layout.restore(whole), *args))
+        result = trace.recovered(f(layout.restore(whole)))
         if not isinstance(result, Traced) or result.box is result.plain:
             result = np.sum(0 * whole) + np.sum(getattr(result, "plain", result))
         return (np.sum(result) if result.ndim else result).box
@@ -84,7 +91,11 @@ def _traced(
             gradient = pull_back(np.ones_like(value))
         sizes = [array.plain.size for array in trace.arrays]
         return TracedGradient(
-            x, float(value), np.asarray(gradient, float), [*dict.fromkeys(trace.escapes)], sizes
+            float(value),
+            np.asarray(gradient, float),
+            [*dict.fromkeys(trace.escapes)],
+            sizes,
+            ignores_unused,
         )
     except Exception as error:
         lines = own_lines(traceback.walk_tb(error.__traceback__))
@@ -92,6 +103,21 @@ def _traced(
         raise TracingError(f"{place} could not be followed ({error!r:.200})") from error
     finally:
         trace.close()
+
+
+def _require_agreement(
+    found: TracedGradient, f: Callable[[Array], Any], x: Array, value: float
+) -> None:
+    entrywise = bool(found.escapes) and len(x) <= _MOST_ENTRYWISE
+    verdict = check_gradient(f, lambda _: found.gradient, x, entrywise=entrywise).verdict
+    slack = _SAME_VALUE * (abs(value) + np.abs(found.gradient * x).sum())
+    # A kink or noise can hide a lost term, so after an escape only a clear "ok" will do.
+    if (
+        verdict == "wrong"
+        or (verdict != "ok" and found.escapes)
+        or abs(found.value - value) > slack
+    ):
+        raise found.fault()
 
 
 def value_and_grad(f: Callable[..., Any]) -> Callable[..., tuple[float, Any]]:
@@ -115,13 +141,12 @@ def value_and_grad(f: Callable[..., Any]) -> Callable[..., tuple[float, Any]]:
             shown = value.item() if value.size == 1 else f"an array of shape {value.shape}"
             raise InputError(f"f must return one finite number, not {shown}")
         try:
-            found = traced_gradient(f, layout, layout.flat, args)
+            found = traced_gradient(call, layout, layout.flat)
             if not np.isfinite(found.gradient).all():
                 entry = int(np.isfinite(found.gradient).argmin())
                 raise InputError(f"f has no finite slope along {layout.label(entry)}")
-            entrywise = bool(found.escapes) and layout.size <= _MOST_ENTRYWISE
-            found.require_agreement(
-                lambda flat: call(layout.restore(flat)), value.item(), entrywise=entrywise
+            _require_agreement(
+                found, lambda flat: call(layout.restore(flat)), layout.flat, value.item()
             )
         except TracingError as error:
             error.args = (f"f has no automatic gradient: {error}. {_ADVICE}",)

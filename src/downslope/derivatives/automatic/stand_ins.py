@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from downslope.derivatives.calling.policy import WithArgs
+
 _DEPTH = 4  # of the functions that call one another, and of names such as scipy.special.softmax
 
 
@@ -40,6 +42,8 @@ def with_stand_ins(item: Any, names: frozenset[str] = frozenset(), depth: int = 
     if isinstance(item, MethodType):
         function = with_stand_ins(item.__func__, names, depth)
         return item if function is item.__func__ else MethodType(function, item.__self__)
+    if isinstance(item, WithArgs):
+        return WithArgs(with_stand_ins(item.f), item.args)
     if isinstance(item, partial):
         return partial(with_stand_ins(item.func, names, depth), *item.args, **item.keywords)
     if isinstance(item, ModuleType) and item.__name__ in ("scipy", "scipy.special"):

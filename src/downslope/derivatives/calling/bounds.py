@@ -1,7 +1,7 @@
 """Reading `bounds=` in each of its spellings, without ever taking one for another."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ def read_bounds(
     """
     if bounds is None:
         return np.full(layout.size, -math.inf), np.full(layout.size, math.inf)
-    lower, upper = _sides(bounds, layout)
+    lower, upper = _sides(list(bounds) if isinstance(bounds, Iterator) else bounds, layout)
     for entry in np.flatnonzero(~(lower <= upper if allow_equal else lower < upper))[:1]:
         raise InputError(
             f"the lower bound of {layout.label(entry)}, {lower[entry]:g}, must be below its upper"

@@ -44,7 +44,8 @@ class PointLayout:
         """Give the last axis the structure of `x`; a single number becomes a scalar."""
         lead = flat.shape[:-1]
         if not self.is_dict:
-            return flat.reshape(lead + self.blocks[0].shape)[()]
+            shape = self.blocks[0].shape
+            return flat if len(shape) == 1 else flat.reshape(lead + shape)[()]
         return {
             key: flat[..., start:stop].reshape(lead + shape) if lead or shape else flat[start]
             for key, _, shape, start, stop, _ in self.blocks
@@ -85,6 +86,26 @@ class PointLayout:
                         f" with shape {block.shape}"
                     ) from None
         return flat
+
+    def parts(self, gradient: Any) -> list[Array]:
+        """The flat arrays of a gradient, which must have the form of `x`."""
+        keys = [block.key for block in self.blocks]
+        if self.is_dict and not (isinstance(gradient, Mapping) and gradient.keys() >= set(keys)):
+            found = list(gradient) if isinstance(gradient, Mapping) else type(gradient).__name__
+            raise InputError(f"grad must return a dict with the keys {keys}, but returned {found}")
+        parts = []
+        for block in self.blocks:
+            part = real_array(
+                gradient[block.key] if self.is_dict else gradient, "the value of grad"
+            )
+            if part.squeeze().shape != tuple(side for side in block.shape if side != 1):
+                hint = "; it looks transposed" if part.shape[::-1] == block.shape else ""
+                raise InputError(
+                    f"grad returned shape {part.shape} for {block.name} of shape"
+                    f" {block.shape}{hint}"
+                )
+            parts.append(part.ravel())
+        return parts
 
     def steps(self, step: object) -> Array | None:
         """The checked step of each entry, if any was given."""

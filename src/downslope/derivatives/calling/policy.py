@@ -30,7 +30,7 @@ class UndefinedError(InputError):
 
 
 @dataclass(frozen=True)
-class _WithArgs:
+class WithArgs:
     """Unlike a closure, this can be sent to another process by any pickler."""
 
     f: Callable[..., Any]
@@ -45,7 +45,7 @@ def with_args(f: Callable[..., Any], args: object, name: str = "f") -> Callable[
     if not callable(f):
         raise InputTypeError(f"{name} must be a function, not {type(f).__name__}")
     extra = args if isinstance(args, tuple) else (args,)
-    return _WithArgs(f, extra) if extra else f
+    return WithArgs(f, extra) if extra else f
 
 
 def call_at_given_point(f: Callable[[Any], Any], point: Any, name: str, place: str) -> Any:

@@ -1,13 +1,13 @@
 """Checking a gradient derived by hand against differences of the function."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array, InputError, InputTypeError, number, real_array
+from downslope._checks import Array, InputTypeError, number
 from downslope.derivatives.calling.bounds import read_bounds
 from downslope.derivatives.calling.evaluator import Evaluator, evaluator_for
 from downslope.derivatives.calling.layout import PointLayout
@@ -122,19 +122,7 @@ def assert_gradient(
 
 def _flat_gradient(result: Any, layout: PointLayout) -> tuple[Array, float]:
     """The gradient as one vector, and its precision."""
-    keys = [block.key for block in layout.blocks]
-    if layout.is_dict and not (isinstance(result, Mapping) and set(result) == set(keys)):
-        found = list(result) if isinstance(result, Mapping) else type(result).__name__
-        raise InputError(f"grad must return a dict with x's keys {keys}, but returned {found}")
-    arrays = []
-    for block in layout.blocks:
-        array = real_array(result[block.key] if layout.is_dict else result, "the value of grad")
-        if array.shape != block.shape and not array.size == block.stop - block.start == 1:
-            hint = "; it looks transposed" if array.shape[::-1] == block.shape else ""
-            raise InputError(
-                f"grad returned shape {array.shape} for {block.name} of shape {block.shape}{hint}"
-            )
-        arrays.append(array.ravel())
+    arrays = layout.parts(result)
     flat = np.concatenate(arrays, dtype=np.float64)
     hidden = SINGLE * bool(looks_single(flat))
     return flat, max(hidden, *(precision_of(array.dtype) for array in arrays))

@@ -14,14 +14,13 @@ import numpy as np
 from downslope._checks import Array
 from downslope.derivatives.precision import DOUBLE
 from downslope.derivatives.vectors import irregular, largest, norm, parabola
-from downslope.descent.problem.box import Box
-from downslope.descent.problem.noise import noise_of
 from downslope.fitting.squares.residuals import Residuals
-from downslope.fitting.steps import FEWEST_ULPS, RETREAT, blind_growth, tune_step
+from downslope.problem.box import Box
+from downslope.problem.noise import noise_in
+from downslope.problem.steps import FEWEST_ULPS, RETREAT, VISIBLE, blind_growth, tune_step
 
 FIRST_STEP = 1e-5  # as a share of x: near the cube root of the rounding unit
 POOR_ERROR = 1e-3  # of a column; only a noisy function leaves more
-_VISIBLE = 10  # a change stands clear of the noise at this multiple of it
 # A column's relative error needs to be no smaller than this, which leaves standard errors four
 # digits up to this condition number. Beyond it, the columns need all the digits there are.
 WANTED_ERROR, ILL_CONDITIONED = 1e-9, 1e5
@@ -105,7 +104,7 @@ class Differencer:
         wanted: float,
     ) -> None:
         self._residuals, self._box, self._x, self._centre = residuals, box, x, residuals(x)
-        self._widest, self._wanted = widest, max(wanted, _VISIBLE * residuals.precision)
+        self._widest, self._wanted = widest, max(wanted, VISIBLE * residuals.precision)
         self._free, self._entries = free.nonzero()[0].tolist(), x.tolist()
 
     def central(self, steps: Array, noise: float) -> Jacobian:
@@ -177,7 +176,11 @@ class Differencer:
         """The column at this step, and the factor that would balance its two errors."""
         x = self._entries[index]
         step = (abs(x) + step) - abs(x) or step  # so that both points are exactly as far from x
-        ends = self._box.pair(index, x, step)
+        ends = (
+            self._box.pairs(index, x, step).tolist()
+            if self._box.is_bounded
+            else (x + step, x - step)
+        )
         slopes, behind = self._rise(index, ends[0]), self._rise(index, ends[1])
         if ends[1] < x < ends[0]:
             curvature = norm(slopes + behind)
@@ -192,8 +195,8 @@ class Differencer:
         length = change / curvature if curvature else math.inf  # in steps
         if change:  # The residuals carry at least the rounding of this variable's own term.
             noise = max(noise, DOUBLE * min(abs(x) / step + 1, length) * change)
-        is_curved = curvature > _VISIBLE * noise
-        if change <= _VISIBLE * noise:
+        is_curved = curvature > VISIBLE * noise
+        if change <= VISIBLE * noise:
             factor = RETREAT if is_curved else blind_growth(step, x)
             return _Column(0.0, math.inf, 0.0, math.inf), factor
         slopes *= 1 / size
@@ -212,4 +215,6 @@ class Differencer:
         x, move = self._x, np.zeros(len(steps))
         move[self._free] = steps[self._free] * irregular(len(self._free))
         points = self._box.along(x, self._box.inward(x, move), _NOISE_POINTS)
-        return noise_of(self._centre, map(self._residuals.once, points), _NOISE_POINTS)
+        return noise_in(
+            [self._centre, *(self._residuals.once(at).copy() for at in points)], _NOISE_POINTS
+        )

@@ -15,9 +15,9 @@ from scipy.linalg.lapack import dposv, dpotrf, dpotrs
 from downslope._checks import Array
 from downslope.derivatives.precision import DOUBLE
 from downslope.derivatives.vectors import norm
-from downslope.descent.problem.box import Box
-from downslope.fitting.criterion import embed, taking_part
 from downslope.fitting.squares.jacobian import POOR_ERROR
+from downslope.problem.box import Box
+from downslope.verification.criterion import embed, taking_part
 
 MARGIN = 5  # by which a singular value, or a change of the cost, must exceed its error
 # The Gram matrix squares the condition number. Up to this one, ten digits are left.
@@ -44,9 +44,10 @@ class LinearModel:
     Each row of `columns` has a length of 1, or of 0 if its variable has no effect.
     """
 
-    def __init__(self, x: Array, box: Box, columns: Array, units: Array, pulls: Array) -> None:
-        """`pulls` is `columns @ residuals`."""
-        self._x, self._box, self._columns, self.units, self._pulls = x, box, columns, units, pulls
+    def __init__(self, x: Array, box: Box, columns: Array, units: Array, gradient: Array) -> None:
+        """`gradient` is `columns @ residuals`."""
+        self._x, self._box = x, box
+        self._columns, self.units, self._gradient = columns, units, gradient
         self._gram = columns.dot(columns.T)
         self._is_used = self._gram.diagonal().astype(bool)
         self._directions: dict[bytes, Directions] = {}
@@ -57,7 +58,7 @@ class LinearModel:
         curvature = shift.dot(self._gram.dot(shift))
         if curvature < _FAINT * shift.dot(shift):
             curvature = norm(self._root.dot(shift)) ** 2
-        return -float(shift.dot(self._pulls) + curvature / 2)
+        return -float(shift.dot(self._gradient) + curvature / 2)
 
     def damped_step(
         self, free: Array, scales: Array, radius: float, share: float
@@ -68,9 +69,9 @@ class LinearModel:
         """
         weights, is_damped = self.units / scales, False
 
-        def solve(moving: Array, pulls: Array) -> Array:
+        def solve(moving: Array, gradient: Array) -> Array:
             nonlocal is_damped
-            shift, is_damped = self._within_radius(moving, pulls, weights, radius)
+            shift, is_damped = self._within_radius(moving, gradient, weights, radius)
             return shift
 
         return self._within(share, free & self._is_used, solve), is_damped
@@ -78,9 +79,9 @@ class LinearModel:
     def gauss_newton_step(self, errors: Array) -> tuple[Array, float]:
         """The best move along the directions that are determined, and the residuals it removes."""
 
-        def solve(moving: Array, pulls: Array) -> Array:
+        def solve(moving: Array, gradient: Array) -> Array:
             axes = self.directions(moving, errors).axes
-            return np.asarray(-axes.dot(pulls).dot(axes))
+            return np.asarray(-axes.dot(gradient).dot(axes))
 
         move = self._within(1.0, np.ones(len(errors), bool), solve)
         return move, norm(self._root.dot(move / self.units))
@@ -106,18 +107,18 @@ class LinearModel:
         return np.asarray(np.linalg.qr(self._columns.T, "r"))
 
     def _within(self, share: float, free: Array, solve: Callable[[Array, Array], Array]) -> Array:
-        """An active-set search: a variable stays on a bound that it meets, until it pulls away."""
-        unbounded: Array = solve(free, self._pulls) * self.units
+        """An active-set search: a variable stays on a bound that it meets, until drawn away."""
+        unbounded: Array = solve(free, self._gradient) * self.units
         if not self._box.is_bounded or self._box.holds(self._x + unbounded / share):
             return unbounded
         # The limits of the move reach a little too far, so that clipping lands on the bounds.
         share *= 1 + 2 * DOUBLE
         room = Box(share * (self._box.lower - self._x), share * (self._box.upper - self._x))
         move, releases = np.zeros(len(free)), _RELEASES * len(free)
-        moving = free & ~room.blocks(move, -self._pulls)
+        moving = free & ~room.blocks(move, -self._gradient)
         while True:
             held = move * ~moving
-            wanted: Array = held + solve(moving, self._pulls_at(held)) * self.units
+            wanted: Array = held + solve(moving, self._gradient_at(held)) * self.units
             allowed = room.clip(wanted)
             if (crossing := ((allowed != wanted) & moving).nonzero()[0]).size:
                 shares = ((allowed - move) / (wanted - move))[crossing]
@@ -128,24 +129,24 @@ class LinearModel:
             if not (is_held := free & ~moving).any():
                 return wanted
             move, releases = wanted, releases - 1
-            away = np.abs(room.feasible(move, -self._pulls_at(move))) * is_held
+            away = np.abs(room.feasible(move, -self._gradient_at(move))) * is_held
             if not (releases and away.max() > 0):
                 return move
             moving[away.argmax()] = True
 
-    def _pulls_at(self, move: Array) -> Array:
-        return np.asarray(self._pulls + self._gram.dot(move / self.units))
+    def _gradient_at(self, move: Array) -> Array:
+        return np.asarray(self._gradient + self._gram.dot(move / self.units))
 
     def _within_radius(
-        self, moving: Array, pulls: Array, weights: Array, radius: float
+        self, moving: Array, gradient: Array, weights: Array, radius: float
     ) -> tuple[Array, bool]:
         """Levenberg and Marquardt's step. Its damping is Newton's root of 1/length − 1/radius."""
-        matrix, downhill, damping = self._gram.copy(), -pulls, 0.0
+        matrix, downhill, damping = self._gram.copy(), -gradient, 0.0
         if np.count_nonzero(moving) < len(moving):
             matrix, downhill = matrix * moving * moving[:, None], downhill * moving
         for _ in range(_DAMPINGS):
             added = (math.sqrt(damping) * weights) ** 2 if damping else 0.0
-            matrix.flat[:: len(pulls) + 1] = 1 + _RIDGE * len(pulls) + added
+            matrix.flat[:: len(gradient) + 1] = 1 + _RIDGE * len(gradient) + added
             factor, shift, failed = dposv(matrix, downhill)
             if failed or downhill.dot(shift) < _FAINT * shift.dot(shift):
                 below = np.diag(np.sqrt(_ROOT_RIDGE + added + ~moving))

@@ -9,7 +9,7 @@ from scipy.linalg import LinAlgError, cholesky, solve_triangular
 from downslope._checks import Array, InputError, InputTypeError, real_array, require_finite
 from downslope.derivatives.calling.policy import UndefinedError, real_or_nan
 from downslope.derivatives.precision import precision_of
-from downslope.descent.problem.function import CountedFunction
+from downslope.problem.function import CountedFunction
 
 _NAME = "the result of residuals"
 _FLOAT64 = np.dtype(np.float64)
@@ -26,7 +26,7 @@ class Residuals:
 
     def __init__(self, function: CountedFunction, sigma: Any) -> None:
         self.function = function
-        given = function.at_start("residuals")
+        given = function.at_start()
         if given is None:
             raise InputTypeError("residuals returned None; it must return data − model as an array")
         first = real_array(given, _NAME)

@@ -5,80 +5,100 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from downslope._checks import Array
-from downslope.derivatives.vectors import norm
-from downslope.descent.problem.function import BudgetSpentError
-from downslope.fitting.criterion import Optimum
-from downslope.fitting.restarts import FitStatus, find_optimum
+from downslope.derivatives.vectors import largest, norm
 from downslope.fitting.result import FitStatistics
 from downslope.fitting.squares.cost import SumOfSquares
-from downslope.fitting.squares.robust import LOSSES, robust_deviation
+from downslope.fitting.squares.robust import LOSSES, RobustLoss, robust_deviation
+from downslope.fitting.squares.search import RESOLUTION
+from downslope.problem.function import BudgetSpentError
+from downslope.verification.criterion import Optimum
+from downslope.verification.restarts import best_optimum
 
 # A robust scale is estimated again at most this often, until it changes by less than this share.
 _SCALE_ROUNDS, _SCALE_TOLERANCE = 30, 1e-4
 _JAGGED_SCALE_TOLERANCE = 0.2  # a solver's jumps move the median residual by nearly this much
+_QUANTILES = np.arange(0.5, 4000) / 4000  # of normal errors, to average over
+_TOO_WIDE = 3  # times sigma, for the typical residual
+_ADDITIVE = 1e-6  # the share of a table that is left beyond the effects of its rows and columns
 _VANISHING_COST = 1e-280  # below this, its changes underflow
 
 
-def plain_optimum(squares: SumOfSquares) -> tuple[Optimum, FitStatus]:
+def plain_optimum(squares: SumOfSquares) -> Optimum:
     """Costs are in units of the first residuals, so after a wild start they need smaller units."""
-    optimum, status = _optimum(squares, squares.parameters.start)
-    while optimum.value < _VANISHING_COST and status != "max_evaluations":
-        if not (size := norm(squares.residuals_at(optimum.x))):
+    optimum = _optimum(squares, squares.parameters.start)
+    while optimum.value < _VANISHING_COST and optimum.kind != "max_evaluations":
+        if not (size := norm(squares.result(optimum.x))):
             break
         squares.use(squares.loss, size)
-        optimum, status = _optimum(squares, optimum.x, is_guess=False)
-    return optimum, status
+        optimum = _optimum(squares, optimum.x, is_guess=False)
+    return optimum
 
 
-def robust_optimum(
-    squares: SumOfSquares, name: str, scale: float | None
-) -> tuple[Optimum, FitStatus]:
+def robust_optimum(squares: SumOfSquares, name: str, scale: float | None) -> Optimum:
     """Begin with a convex loss at the scale of the first residuals, which no outlier can trap."""
     residuals, loss = squares.residuals, LOSSES[name]
     if scale is None and residuals.has_errors:
         scale = loss.tuning
     squares.use(LOSSES["soft_l1"], max(robust_deviation(residuals.first), scale or 0.0) or 1.0)
-    optimum, status = _optimum(squares, squares.parameters.start)
+    optimum = _optimum(squares, squares.parameters.start)
     for count in range(_SCALE_ROUNDS):
-        if status == "max_evaluations":
+        if optimum.kind == "max_evaluations":
             break
-        wanted = scale or squares.scale_for(loss, optimum.x)
+        wanted = scale or _scale_at(squares, loss, optimum)
         is_jagged = optimum.information and optimum.information.is_smoothed
         tolerance = _JAGGED_SCALE_TOLERANCE if is_jagged else _SCALE_TOLERANCE
         if count and abs(wanted - squares.loss_scale) <= tolerance * wanted:
             break
         squares.use(loss, wanted or 1.0)
-        if not (scale or is_jagged) and status == "converged":
+        if not (scale or is_jagged) and optimum.kind == "minimum":
             optimum = _with_settled_scale(squares, optimum)
-        optimum, status = _optimum(squares, optimum.x, is_guess=False)
-    return optimum, status
+        optimum = _optimum(squares, optimum.x, is_guess=False)
+    return optimum
 
 
-def _optimum(squares: SumOfSquares, x: Array, is_guess: bool = True) -> tuple[Optimum, FitStatus]:
+def _optimum(squares: SumOfSquares, x: Array, is_guess: bool = True) -> Optimum:
     """The residuals there may take one more call, which the budget must cover too."""
     with suppress(BudgetSpentError):
-        optimum, status = find_optimum(squares, x, is_guess)
-        squares.residuals_at(optimum.x)
-        return optimum, status
-    return squares.best, "max_evaluations"
+        optimum = best_optimum(squares, x, is_guess)
+        squares.result(optimum.x)
+        return optimum
+    return Optimum(*squares.lowest, "max_evaluations", squares.parameters.box)
+
+
+def _scale_at(squares: SumOfSquares, loss: RobustLoss, found: Optimum) -> float:
+    """With most of the data fitted exactly, the scale stops short of their rounding."""
+    return max(loss.tuning * robust_deviation(squares.result(found.x)), found.noise / RESOLUTION)
 
 
 def _with_settled_scale(squares: SumOfSquares, found: Optimum) -> Optimum:
     """Alternate quick fits and new scales, so that only the last fit has to be verified."""
     with suppress(BudgetSpentError):
         for _ in range(_SCALE_ROUNDS):
-            found = squares.refit(found.x, squares.all_free)
-            earlier, wanted = squares.loss_scale, squares.scale_for(squares.loss, found.x)
+            found = found._replace(x=squares.refit(found, found.x, np.ones(len(found.x), bool)).x)
+            earlier, wanted = squares.loss_scale, _scale_at(squares, squares.loss, found)
             squares.use(squares.loss, wanted or 1.0)
             if abs(wanted - earlier) <= _SCALE_TOLERANCE * wanted:
                 break
     return found
 
 
+def _broadcast_remark(residuals: Array) -> str:
+    """A column of data minus a row of the model gives a square table of every pair."""
+    if residuals.ndim != 2 or not 2 < len(residuals) == residuals.shape[1]:
+        return ""
+    if not largest(np.diff(np.diff(residuals).T)) < _ADDITIVE * largest(residuals):
+        return ""
+    return (
+        f" The residuals have shape {residuals.shape}, as if data and model had been broadcast by"
+        " mistake; give both the same shape."
+    )
+
+
 def statistics_of(squares: SumOfSquares, optimum: Optimum) -> FitStatistics:
-    residuals, scale = squares.residuals_at(optimum.x), squares.loss_scale
+    residuals, scale = squares.result(optimum.x), squares.loss_scale
     count, known = residuals.size, squares.residuals.has_errors
     rank = len(optimum.information.axes) if optimum.information else len(optimum.x)
     freedom, value = count - rank, 2 * optimum.value * scale * scale
@@ -88,19 +108,25 @@ def statistics_of(squares: SumOfSquares, optimum: Optimum) -> FitStatistics:
         "observations": count,
         "degrees_of_freedom": freedom,
         "residuals": residuals.reshape(squares.residuals.shape),
+        "remark": _broadcast_remark(residuals.reshape(squares.residuals.shape)),
     }
     if squares.loss.name != "linear":
-        # Huber's covariance of an M-estimate, with his correction for small samples.
-        _, weights, curvatures = squares.loss.terms(residuals / scale)
+        # Huber's covariance of an M-estimate. Known errors stand in for the residuals themselves.
+        sample = (ndtri(_QUANTILES) if known else residuals) / scale
+        _, weights, curvatures = squares.loss.terms(sample)
         mean = curvatures.mean() if curvatures.mean() > 0 else math.nan
-        correction = 1 + rank / count * curvatures.var() / mean**2
-        deviation = correction * norm(weights * residuals / scale) / math.sqrt(divisor) / mean
-        unit = deviation**2 * mean / 2
+        deviation = norm(weights * sample) / math.sqrt(sample.size if known else divisor) / mean
+        if not known:  # his correction for small samples
+            deviation *= 1 + rank / count * curvatures.var() / mean**2
+        elif robust_deviation(residuals) > _TOO_WIDE:
+            common["remark"] += (
+                " Most residuals are far larger than sigma, so the errors are too small."
+            )
         return FitStatistics(
             log_likelihood=math.nan,
             deviation=deviation * scale,
-            deviance_unit=unit,
-            is_variance_estimated=True,
+            deviance_unit=deviation**2 * mean / 2,
+            is_variance_estimated=not known,
             **common,
         )
     constant = count * math.log(2 * math.pi) / 2

@@ -8,8 +8,9 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.derivatives.vectors import norm
-from downslope.fitting.criterion import Criterion, Optimum
 from downslope.fitting.squares.linear_model import LinearModel
+from downslope.problem.box import Box
+from downslope.problem.values import Sample
 
 # The usual rule: the radius shrinks if a step gains under the first share of its promise, and
 # grows if it gains over the second.
@@ -31,15 +32,16 @@ class Approach(NamedTuple):
         is_close: Whether it met its goal, rather than stalling or running out of trials.
     """
 
-    found: Optimum
+    found: Sample
     last_gain: float = 0.0
     is_close: bool = False
 
 
 def levenberg_marquardt(
-    criterion: Criterion,
+    cost: Callable[[Array], float],
+    box: Box,
     linearize: Callable[[Array], LinearModel],
-    start: Optimum,
+    start: Sample,
     free: Array,
     scales: Array,
     *,
@@ -51,7 +53,7 @@ def levenberg_marquardt(
 
     Steps are measured in `scales`, or `by_columns` in the largest effect that each variable had.
     """
-    here, model, box = start, linearize(start.x), criterion.box
+    here, model = start, linearize(start.x)
     radius = math.sqrt(np.count_nonzero(free))
     if by_columns:
         radius, scales = norm((scales / model.units)[free]), model.units
@@ -66,7 +68,7 @@ def levenberg_marquardt(
         if not 2 * promise > enough * enough:
             return Approach(here, last_gain, not is_damped)
         x, length = box.clip(here.x + move), norm(move / scales)
-        fall = here.value - (value := criterion.value(x))
+        fall = here.value - (value := cost(x))
         if fall < _POOR * promise:
             radius = _SHRINKAGE * min(length, radius)
         elif fall > _GOOD * promise and is_damped:
@@ -74,7 +76,7 @@ def levenberg_marquardt(
         if fall > 0:
             gain = 0.0 if is_damped or is_cut else math.sqrt(2 * promise)
             rate = min(gain / last_gain, 1.0) if last_gain else 1.0
-            here, last_gain = Optimum(x, value), gain
+            here, last_gain = Sample(x, value), gain
             left = gain * rate * max(rate, FASTEST_RATE)  # after this step and one more
             is_stalled = not gain and _POOR * promise < fall < _STALLED * value
             if is_stalled or 0 < left <= goal(value):

@@ -1,1 +1,0 @@
-"""The descent that chooses its own steps."""

@@ -1,1 +1,0 @@
-"""Judging whether a point is a minimum, and which variables it leaves undetermined."""
