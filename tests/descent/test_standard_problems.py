@@ -9,7 +9,7 @@ import downslope as ds
 from benchmarks.minimize_problems import standard_problems
 
 
-@pytest.mark.parametrize(("method", "ceiling"), [("given", 90), ("numerical", 2100)])
+@pytest.mark.parametrize(("method", "ceiling"), [("given", 85), ("numerical", 750)])
 def test_small_problems(method, ceiling):
     work = []
     for problem in standard_problems():

@@ -189,6 +189,16 @@ def test_descent_path_draws_plain_arrays_of_points():
         ds.plot.descent_path(np.sum, np.ones((4, 3)))
 
 
+def test_a_fitted_curve_is_right_on_a_logarithmic_axis():
+    x = np.geomspace(1e-3, 1e3, 13)
+    result = ds.least_squares(lambda k: x / (0.1 + x) - x / (k + x), 1)
+    ax = ds.plot.fit(result, lambda k, x: x / (k + x), x, x / (0.1 + x))
+    drawn = max((line.get_xydata() for line in ax.lines), key=len)
+    between = np.geomspace(1e-3, 1e3, 100)
+    shown = np.interp(np.log(between), np.log(drawn[:, 0]), drawn[:, 1])
+    np.testing.assert_allclose(shown, between / (0.1 + between), atol=1e-3)
+
+
 def test_a_fit_is_drawn_with_the_textbook_band_and_its_residuals():
     x = np.arange(10.0)
     y = 1 + 2 * x + np.random.default_rng(0).normal(size=10)

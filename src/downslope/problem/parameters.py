@@ -32,6 +32,7 @@ class Parameters:
         self.start, self.box = layout.flat[self.free], Box(lower[self.free], upper[self.free])
         self._start_sizes = np.abs(self.start)
         self.start_size = float(self._start_sizes.max(initial=0.0))
+        self._last_lengths: tuple[Array | None, Array] = None, self.start
         self.has_fixed = len(self.free) < layout.size
         self.is_vector = not (self.has_fixed or layout.is_dict) and np.ndim(layout.point()) == 1
 
@@ -44,13 +45,16 @@ class Parameters:
 
     def lengths(self, x: Array) -> Array:
         """A typical distance along each variable. One may sit at 1e9 and matter to within 1."""
+        if x is self._last_lengths[0]:  # A step asks several times, and points never change.
+            return self._last_lengths[1]
         here = np.abs(x)
         # A start at zero says nothing about scale, so such a variable borrows from the others.
         borrowed = min(1.0, float(np.maximum(here, self._start_sizes).max())) or 1.0
         sizes = np.maximum(here, np.where(self.start == 0, borrowed, self._start_sizes))
         travel = np.maximum(1.0, np.minimum(np.abs(x - self.start), here))
         lengths = np.maximum(np.minimum(sizes, travel), _LEAST_LENGTH * here)
-        return np.asarray(np.minimum(lengths, self.box.widths))
+        self._last_lengths = x, np.minimum(lengths, self.box.widths)
+        return self._last_lengths[1]
 
     def scales(self, x: Array) -> Array:
         """The same, but finer for a variable that is far below its length."""

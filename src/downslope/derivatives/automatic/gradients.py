@@ -37,6 +37,7 @@ class TracedGradient(NamedTuple):
     escapes: Sequence[tuple[str, int]]  # the files and lines at which values left the trace
     sizes: Sequence[int]  # of the result of each operation
     ignores_unused: bool
+    has_stand_ins: bool = False
 
     def is_cheaper(self, variables: int) -> bool:
         """Than differences. It is judged by counts, so that a run never depends on a clock."""
@@ -60,13 +61,14 @@ def traced_gradient(
 ) -> TracedGradient:
     """The unchecked gradient of the sum of `f` at `x`, which has the entries of `layout`.
 
-    It goes straight to the slower way, which only mends NaN, if the `last` gradient needed that.
+    The `last` gradient tells which of the slower ways are needed: stand-ins, and mending NaN.
     """
+    followed = with_stand_ins(f) if last is None or last.has_stand_ins else f
     for ignores_unused in (True,) if last and last.ignores_unused else (False, True):
-        found = _traced(with_stand_ins(f), layout, x, ignores_unused)
+        found = _traced(followed, layout, x, ignores_unused)
         if not np.isnan(found.gradient).any():
             break
-    return found
+    return found._replace(has_stand_ins=followed is not f)
 
 
 def _traced(
@@ -89,14 +91,12 @@ def _traced(
         with np.errstate(all="ignore"):
             pull_back, value = make_vjp(boxed)(x.copy())
             gradient = pull_back(np.ones_like(value))
-        sizes = [array.plain.size for array in trace.arrays]
-        return TracedGradient(
-            float(value),
-            np.asarray(gradient, float),
+        sizes, escapes = (
+            [array.plain.size for array in trace.arrays],
             [*dict.fromkeys(trace.escapes)],
-            sizes,
-            ignores_unused,
         )
+        gradient = np.asarray(gradient, float)
+        return TracedGradient(float(value), gradient, escapes, sizes, ignores_unused)
     except Exception as error:
         lines = own_lines(traceback.walk_tb(error.__traceback__))
         place = described(*lines[-1]) if lines else "it"

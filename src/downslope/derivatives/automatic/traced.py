@@ -14,6 +14,7 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
+from autograd.builtins import SequenceBox
 from autograd.tracer import getval, isbox
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
@@ -86,10 +87,12 @@ class Traced(NDArrayOperatorsMixin):
         return self._wrapped(operations.through(self.box, function))
 
     def _wrapped(self, result: Any) -> Any:
-        if isbox(result) and isinstance(getval(result), tuple | list):
-            parts = [self._wrapped(part) for part in result]
-            return getattr(getval(result), "_make", type(getval(result)))(parts)
-        return Traced(result, self._trace) if isbox(result) else result
+        if not isbox(result):
+            return result
+        if isinstance(result, SequenceBox):
+            plain, parts = getval(result), [self._wrapped(part) for part in result]
+            return getattr(plain, "_make", type(plain))(parts)
+        return Traced(result, self._trace)
 
     def _run(self, function: Any, operation: Operation | None, *given: Any, **options: Any) -> Any:
         """Follow `function` by `operation`, or else let it have the plain values."""
@@ -97,9 +100,8 @@ class Traced(NDArrayOperatorsMixin):
             # autograd refuses much, in many ways. A true error is raised again below.
             with suppress(Exception):
                 boxes = [_boxes(item, function in JOINING) for item in given]
-                return self._wrapped(
-                    operation(*boxes, **{k: _boxes(v) for k, v in options.items()})
-                )
+                named = {name: _boxes(item) for name, item in options.items()} if options else {}
+                return self._wrapped(operation(*boxes, **named))
         result = function(*map(_plain, given), **{k: _plain(v) for k, v in options.items()})
         is_inexact = (
             isinstance(result, tuple) or getattr(result, "dtype", np.dtype(int)).kind in "fc"
