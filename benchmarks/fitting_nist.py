@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,13 @@ def gauss(b, x):
     return b[0] * exp(-b[1] * x) + sum(peaks)
 
 
+def polynomial(coefficients, x):
+    return reduce(lambda total, c: total * x + c, coefficients[::-1])
+
+
 def rational(b, x):
     above = (len(b) + 1) // 2
-    return np.polyval(b[:above][::-1], x) / (1 + x * np.polyval(b[above:][::-1], x))
+    return polynomial(b[:above], x) / (1 + x * polynomial(b[above:], x))
 
 
 def enso(b, x):
@@ -59,8 +64,11 @@ class Regression:
     certified: np.ndarray
     errors: np.ndarray
 
+    def model(self, b, x):
+        return (MODELS.get(self.name) or MODELS[self.name[:-1]])(b, x)
+
     def residuals(self, b):
-        return self.y - (MODELS.get(self.name) or MODELS[self.name[:-1]])(b, self.x)
+        return self.y - self.model(b, self.x)
 
     @property
     def is_above_rounding(self) -> bool:

@@ -31,7 +31,7 @@ _NAMES = {
     " assert_gradient Estimate GradientCheck grad value_and_grad",
     "descent": "CosineDecay ExponentialDecay OneCycle StepDecay minimize find_minima scipy_method",
     "evaluation.explaining.explanation": "Explanation",
-    "fitting": "least_squares maximum_likelihood FitResult",
+    "fitting": "curve_fit least_squares maximum_likelihood CurveFit CurveFits FitResult",
     "network": "Network train History OwnLoss find_learning_rate learning_rate_search",
     "_checks": "InputError",
     "data.notes": "DataWarning",

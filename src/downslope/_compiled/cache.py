@@ -19,7 +19,7 @@ from numba.misc.appdirs import AppDirs
 from downslope._compiled.deferred import before_compiling
 
 _PACKAGE = Path(__file__).parents[1]
-_KERNEL_FOLDERS = ("_compiled", "losses", "engine", "layers", "descent/rules")
+_KERNEL_FOLDERS = ("_compiled", "losses", "engine", "layers", "descent/rules", "fitting/kernels")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from downslope._checks import InputError, number, one_of, whole_number
+from downslope._checks import whole_number
 from downslope.fitting.likelihood import Likelihood
 from downslope.fitting.result import FitResult, FitStatistics
 from downslope.fitting.squares.cost import SumOfSquares
 from downslope.fitting.squares.residuals import Residuals
-from downslope.fitting.squares.robust import LOSSES
-from downslope.fitting.squares.solution import plain_optimum, robust_optimum, statistics_of
+from downslope.fitting.squares.robust import checked_scale
+from downslope.fitting.squares.solution import solve, statistics_of
 from downslope.problem.function import CountedFunction
 from downslope.problem.parameters import Parameters
 from downslope.verification.restarts import best_optimum
@@ -48,20 +48,12 @@ def least_squares(
         loss_scale: The size of residual, after division by `sigma`, at which a robust loss sets in.
             By default it follows from `sigma`, or else from the median absolute residual.
     """
-    one_of(loss, "loss", LOSSES)
-    if loss_scale is not None:
-        loss_scale = number(loss_scale, "loss_scale", above=0)
-        if loss == "linear":
-            raise InputError('loss_scale goes with a robust loss, such as loss="huber"')
+    loss_scale = checked_scale(loss, loss_scale)
     parameters = Parameters(x0, bounds, fixed)
     function = CountedFunction(residuals, parameters, args, max_evaluations, name="residuals")
     with np.errstate(all="ignore"):
         squares = SumOfSquares(Residuals(function, sigma))
-        optimum = (
-            plain_optimum(squares)
-            if loss == "linear"
-            else robust_optimum(squares, loss, loss_scale)
-        )
+        optimum = solve(squares, loss, loss_scale)
         return FitResult(squares, optimum, statistics_of(squares, optimum))
 
 

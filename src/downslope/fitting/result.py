@@ -1,6 +1,7 @@
 """A fit: its estimates, their uncertainty, and a table of both."""
 
 import math
+import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from downslope._checks import Array, InputError, number, real_array, whole_numbe
 from downslope.derivatives import jacobian
 from downslope.derivatives.calling.policy import with_args
 from downslope.fitting.profile import Profile, Profiler
-from downslope.fitting.table import explain, status_of, tabulate
+from downslope.fitting.table import Table, explain, status_of, tabulate
 from downslope.problem.objective import Method
 from downslope.verification.criterion import Criterion, Optimum, spreads
 
@@ -44,7 +45,19 @@ class Propagated(NamedTuple):
     standard_error: Any
 
 
-class FitResult:
+class Portable:
+    """It can be pickled although it holds a lambda or a local function, as most fits do."""
+
+    def __getstate__(self) -> bytes:
+        import cloudpickle
+
+        return bytes(cloudpickle.dumps(vars(self)))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
+
+
+class FitResult(Portable):
     """What `least_squares` and `maximum_likelihood` return. Print it for a table.
 
     Attributes:
@@ -156,12 +169,15 @@ class FitResult:
         errors = errors.reshape(value.shape)
         return Propagated(value, errors) if value.ndim else Propagated(float(value), float(errors))
 
-    def table(self, level: float | None = None) -> str:
-        """The printed table; with a `level`, it gains each parameter's profile interval."""
+    def table(self, level: float | None = None) -> Table:
+        """The printed table; with a `level`, it gains each parameter's profile interval.
+
+        Its `to_pandas()` and `to_polars()` give a frame with a row for each parameter.
+        """
         return tabulate(self, self._criterion.parameters, level)
 
     def __repr__(self) -> str:
-        return self.table()
+        return str(self.table())
 
     @contextmanager
     def _profiler(self, name: Any) -> Iterator[Profiler]:

@@ -2,7 +2,7 @@
 
 import math
 from itertools import combinations
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 from rich.cells import cell_len
@@ -29,9 +29,10 @@ _SENTENCES: dict[FitStatus, str] = {
     " Raise max_evaluations.",
 }
 _IMPLAUSIBLE = 1e-3  # the chance of so large or small a χ² below which it is pointed out
-# Correlations print as a matrix up to this many parameters, beyond that as the strongest pairs.
-_MOST_IN_MATRIX, _MOST_PAIRS = 8, 10
-_ERROR_DIGITS, _LEAST_DIGITS = 3, 6  # an estimate has as many decimals as its error, or more
+_MOST_IN_MATRIX = 8  # Correlations print as a matrix up to this many parameters,
+_MOST_PAIRS = 10  # and beyond that as the strongest pairs.
+_ERROR_DIGITS = 3  # An estimate has as many decimals as its error,
+_LEAST_DIGITS = 6  # and at least this many digits.
 
 
 class Tabulated(Protocol):
@@ -54,6 +55,28 @@ class Tabulated(Protocol):
     bic: float
 
     def interval(self, name: Any, level: float) -> tuple[float, float]: ...
+
+
+class Table(str):
+    """A printed table that is also its columns: `to_pandas()`, `to_polars()` or `columns`."""
+
+    columns: dict[str, Any]
+
+    @classmethod
+    def of(cls, text: str, columns: dict[str, Any]) -> Self:
+        table = cls(text)
+        table.columns = columns
+        return table
+
+    def to_pandas(self) -> Any:
+        import pandas as pd
+
+        return pd.DataFrame(self.columns)
+
+    def to_polars(self) -> Any:
+        import polars as pl
+
+        return pl.DataFrame({name: np.asarray(c).tolist() for name, c in self.columns.items()})
 
 
 def status_of(criterion: Criterion, optimum: Optimum) -> FitStatus:
@@ -115,11 +138,13 @@ def explain(fit: Tabulated, criterion: Criterion, optimum: Optimum) -> str:
     return " ".join(sentences)
 
 
-def tabulate(fit: Tabulated, parameters: Parameters, level: float | None) -> str:
+def tabulate(fit: Tabulated, parameters: Parameters, level: float | None) -> Table:
     labels = [parameters.layout.label(entry) for entry in range(len(fit.names))]
     estimates, errors = flatten(fit.x), flatten(fit.standard_errors)
     rows = [["parameter", "estimate", "standard error"]]
+    columns = {"parameter": labels, "estimate": estimates, "standard_error": errors}
     if level is not None:
+        columns["lower"], columns["upper"] = limits = np.array([estimates, estimates])
         rows[0].append(f"{100 * level:g}% interval")
     for entry, name in enumerate(fit.names):
         digits = _digits(estimates[entry], errors[entry])
@@ -129,17 +154,17 @@ def tabulate(fit: Tabulated, parameters: Parameters, level: float | None) -> str
         elif name in fit.undetermined or name in fit.at_bound:
             error = "undetermined" if name in fit.undetermined else "at bound"
         rows.append([labels[entry], f"{estimates[entry]:.{digits}g}", error.rstrip(".")])
-        if level is not None:
-            ends = fit.interval(name, level) if error != "fixed" else ()
+        if level is not None and error != "fixed":
+            limits[:, entry] = ends = fit.interval(name, level)
             rows[-1].append(" to ".join(f"{end:.{digits}g}" for end in ends))
     known = np.flatnonzero(np.isfinite(errors) & (errors > 0)).tolist()
     parts = (
         f"{fit.status}: {fit.message}",
-        _aligned(rows),
+        aligned(rows),
         _correlations(fit, labels, known),
         _scores(fit),
     )
-    return "\n\n".join(filter(None, parts))
+    return Table.of("\n\n".join(filter(None, parts)), columns)
 
 
 def _digits(estimate: float, error: float) -> int:
@@ -155,10 +180,10 @@ def _correlations(fit: Tabulated, labels: list[str], known: list[int]) -> str:
     matrix = fit.correlation
     if len(known) <= _MOST_IN_MATRIX:
         rows = [[labels[i], *(f"{matrix[i, j]:z.3f}" for j in known if j < i)] for i in known[1:]]
-        return _aligned([["correlation", *(labels[j] for j in known[:-1])], *rows])
+        return aligned([["correlation", *(labels[j] for j in known[:-1])], *rows])
     pairs = sorted(combinations(known, 2), key=lambda pair: -abs(matrix[pair]))[:_MOST_PAIRS]
     rows = [[f"{labels[i]}, {labels[j]}", f"{matrix[i, j]:z.3f}"] for i, j in pairs]
-    return _aligned([["strongest correlations", ""], *rows])
+    return aligned([["strongest correlations", ""], *rows])
 
 
 def _scores(fit: Tabulated) -> str:
@@ -172,7 +197,7 @@ def _scores(fit: Tabulated) -> str:
     )
 
 
-def _aligned(rows: list[list[str]]) -> str:
+def aligned(rows: list[list[str]]) -> str:
     """Names to the left and numbers to the right. Hangul and kana are two cells wide."""
     widths = [max(cell_len(row[i]) for row in rows if i < len(row)) for i in range(len(rows[0]))]
     lines = []

@@ -24,7 +24,7 @@ class Parameters:
     """
 
     def __init__(self, x0: object, bounds: object = None, fixed: Any = ()) -> None:
-        self.layout = layout = PointLayout(_named(x0), "x0")
+        self.layout = layout = PointLayout(named_start(x0), "x0")
         if layout.size == 0:
             raise InputError("x0 is empty; it needs at least one number")
         lower, upper = read_bounds(bounds, layout, allow_equal=True)
@@ -154,7 +154,7 @@ class Parameters:
         return mask
 
 
-def _named(x0: Any) -> Any:
+def named_start(x0: Any) -> Any:
     """A pandas Series with names is a dict."""
     if isinstance(x0, Mapping) and any(hasattr(item, "vary") for item in x0.values()):
         raise InputTypeError(

@@ -15,6 +15,7 @@ from scipy.linalg.lapack import dposv, dpotrf, dpotrs
 from downslope._checks import Array
 from downslope.derivatives.precision import DOUBLE
 from downslope.derivatives.vectors import norm
+from downslope.fitting.kernels.trust import DAMPINGS, NEAR_RADIUS, next_damping
 from downslope.fitting.squares.jacobian import POOR_ERROR
 from downslope.problem.box import Box
 from downslope.verification.criterion import embed, taking_part
@@ -26,8 +27,6 @@ _RIDGE = 4 * DOUBLE  # for each variable; it outweighs the rounding of a singula
 _FAINT = 1e-12  # a curvature that the Gram matrix's rounding and ridge would distort
 _ROOT_RIDGE = 1e-26  # where the Jacobian itself is factored; for condition numbers up to 1e13
 _RELEASES = 3  # from the bounds, for each variable; rounding could make them go round in circles
-# The damping is sought this often at most, until the step is within this factor of the radius.
-_DAMPINGS, _NEAR_RADIUS = 30, 1.05
 
 
 class Directions(NamedTuple):
@@ -144,7 +143,7 @@ class LinearModel:
         matrix, downhill, damping = self._gram.copy(), -gradient, 0.0
         if np.count_nonzero(moving) < len(moving):
             matrix, downhill = matrix * moving * moving[:, None], downhill * moving
-        for _ in range(_DAMPINGS):
+        for _ in range(DAMPINGS):
             added = (math.sqrt(damping) * weights) ** 2 if damping else 0.0
             matrix.flat[:: len(gradient) + 1] = 1 + _RIDGE * len(gradient) + added
             factor, shift, failed = dposv(matrix, downhill)
@@ -153,10 +152,11 @@ class LinearModel:
                 factor = np.linalg.qr(np.vstack([self._root * moving, below]), "r")
                 shift = dpotrs(factor, downhill)[0] * moving
             length = norm(scaled := shift * weights)
-            if not length > _NEAR_RADIUS * radius:
+            if not length > NEAR_RADIUS * radius:
                 return shift, damping > 0
             slope = scaled / length * weights
-            damping += (np.divide(length, radius) - 1) / slope.dot(dpotrs(factor, slope)[0])
+            shortening = slope.dot(dpotrs(factor, slope)[0])
+            damping = next_damping(damping, np.float64(length), radius, shortening)
         return shift * radius / norm(shift * weights), True
 
 

@@ -24,7 +24,8 @@ class Residuals:
         log_determinant: Of the errors' scale, which the likelihood needs.
     """
 
-    def __init__(self, function: CountedFunction, sigma: Any) -> None:
+    def __init__(self, function: CountedFunction, sigma: Any, is_relative: bool = False) -> None:
+        """If `sigma` `is_relative`, it weights the data, but their variance is still unknown."""
         self.function = function
         given = function.at_start()
         if given is None:
@@ -44,9 +45,10 @@ class Residuals:
                 f"residuals(x0) is not finite at {place}; leave out any gaps in the data, and start"
                 " where the model is finite"
             )
-        self.has_errors = sigma is not None
+        self._is_weighted = sigma is not None
+        self.has_errors = self._is_weighted and not is_relative
         self._sigma, self.log_determinant = np.ones(1), 0.0
-        if self.has_errors:
+        if self._is_weighted:
             self._sigma = _read_sigma(sigma, self.shape)
             deviations = self._sigma if self._sigma.ndim == 1 else self._sigma.diagonal()
             self.log_determinant = float(np.log(deviations).sum())
@@ -57,7 +59,7 @@ class Residuals:
         key = x.tobytes()
         values = self._recent.pop(key, None)
         if values is None:
-            values = self.once(x) if self.has_errors else self.once(x).copy()
+            values = self.once(x) if self._is_weighted else self.once(x).copy()
         self._recent[key] = values
         if len(self._recent) > _RECENT:
             del self._recent[next(iter(self._recent))]
@@ -84,7 +86,7 @@ class Residuals:
         return self._standardized(values.ravel())
 
     def _standardized(self, values: Array) -> Array:
-        if not self.has_errors:
+        if not self._is_weighted:
             return values
         if self._sigma.ndim == 2:
             return np.asarray(solve_triangular(self._sigma, values, lower=True, check_finite=False))

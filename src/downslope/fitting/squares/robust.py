@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from downslope._checks import Array
+from downslope._checks import Array, InputError, number, one_of
 
 _MAD_OF_A_NORMAL = 0.6744897501960817
 
@@ -50,6 +50,13 @@ LOSSES = {
         RobustLoss("cauchy", _cauchy, 2.385),
     )
 }
+
+
+def checked_scale(loss: str, scale: float | None) -> float | None:
+    one_of(loss, "loss", LOSSES)
+    if scale is not None and loss == "linear":
+        raise InputError('loss_scale goes with a robust loss, such as loss="huber"')
+    return None if scale is None else number(scale, "loss_scale", above=0)
 
 
 def robust_deviation(residuals: Array) -> float:

@@ -17,8 +17,8 @@ from downslope.problem.function import BudgetSpentError
 from downslope.verification.criterion import Optimum
 from downslope.verification.restarts import best_optimum
 
-# A robust scale is estimated again at most this often, until it changes by less than this share.
-_SCALE_ROUNDS, _SCALE_TOLERANCE = 30, 1e-4
+_SCALE_ROUNDS = 30  # A robust scale is estimated again at most this often,
+_SCALE_TOLERANCE = 1e-4  # until it changes by less than this share.
 _JAGGED_SCALE_TOLERANCE = 0.2  # a solver's jumps move the median residual by nearly this much
 _QUANTILES = np.arange(0.5, 4000) / 4000  # of normal errors, to average over
 _TOO_WIDE = 3  # times sigma, for the typical residual
@@ -26,7 +26,11 @@ _ADDITIVE = 1e-6  # the share of a table that is left beyond the effects of its 
 _VANISHING_COST = 1e-280  # below this, its changes underflow
 
 
-def plain_optimum(squares: SumOfSquares) -> Optimum:
+def solve(squares: SumOfSquares, loss: str, scale: float | None) -> Optimum:
+    return _plain_optimum(squares) if loss == "linear" else _robust_optimum(squares, loss, scale)
+
+
+def _plain_optimum(squares: SumOfSquares) -> Optimum:
     """Costs are in units of the first residuals, so after a wild start they need smaller units."""
     optimum = _optimum(squares, squares.parameters.start)
     while optimum.value < _VANISHING_COST and optimum.kind != "max_evaluations":
@@ -37,7 +41,7 @@ def plain_optimum(squares: SumOfSquares) -> Optimum:
     return optimum
 
 
-def robust_optimum(squares: SumOfSquares, name: str, scale: float | None) -> Optimum:
+def _robust_optimum(squares: SumOfSquares, name: str, scale: float | None) -> Optimum:
     """Begin with a convex loss at the scale of the first residuals, which no outlier can trap."""
     residuals, loss = squares.residuals, LOSSES[name]
     if scale is None and residuals.has_errors:
@@ -129,9 +133,9 @@ def statistics_of(squares: SumOfSquares, optimum: Optimum) -> FitStatistics:
             is_variance_estimated=not known,
             **common,
         )
-    constant = count * math.log(2 * math.pi) / 2
+    constant = count * math.log(2 * math.pi) / 2 + squares.residuals.log_determinant
     if known:
-        log_likelihood = -value / 2 - squares.residuals.log_determinant - constant
+        log_likelihood = -value / 2 - constant
         unit = 0.5 / scale / scale
         return FitStatistics(
             log_likelihood=log_likelihood, deviance_unit=unit, chi_square=value, **common

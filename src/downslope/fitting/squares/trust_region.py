@@ -8,13 +8,11 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.derivatives.vectors import norm
+from downslope.fitting.kernels.trust import is_poor, next_radius
 from downslope.fitting.squares.linear_model import LinearModel
 from downslope.problem.box import Box
 from downslope.problem.values import Sample
 
-# The usual rule: the radius shrinks if a step gains under the first share of its promise, and
-# grows if it gains over the second.
-_POOR, _GOOD, _SHRINKAGE, _GROWTH = 0.25, 0.75, 0.25, 2.0
 _STALLED = 1e-9  # a damped step that changes the cost or the variables by this share is the last
 # A full step is trusted to cut the distance as the one before did, but to no less than this share.
 FASTEST_RATE = 0.01
@@ -63,22 +61,19 @@ def levenberg_marquardt(
         promise, enough = model.fall(move), _SEEN_IN_COST * goal(here.value)
         is_cut = box.is_bounded and not box.holds(here.x + move * ((1 + _STALLED) / (1 - short)))
         if is_cut and promise <= 0:  # the damping changes with each bound, which can lead uphill
-            radius *= _SHRINKAGE
+            radius = next_radius(radius, radius, 0.0, 0.0)
             continue
         if not 2 * promise > enough * enough:
             return Approach(here, last_gain, not is_damped)
         x, length = box.clip(here.x + move), norm(move / scales)
         fall = here.value - (value := cost(x))
-        if fall < _POOR * promise:
-            radius = _SHRINKAGE * min(length, radius)
-        elif fall > _GOOD * promise and is_damped:
-            radius *= _GROWTH
+        radius = next_radius(radius, length, fall, promise)
         if fall > 0:
             gain = 0.0 if is_damped or is_cut else math.sqrt(2 * promise)
             rate = min(gain / last_gain, 1.0) if last_gain else 1.0
             here, last_gain = Sample(x, value), gain
             left = gain * rate * max(rate, FASTEST_RATE)  # after this step and one more
-            is_stalled = not gain and _POOR * promise < fall < _STALLED * value
+            is_stalled = not (gain or is_poor(fall, promise)) and fall < _STALLED * value
             if is_stalled or 0 < left <= goal(value):
                 return Approach(here, last_gain, not is_stalled)
             short = short * short if is_cut else _SHORT_OF_BOUND

@@ -1,0 +1,137 @@
+"""Many descents at once, and what their residuals say of where they ended."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.fitting.curves.data import Block
+from downslope.fitting.curves.model import Model
+from downslope.fitting.kernels.steps import COST, RUNNING, Runs, advance, new_runs
+from downslope.problem.box import Box
+
+ITERATIONS = 100  # A run that needs more is left to the general least squares.
+SIGNIFICANT = 10  # A fit is better than another if it lowers χ² by this much.
+_CLEAR_SIGNAL = 100  # of χ² below a constant's; among many tries, chance alone can explain dozens
+# Durbin and Watson's ratio is 2 for noise. Below this, 40% of the squares are the model's miss.
+_STRUCTURED = 1.2
+_OTHER = 0.03  # of each parameter, between the sets that check a block
+_REACH = 30  # the factor by which a search may change the parameters of a model that loops
+_EXACT = 1e-20  # of the data's own sum of squares; such residuals are only rounding
+
+
+class Task(NamedTuple):
+    """A model, the limits of its parameters, and the positions of those that are free."""
+
+    model: Model
+    box: Box
+    free: Array
+
+    def check_blocks(self, block: Block, x: Array) -> None:
+        """See whether the model takes blocks, by one of two sets that differ in each parameter."""
+        other = self.box.clip(x + self.box.inward(x, _OTHER * (np.abs(x) + (x == 0))))
+        self.model.check(block, np.array([x, other]))
+
+    def within_reach(self, given: Array) -> "Task":
+        """A model that takes no blocks may be a solver, which may hang far from a caller's start."""
+        if self.model.broadcasts or np.isnan(given).any():
+            return self
+        ends = np.where(given == 0, [[-1], [1]], [given / _REACH**2, given]) * _REACH
+        return self._replace(box=Box(*self.box.clip(np.sort(ends, axis=0))))
+
+
+class Verdicts(NamedTuple):
+    """For each of some fitted curves.
+
+    Attributes:
+        squares: The sum of the squared residuals, in the block's units. Infinite if undefined.
+        variances: That, for each degree of freedom.
+        signals: By how much χ² is below that of a constant.
+        ratios: Of the squared changes between neighbouring residuals to the squares themselves.
+    """
+
+    squares: Array
+    variances: Array
+    signals: Array
+    ratios: Array
+
+    @property
+    def are_structured(self) -> Array:
+        return np.asarray(~(self.ratios > _STRUCTURED))
+
+    @property
+    def have_signal(self) -> Array:
+        return np.asarray(self.signals > _CLEAR_SIGNAL)
+
+    @property
+    def are_trusted(self) -> Array:
+        """If a fit found a signal and left only noise, no other optimum can be much better."""
+        return np.asarray(self.have_signal & ~self.are_structured)
+
+    def are_beaten_by(self, other: "Verdicts") -> Array:
+        return np.asarray(other.squares + SIGNIFICANT * other.variances < self.squares)
+
+
+def begin(task: Task, block: Block, curves: Array, starts: Array) -> Runs:
+    """A run from each start, on its own one of the block's `curves`."""
+    bounds = task.box.lower, task.box.upper, task.free
+    return new_runs((block.y, block.weights, block.sizes), bounds, starts, curves)
+
+
+def descend(task: Task, block: Block, runs: Runs, iterations: int = ITERATIONS) -> Runs:
+    """Step the runs that are still going. They are changed in place."""
+    active, batch = (
+        np.flatnonzero(runs.status == RUNNING),
+        task.model.batch(block, len(task.free) + 1),
+    )
+    for _ in range(iterations if len(active) else 0):
+        going = 0
+        for first in range(0, len(active), batch):
+            chosen = active[first : first + batch]
+            values = task.model.values(block, runs.curves[chosen], runs.trials[chosen])
+            going += advance(runs, chosen, values)
+        if not going:
+            break
+        if going < len(active):
+            active = active[runs.status[active] == RUNNING]
+    return runs
+
+
+def squares_of(runs: Runs) -> Array:
+    return np.asarray(2 * runs.notes[:, COST])
+
+
+def residuals_at(model: Model, block: Block, curves: Array, x: Array) -> Array:
+    """Weighted, with a row for each set of parameters."""
+    batch = model.batch(block, 1)
+    parts = [slice(first, first + batch) for first in range(0, len(x), batch)]
+    values = np.concatenate([model.values(block, curves[at], x[at, None])[:, 0] for at in parts])
+    weights = block.weights[curves]
+    return np.where(weights > 0, (block.y[curves] - values) * weights, 0.0)
+
+
+def judge(task: Task, block: Block, curves: Array, x: Array) -> Verdicts:
+    residuals = residuals_at(task.model, block, curves, x)
+    squares = np.fmin(np.vecdot(residuals, residuals), np.inf)
+    rounding = _EXACT * np.maximum(block.sizes[curves, 0], 1) ** 2
+    variances = (squares + rounding) / np.maximum(block.counts[curves] - len(task.free), 1)
+    ratios = (roughness(block, curves, residuals) + 2 * rounding) / (squares + rounding)
+    return Verdicts(squares, variances, (block.sizes[curves, 1] ** 2 - squares) / variances, ratios)
+
+
+def roughness(block: Block, curves: Array, residuals: Array) -> Array:
+    """The least sum of squared changes from point to point, in the order of any predictor."""
+    predictors = block.predictors()
+    points = predictors.shape[-1]
+    predictors = predictors if block.places is None else predictors[:, curves]
+    if block.counts.min() < block.y.shape[1]:  # Gaps go to the end.
+        predictors = np.where(block.weights[curves, :points] > 0, predictors, np.inf)
+    parts, least = residuals.reshape(len(residuals), -1, points), np.inf
+    for order in predictors.argsort(kind="stable"):
+        if len(order) == 1:
+            ranked = parts.take(order[0], axis=2)
+        else:
+            ranked = np.take_along_axis(parts, order[:, None], axis=2)
+        changes = (ranked[..., 1:] - ranked[..., :-1]).reshape(len(parts), -1)
+        least = np.minimum(least, np.vecdot(changes, changes))
+    return np.asarray(least)

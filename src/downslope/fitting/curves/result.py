@@ -1,0 +1,113 @@
+"""The fit of one curve, or of groups that share parameters."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from downslope._checks import Array
+from downslope.fitting.curves.data import read_x
+from downslope.fitting.result import FitResult
+from downslope.fitting.squares.cost import SumOfSquares
+from downslope.fitting.squares.jacobian import Jacobian
+from downslope.fitting.squares.solution import statistics_of
+from downslope.problem.parameters import flatten
+from downslope.verification.criterion import Optimum
+
+
+class Band(NamedTuple):
+    """The confidence limits of a fitted curve at each x."""
+
+    lower: Any
+    upper: Any
+
+
+class Points(NamedTuple):
+    """The data of a fit, without their gaps' meaning: y is NaN there."""
+
+    x: Any
+    y: Array
+    sigma: Array | None
+
+
+class AsPair:
+    """A result that is also SciPy's pair (popt, pcov)."""
+
+    def _pair(self) -> tuple[Array, Array]:
+        raise NotImplementedError
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(self._pair())
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._pair()[index]
+
+    def __len__(self) -> int:
+        return 2
+
+
+class CurveFit(FitResult, AsPair):
+    """What `curve_fit` returns: a `FitResult` that knows its model.
+
+    Attributes:
+        data: The `x`, `y` and `sigma` of each group, or of the one curve.
+        groups: With `shared`, the labels of the groups, in the order of each array in `x`.
+    """
+
+    def __init__(
+        self,
+        squares: SumOfSquares,
+        optimum: Optimum,
+        model: Callable[..., Any],
+        data: list[Points],
+        groups: Array | None = None,
+    ) -> None:
+        super().__init__(squares, optimum, statistics_of(squares, optimum))
+        self.model, self.data, self.groups = model, data, groups
+
+    def predict(self, x: Any) -> Any:
+        """The fitted curve at `x`; with groups, a row for each."""
+        return self._curve(self.x, read_x(x))[()]
+
+    def band(self, x: Any, level: float = 0.95) -> Band:
+        """Where the true curve lies at each `x`, to first order. New points scatter further."""
+        x, width = read_x(x), self.critical_value(level)
+        curve = self._curve(self.x, x)
+
+        def half_width(part: Callable[[Any], Any]) -> Any:
+            found = self.propagate(lambda p: part(self._curve(p, x)), hold_bounds=True)
+            return width * found.standard_error
+
+        half = half_width(np.real)
+        if np.iscomplexobj(curve):
+            half = half + 1j * half_width(np.imag)
+        return Band((curve - half)[()], (curve + half)[()])
+
+    def _curve(self, parameters: dict[str, Any], x: Any) -> Array:
+        sets = np.column_stack(np.broadcast_arrays(*map(np.atleast_1d, parameters.values())))
+        curves = [np.asarray(self.model(x, *row)) for row in sets]
+        if not curves[0].ndim and isinstance(x, np.ndarray) and x.ndim == self.data[0].x.ndim:
+            curves = [np.full(x.shape[-1:], curve) for curve in curves]  # The model is a constant.
+        return curves[0] if self.groups is None else np.array(curves)
+
+    def _pair(self) -> tuple[Array, Array]:
+        """The pair has no room for a status, so any doubt becomes SciPy's warning."""
+        covariance = self.covariance.copy()
+        if self.at_bound and self.converged and not self.undetermined:
+            free = self._criterion.parameters.free
+            covariance[free[:, None], free] = self._without_bounds()
+        if not (self.converged and np.isfinite(covariance).all()):
+            from scipy.optimize import OptimizeWarning
+
+            covariance[np.isnan(covariance)] = math.inf
+            warnings.warn(self.message, OptimizeWarning, stacklevel=3)
+        return flatten(self.x), covariance
+
+    def _without_bounds(self) -> Array:
+        """SciPy's covariance ignores that a parameter is on its bound."""
+        jacobian: Jacobian = self._optimum.state
+        with np.errstate(all="ignore"):
+            axes = np.linalg.pinv(jacobian.columns) * jacobian.units * self._statistics.deviation
+            return np.asarray(axes.T @ axes)

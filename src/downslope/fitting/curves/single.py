@@ -1,0 +1,153 @@
+"""One curve: a local fit from the caller's start, and a search if that leaves any doubt."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from downslope._checks import Array, InputError
+from downslope.derivatives.calling.policy import UndefinedError
+from downslope.fitting.curves.blocks import Task, Verdicts, begin, descend, judge, squares_of
+from downslope.fitting.curves.data import Block, Curves
+from downslope.fitting.curves.result import CurveFit, Points
+from downslope.fitting.curves.starts import search
+from downslope.fitting.kernels.steps import VERIFIED
+from downslope.fitting.squares.cost import SumOfSquares
+from downslope.fitting.squares.residuals import Residuals
+from downslope.fitting.squares.search import RESOLUTION
+from downslope.fitting.squares.solution import solve
+from downslope.problem.function import BudgetSpentError, CountedFunction
+from downslope.problem.parameters import Parameters
+from downslope.verification.criterion import Information, Optimum
+
+_ONE = np.zeros(1, np.int64)  # the run's curve
+_NEARLY_EXACT = 1e-14  # of the data's squares; then the rounding of the model must be measured
+
+
+class Setup(NamedTuple):
+    """All that `curve_fit` was told, but for the data and the start."""
+
+    task: Task
+    names: list[str]
+    is_absolute: bool = False
+    loss: str = "linear"
+    loss_scale: float | None = None
+    covariance: Array | None = None
+
+
+def fit_curve(setup: Setup, curve: Curves, given: Array) -> CurveFit:
+    """`given` is NaN for the parameters that have no start."""
+    task, block = setup.task, curve.block(_ONE)
+    if block.counts[0] < max(len(task.free), 1):
+        raise InputError(
+            f"there are {block.counts[0]} points, too few for {len(task.free)} parameters"
+        )
+    first = None
+    if not np.isnan(given).any():
+        task.check_blocks(block, given)
+        first = _from_start(setup, curve, block, given)
+        if first and first.is_settled:
+            return first.fit
+    found = search(task, curve, given)
+    if found is None and first is None:  # The model's own error is the best explanation.
+        return polish(setup, curve, task.box.clip(np.nan_to_num(given, nan=1.0)))
+    second = None if found is None else _from_start(setup, curve, block, found)
+    if not (first and second):
+        attempt = first or second
+        assert attempt
+        return attempt.fit
+    if first.verdict.are_beaten_by(second.verdict)[0]:
+        ratio = first.verdict.squares[0] / second.verdict.squares[0]
+        second.fit.message += (
+            f" From p0, the sum of squares was {ratio:.3g} times as large, so this is another"
+            " optimum; bounds keep a fit near its start."
+        )
+        return second.fit
+    is_as_low = second.verdict.squares[0] <= first.verdict.squares[0] * (1 + RESOLUTION)
+    return second.fit if is_as_low and _soundness(second.fit) > _soundness(first.fit) else first.fit
+
+
+def polish(setup: Setup, curve: Curves, start: Array) -> CurveFit:
+    """The local fit from `start`."""
+    return _local(setup, curve, curve.block(_ONE), start)
+
+
+class _Attempt(NamedTuple):
+    fit: CurveFit
+    verdict: Verdicts
+    is_settled: bool
+
+
+def _from_start(setup: Setup, curve: Curves, block: Block, start: Array) -> _Attempt | None:
+    """None if the model is not finite there."""
+    task = setup.task
+    try:
+        fit = _local(setup, curve, block, start)
+    except UndefinedError:
+        return None
+    if fit.status == "max_evaluations":
+        raise BudgetSpentError
+    verdict = judge(task, block, _ONE, np.array([[*fit.x.values()]]))
+    # Outliers would mislead the search, which minimises plain squares.
+    is_trusted = verdict.are_trusted[0] or setup.loss != "linear"
+    return _Attempt(fit, verdict, not len(task.free) or (fit.converged and is_trusted))
+
+
+def _soundness(fit: CurveFit) -> tuple[bool, int]:
+    return fit.converged, -len(fit.undetermined)
+
+
+def _local(setup: Setup, curve: Curves, block: Block, start: Array) -> CurveFit:
+    """A block of one run is quickest. The general search takes whatever it leaves unverified."""
+    task, axes = setup.task, None
+    is_plain = setup.loss == "linear" and setup.covariance is None
+    if task.model.broadcasts and is_plain and len(task.free):
+        runs = descend(task, block, begin(task, block, _ONE, start[None]))
+        if runs.status[0] == VERIFIED:
+            start = runs.x[0]
+            is_inside = not (task.box.is_bounded and task.box.touches(start)[task.free].any())
+            if is_inside and squares_of(runs)[0] > _NEARLY_EXACT * block.sizes[0, 0] ** 2:
+                axes = runs.axes[0] * block.units[0]
+    kept: Any = slice(None) if block.counts[0] == block.y.shape[1] else block.weights[0] > 0
+    y, x, points, model = block.y[0], curve.x, len(curve.y), task.model
+    sigma = None if curve.sigma is None else np.resize(curve.sigma, len(y))[kept]
+    if setup.covariance is not None:
+        sigma = np.kron(np.eye(len(y) // points), setup.covariance)[kept][:, kept]
+
+    def residuals(parameters: dict[str, float]) -> Array:
+        return np.asarray((y - model.curve(x, parameters.values(), points))[kept])
+
+    box = task.box
+    bounds = SimpleNamespace(lb=box.lower, ub=box.upper) if box.is_bounded else None
+    fixed = [name for at, name in enumerate(setup.names) if at not in task.free.tolist()]
+    parameters = Parameters(dict(zip(setup.names, start.tolist(), strict=True)), bounds, fixed)
+    squares = squares_for(setup, residuals, parameters, sigma)
+    if axes is None:
+        optimum = solve(squares, setup.loss, setup.loss_scale)
+    else:
+        optimum = _verified(squares, axes)
+    model.calls = squares.function.evaluations
+    return CurveFit(squares, optimum, model.f, [points_of(curve)])
+
+
+def squares_for(
+    setup: Setup, residuals: Callable[..., Array], parameters: Parameters, sigma: Array | None
+) -> SumOfSquares:
+    """It goes on counting the model's calls, within the same budget."""
+    model = setup.task.model
+    function = CountedFunction(residuals, parameters, name="the model")
+    function.evaluations, function.budget = model.calls, model.budget
+    known = 1.0 if sigma is None and setup.is_absolute else sigma
+    return SumOfSquares(Residuals(function, known, is_relative=not setup.is_absolute))
+
+
+def points_of(curve: Curves) -> Points:
+    return Points(curve.x, curve.y.copy(), None if curve.sigma is None else curve.sigma.copy())
+
+
+def _verified(squares: SumOfSquares, axes: Array) -> Optimum:
+    (x, value), none = squares.lowest, np.zeros(len(axes), bool)
+    resolution = 2 * RESOLUTION * squares.spread(value)[1]
+    information = Information(axes, axes[:0], none, none)
+    return Optimum(x, value, "minimum", squares.parameters.box, resolution, information, none)

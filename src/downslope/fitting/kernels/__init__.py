@@ -1,0 +1,1 @@
+"""The steps of many small least-squares problems at once, compiled."""
