@@ -33,7 +33,7 @@ class Task(NamedTuple):
         self.model.check(block, np.array([x, other]))
 
     def within_reach(self, given: Array) -> "Task":
-        """A model that takes no blocks may be a solver, which may hang far from a caller's start."""
+        """A model that takes no blocks may be a solver, which can hang far from its start."""
         if self.model.broadcasts or np.isnan(given).any():
             return self
         ends = np.where(given == 0, [[-1], [1]], [given / _REACH**2, given]) * _REACH
@@ -74,27 +74,39 @@ class Verdicts(NamedTuple):
 
 def begin(task: Task, block: Block, curves: Array, starts: Array) -> Runs:
     """A run from each start, on its own one of the block's `curves`."""
-    bounds = task.box.lower, task.box.upper, task.free
-    return new_runs((block.y, block.weights, block.sizes), bounds, starts, curves)
+    data, model = (block.y, block.weights, block.sizes), task.model
+    formula = model.formula(block, starts.shape[1], task.free)
+    runs = new_runs(data, (task.box.lower, task.box.upper, task.free), starts, curves, formula)
+    if runs.is_traced:
+        advance(runs, np.zeros(1, np.int64), values := _room(runs))
+        if not model.gives(values[0, 0], block, curves[0], starts[0]):
+            model.traces = False
+            return begin(task, block, curves, starts)
+    return runs
 
 
 def descend(task: Task, block: Block, runs: Runs, iterations: int = ITERATIONS) -> Runs:
     """Step the runs that are still going. They are changed in place."""
-    active, batch = (
-        np.flatnonzero(runs.status == RUNNING),
-        task.model.batch(block, len(task.free) + 1),
-    )
-    for _ in range(iterations if len(active) else 0):
-        going = 0
-        for first in range(0, len(active), batch):
-            chosen = active[first : first + batch]
-            values = task.model.values(block, runs.curves[chosen], runs.trials[chosen])
-            going += advance(runs, chosen, values)
-        if not going:
+    model = task.model
+    if runs.is_traced:
+        model.spend(advance(runs, _going(runs), _room(runs), iterations) if iterations > 0 else 0)
+        return runs
+    batch = model.batch(block, len(task.free) + 1)
+    for _ in range(iterations):
+        if not len(going := _going(runs)):
             break
-        if going < len(active):
-            active = active[runs.status[active] == RUNNING]
+        for first in range(0, len(going), batch):
+            chosen = going[first : first + batch]
+            advance(runs, chosen, model.values(block, runs.curves[chosen], runs.trials[chosen]))
     return runs
+
+
+def _going(runs: Runs) -> Array:
+    return (runs.status == RUNNING).nonzero()[0]
+
+
+def _room(runs: Runs) -> Array:
+    return np.empty((1, len(runs.free) + 1, runs.y.shape[1]))
 
 
 def squares_of(runs: Runs) -> Array:

@@ -74,7 +74,7 @@ class Curves:
         return np.asarray(self.lengths.cumsum() - self.lengths)
 
     def chunks(self, rows: Array, least: int) -> Iterator[Array]:
-        """At `least` so many groups of these curves, in which none is padded to twice its length."""
+        """At `least` so many groups of these curves. None is padded to twice its length."""
         doublings = np.frexp(self.lengths[rows])[1]
         for doubling in np.unique(doublings):
             alike = rows[doublings == doubling]
@@ -155,7 +155,7 @@ def _read_only(array: Array) -> Array:
 
 
 def read_x(x: Any) -> Any:
-    """Numbers become float64, with NaN where they are masked. The model gets anything else as is."""
+    """Numbers become float64, with NaN where masked. The model gets anything else as it is."""
     is_series = len(getattr(x, "shape", ())) == 1
     if is_series or isinstance(x, list | tuple | range | np.ndarray):
         try:
@@ -243,12 +243,12 @@ def _require_whole(values: Any, name: str) -> None:
     if type(values) is not np.ndarray:
         is_masked = isinstance(values, np.ma.MaskedArray)
         values = values.filled(0) if is_masked else read_x(values)
-    if isinstance(values, np.ndarray) and values.dtype.kind in "fc":
-        if not np.isfinite(values).all():
-            try:
-                require_finite(np.abs(values), name)
-            except InputError as error:
-                raise InputError(f'{error}, or pass nan_policy="omit"') from None
+    has_numbers = isinstance(values, np.ndarray) and values.dtype.kind in "fc"
+    if has_numbers and not np.isfinite(values).all():
+        try:
+            require_finite(np.abs(values), name)
+        except InputError as error:
+            raise InputError(f'{error}, or pass nan_policy="omit"') from None
 
 
 def _checked_sigma(sigma: Array, y: Array, omits: bool) -> Array:

@@ -78,7 +78,8 @@ def curve_fit(
         x: The predictor, or several as rows. With many curves, it may also have the shape of `y`.
         y: Real or complex values, or one curve of them to a row. Masked values are gaps.
         p0: Starts, as a list or by name. Any that are left out, or None, are searched for. So are
-            all, if the fit from `p0` leaves more than noise. With many curves, each may be an array.
+            all, if the fit from `p0` leaves more than noise. With many curves, each may be an
+            array.
         sigma: The errors of `y`: one number, an array like `y`, or one curve's covariance.
         absolute_sigma: Whether those are the true errors. Otherwise only their ratios count, and
             the residuals give the scale.

@@ -11,6 +11,8 @@ import numpy as np
 from downslope._checks import Array, InputError, InputTypeError
 from downslope.derivatives.calling.policy import DOMAIN_ERRORS, real_or_nan
 from downslope.fitting.curves.data import Block, as_real
+from downslope.fitting.curves.tracing import UNTRACED, trace
+from downslope.fitting.kernels.formulas import Formula
 from downslope.problem.function import BudgetSpentError
 
 _CALL_VALUES = 1 << 15  # in one call, so that the model's temporary arrays stay in the cache
@@ -23,15 +25,16 @@ class Model:
     """`f(x, *parameters)`. Outside its domain, the values are NaN.
 
     In a block, each parameter is an array that broadcasts against x. Plain calls check that this
-    gives the same values; once it has not, the model is only ever called row by row.
+    gives the same values; once it has not, the model is only ever called row by row. A traced
+    formula is checked in the same way.
 
     Attributes:
-        calls: Of `f`, with a block or a row.
+        calls: Of `f`, with a block or a row. A step of the runs on its formula counts as one.
     """
 
     def __init__(self, f: Callable[..., Any], is_complex: bool, budget: float = math.inf) -> None:
         self.f, self.is_complex, self.budget = f, is_complex, budget
-        self.calls, self.broadcasts = 0, True
+        self.calls, self.broadcasts, self.traces = 0, True, not is_complex
 
     def curve(self, x: Any, parameters: Any, points: int) -> Array:
         """The real values of one call. It is not counted, and errors pass through."""
@@ -50,11 +53,27 @@ class Model:
         """Compare a block with plain calls, for the first curve, at these parameters and others."""
         self._together(block, np.zeros(1, np.int64), parameters[None], range(len(parameters)))
 
+    def formula(self, block: Block, count: int, free: Array) -> Formula:
+        """The model of `count` parameters, traced at the block's x if it can be."""
+        if self.traces and self.broadcasts:
+            self.spend()
+            with suppress(Exception):  # A true error is raised again by a plain call.
+                if block.places is None:
+                    return trace(self.f, block.x, count, free, (1, block.y.shape[1]))
+                x = block.x.take(block.places, block.axis)
+                return trace(self.f, x, count, free, block.y.shape)
+        self.traces = False
+        return UNTRACED
+
+    def gives(self, values: Array, block: Block, curve: int, parameters: Array) -> bool:
+        """Whether a plain call gives these values."""
+        return _agree(values, self._alone(block, curve, parameters), block.weights[curve] > 0)
+
     def values(self, block: Block, curves: Array, parameters: Array) -> Array:
         """From curves × sets × parameters, to curves × sets × points."""
         count = parameters.shape[0] * parameters.shape[1]
         checked = [self.calls % count] if count >= _SPOT_CHECKED else []
-        if (values := self._together(block, curves, parameters, checked)) is not None:
+        if count > 1 and (values := self._together(block, curves, parameters, checked)) is not None:
             return values
         with _one_at_a_time:
             pairs = zip(curves.tolist(), parameters, strict=True)
@@ -67,7 +86,7 @@ class Model:
     def _together(self, block: Block, curves: Array, sets: Array, checked: Any) -> Array | None:
         if not self.broadcasts:
             return None
-        self._spend()
+        self.spend()
         x, values = block.x, None
         shape = (*sets.shape[:2], block.y.shape[1] // (1 + self.is_complex))
         # A model can refuse arrays in many ways. A true error is raised again by a plain call.
@@ -81,12 +100,11 @@ class Model:
         for place in checked:
             at, row = divmod(place, shape[1])
             if self.broadcasts and values is not None:
-                alone = self._alone(block, curves[at], sets[at, row])
-                self.broadcasts &= _agree(values[at, row], alone, block.weights[curves[at]] > 0)
+                self.broadcasts &= self.gives(values[at, row], block, curves[at], sets[at, row])
         return values if self.broadcasts else None
 
     def _alone(self, block: Block, curve: int, parameters: Array) -> Array:
-        self._spend()
+        self.spend()
         length, width = block.lengths[curve], block.y.shape[1]
         try:
             values = self.curve(block.x_of(curve), parameters, length)
@@ -110,10 +128,10 @@ class Model:
             raise InputTypeError("the model returned None; it must return its values at x")
         return real_or_nan(values, "the result of the model")
 
-    def _spend(self) -> None:
-        if self.calls >= self.budget:
+    def spend(self, calls: int = 1) -> None:
+        if self.calls + calls > self.budget:
             raise BudgetSpentError
-        self.calls += 1
+        self.calls += calls
 
 
 def _agree(first: Array, second: Array, counted: Array) -> bool:

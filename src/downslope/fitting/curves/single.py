@@ -45,10 +45,10 @@ def fit_curve(setup: Setup, curve: Curves, given: Array) -> CurveFit:
         )
     first = None
     if not np.isnan(given).any():
-        task.check_blocks(block, given)
         first = _from_start(setup, curve, block, given)
         if first and first.is_settled:
             return first.fit
+        task.check_blocks(block, given)
     found = search(task, curve, given)
     if found is None and first is None:  # The model's own error is the best explanation.
         return polish(setup, curve, task.box.clip(np.nan_to_num(given, nan=1.0)))
@@ -102,9 +102,11 @@ def _local(setup: Setup, curve: Curves, block: Block, start: Array) -> CurveFit:
     """A block of one run is quickest. The general search takes whatever it leaves unverified."""
     task, axes = setup.task, None
     is_plain = setup.loss == "linear" and setup.covariance is None
-    if task.model.broadcasts and is_plain and len(task.free):
-        runs = descend(task, block, begin(task, block, _ONE, start[None]))
-        if runs.status[0] == VERIFIED:
+    if is_plain and len(task.free):
+        runs = begin(task, block, _ONE, start[None])
+        if not runs.is_traced:
+            task.check_blocks(block, start)
+        if task.model.broadcasts and descend(task, block, runs).status[0] == VERIFIED:
             start = runs.x[0]
             is_inside = not (task.box.is_bounded and task.box.touches(start)[task.free].any())
             if is_inside and squares_of(runs)[0] > _NEARLY_EXACT * block.sizes[0, 0] ** 2:

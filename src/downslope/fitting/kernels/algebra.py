@@ -9,16 +9,18 @@ from downslope._compiled.tracing import add_scaled, lanewise
 from downslope._compiled.vectors import filled, lanes_of, load, load_first, store, sum_lanes
 
 # At a gap the model may be undefined, and 0 × NaN would spoil the sum.
-_weighted_difference = lanewise(lambda a, b, weight: where(weight > 0, (a - b) * weight, 0.0))
+_weighted_difference = lanewise(
+    lambda a, k, b, weight: where(weight > 0, (a - k * b) * weight, 0.0)
+)
 
 
 @part
-def subtract(out: Array, first: Array, second: Array, weights: Array) -> None:
-    """The weighted difference. `out` is padded to whole vectors, and gets zeros there."""
+def subtract(out: Array, first: Array, factor: float, second: Array, weights: Array) -> None:
+    """(first − factor × second) × weights. `out` is padded to whole vectors, with zeros."""
     for at in range(0, len(first), lanes_of(out)):
         left = len(first) - at
         a, b = load_first(first, at, left, 0.0), load_first(second, at, left, 0.0)
-        store(out, at, _weighted_difference(a, b, load_first(weights, at, left, 0.0)))
+        store(out, at, _weighted_difference(a, factor, b, load_first(weights, at, left, 0.0)))
 
 
 @part

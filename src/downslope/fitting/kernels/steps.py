@@ -1,7 +1,8 @@
 """One Levenberg–Marquardt step for each of many runs, from the model's values at their trials.
 
 A run asks for its next point and for that point with each free parameter moved a little. So one
-call of the model gives the new cost, and the Jacobian in case the step is accepted.
+call of the model gives the new cost, and the Jacobian in case the step is accepted. If the model is
+a `Formula`, that gives both, and a run takes all its steps without leaving the kernel.
 """
 
 import functools
@@ -15,6 +16,7 @@ from downslope._compiled.deferred import types
 from downslope._compiled.policy import kernel, part, unchecked
 from downslope.derivatives.precision import DOUBLE
 from downslope.fitting.kernels.algebra import dot, invert_root, solve, subtract
+from downslope.fitting.kernels.formulas import Formula, evaluate
 from downslope.fitting.kernels.trust import DAMPINGS, NEAR_RADIUS, next_damping, next_radius
 
 # A run goes on, has ended with sound errors, has ended with poor ones, or has no way down.
@@ -57,10 +59,19 @@ class Runs(NamedTuple):
     status: Array
     columns: Array  # Scratch space: the residuals, and their changes.
     vectors: Array  # Scratch space: a step, its derivative in the damping, and what moves.
+    formula: Formula  # It has no code if the model was not traced.
+
+    @property
+    def is_traced(self) -> bool:
+        return bool(len(self.formula.code))
 
 
 def new_runs(
-    data: tuple[Array, Array, Array], bounds: tuple[Array, Array, Array], x: Array, curves: Array
+    data: tuple[Array, Array, Array],
+    bounds: tuple[Array, Array, Array],
+    x: Array,
+    curves: Array,
+    formula: Formula,
 ) -> Runs:
     """`data` and `bounds` are the first fields of `Runs`."""
     (count, width), size = x.shape, len(bounds[2])
@@ -83,51 +94,58 @@ def new_runs(
         np.zeros(count, np.int64),
         np.empty((size + 1, padded)),
         np.empty((3, size)),
+        formula,
     )
-    advance(runs, np.arange(count), np.empty((0, 0, 0)))
+    advance(runs, np.arange(count), np.empty((0, 0, 0)), 0)
     return runs
 
 
-def advance(runs: Runs, chosen: Array, values: Array) -> int:
-    """Step the `chosen` runs, given the model at their trials, or else start them.
+def advance(runs: Runs, chosen: Array, values: Array, iterations: int = 1) -> int:
+    """Step the `chosen` runs, given the model at their trials. With no iterations, start them.
 
-    Returns how many of them go on.
+    For a formula, `values` is room for one run. Returns the most iterations that any run took.
     """
-    count: int = _compiled()(runs, chosen, values)
+    count: int = _compiled()(runs, chosen, values, iterations)
     return count
 
 
 @functools.cache
 def _compiled() -> Any:
     vector, matrix, cube = (types.Array(types.float64, rank, "C") for rank in (1, 2, 3))
-    whole = types.Array(types.int64, 1, "C")
+    whole, code = (types.Array(types.int64, rank, "C") for rank in (1, 2))
     shared = [matrix, matrix, matrix, vector, vector, whole]
     own = [matrix, whole, cube, matrix, matrix, matrix, matrix, cube, cube, matrix, whole]
-    runs = types.NamedTuple([*shared, *own, matrix, matrix], Runs)
-    return unchecked(kernel(_advance, types.int64(runs, whole, cube), "float64"))
+    formula = types.NamedTuple([code, whole, vector, cube, matrix], Formula)
+    runs = types.NamedTuple([*shared, *own, matrix, matrix, formula], Runs)
+    return unchecked(kernel(_advance, types.int64(runs, whole, cube, types.int64), "float64"))
 
 
-def _advance(runs: Runs, chosen: Array, values: Array) -> int:
-    going = 0
+def _advance(runs: Runs, chosen: Array, values: Array, iterations: int) -> int:
+    is_traced, most = len(runs.formula.code) > 0, 0
     for position in range(len(chosen)):
-        run = chosen[position]
-        if not len(values):
-            _begin(runs, run)
-        elif _judge(runs, run, values[position]):
-            runs.status[run] = _step(runs, run)
-        _ask(runs, run)
-        going += runs.status[run] == RUNNING
-    return going
+        run, taken = chosen[position], 0
+        if not iterations:
+            _begin(runs, run, is_traced)
+        while taken < iterations and runs.status[run] == RUNNING:
+            if is_traced:
+                evaluate(runs.formula, runs.trials[run, 0], runs.curves[run], values[0])
+            if _judge(runs, run, values[0 if is_traced else position], is_traced):
+                runs.status[run] = _step(runs, run)
+            taken += 1
+        if not is_traced:
+            _ask(runs, run)
+        most = max(most, taken)
+    return most
 
 
 @part
-def _begin(runs: Runs, run: int) -> None:
+def _begin(runs: Runs, run: int, is_traced: bool) -> None:
     runs.notes[run, COST] = math.inf
     for k in range(runs.x.shape[1]):
         runs.trials[run, 0, k] = runs.x[run, k]
     for j in range(len(runs.free)):
         entry = abs(runs.x[run, runs.free[j]])
-        runs.steps[run, j] = _FIRST_STEP * (entry if entry else 1.0)
+        runs.steps[run, j] = 1.0 if is_traced else _FIRST_STEP * (entry if entry else 1.0)
 
 
 @part
@@ -146,10 +164,10 @@ def _ask(runs: Runs, run: int) -> None:
 
 
 @part
-def _judge(runs: Runs, run: int, values: Array) -> bool:
+def _judge(runs: Runs, run: int, values: Array, is_traced: bool) -> bool:
     """Accept the trial if it is lower. False if no step is to be taken from here."""
     curve, notes, columns = runs.curves[run], runs.notes[run], runs.columns
-    subtract(columns[0], values[0], runs.y[curve], runs.weights[curve])
+    subtract(columns[0], values[0], 1.0, runs.y[curve], runs.weights[curve])
     cost = dot(columns, 0, 0) / 2
     is_repeat = notes[COST] < math.inf and not notes[PROMISE]
     if notes[PROMISE]:
@@ -162,10 +180,10 @@ def _judge(runs: Runs, run: int, values: Array) -> bool:
     notes[COST], notes[PROMISE] = cost, 0.0
     for k in range(runs.x.shape[1]):
         runs.x[run, k] = runs.trials[run, 0, k]
-    for j in range(len(runs.free)):
-        subtract(columns[j + 1], values[j + 1], values[0], runs.weights[curve])
+    for j in range(len(runs.free)):  # A formula gives the slopes themselves.
+        subtract(columns[j + 1], values[j + 1], 1.0 - is_traced, values[0], runs.weights[curve])
     _linearize(runs, run)
-    return _tune_steps(runs, run) or is_repeat
+    return is_traced or _tune_steps(runs, run) or is_repeat
 
 
 @part
