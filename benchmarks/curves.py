@@ -26,7 +26,9 @@ from benchmarks.timing import best_seconds, duration, print_table
 EACH_KIND = 100
 PEER_CALLS = 100_000
 AS_LOW = 1.001  # times the best known sum of squares
-BLOCKS = (100, 500, 2000, 20_000)  # curves in one call of `jax.vmap`; the best is reported
+# Curves in one call of `jax.vmap`, and threads; the best is reported. Large blocks use JAX's own
+# threads, and can deadlock if several are run at once.
+BLOCKS = [(20, os.cpu_count()), (100, os.cpu_count()), (100, 1), (500, 1), (2000, 1)]
 
 
 def in_downslope(curve, start):
@@ -123,9 +125,7 @@ def many_row(random, model, x, typical, count):
             return list(pool.map(lambda block: [*map(np.asarray, peer(block))], blocks))
 
     batched = min(
-        best_seconds(lambda s=size, t=threads: in_blocks(s, t), 1)
-        for size in BLOCKS
-        for threads in (1, os.cpu_count())
+        best_seconds(lambda s=size, t=threads: in_blocks(s, t), 1) for size, threads in BLOCKS
     )
     found, covariance = ds.curve_fit(model, x, Y, start)
     estimates, matrices = map(np.array, zip(*singles, strict=True))

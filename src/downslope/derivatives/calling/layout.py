@@ -33,7 +33,8 @@ class PointLayout:
             label = str(key) if self.is_dict else "x"
             described = f"{name}[{key!r}]" if self.is_dict else name
             array = real_array(item, described)
-            require_finite(array, described)
+            if array.ndim or not math.isfinite(array):
+                require_finite(array, described)
             self.blocks.append(PointBlock(key, label, array.shape, start, start + array.size, item))
             arrays.append(array.ravel())
             start += array.size
@@ -121,7 +122,8 @@ class PointLayout:
 
     def locate(self, entry: int) -> tuple[PointBlock, tuple[int, ...]]:
         block = self.block_of(entry)
-        return block, tuple(map(int, np.unravel_index(entry - block.start, block.shape)))
+        index = np.unravel_index(entry - block.start, block.shape) if block.shape else ()
+        return block, tuple(map(int, index))
 
     def label(self, entry: int) -> str:
         block, index = self.locate(entry)

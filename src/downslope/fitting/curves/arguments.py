@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -13,16 +14,14 @@ from downslope.problem.box import Box
 from downslope.problem.parameters import named_start
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+_signatures: WeakKeyDictionary[Callable[..., Any], list[inspect.Parameter]] = WeakKeyDictionary()
 
 
 def read_start(model: Callable[..., Any], p0: Any) -> tuple[Callable[..., Any], dict[str, Any]]:
     """The model with only the parameters to fit, and their starts by name. NaN is none."""
     if not callable(model):
         raise InputTypeError(f"the model must be a function of x, not {type(model).__name__}")
-    try:
-        _, *declared = inspect.signature(model).parameters.values()
-    except ValueError:  # It is compiled, or takes no x.
-        declared = []
+    declared = _declared(model)
     positional = [each for each in declared if each.kind in _POSITIONAL]
     names, p0 = [each.name for each in positional], named_start(p0)
     stem = next((each.name for each in declared if each.kind is each.VAR_POSITIONAL), None)
@@ -48,6 +47,19 @@ def read_start(model: Callable[..., Any], p0: Any) -> tuple[Callable[..., Any], 
         raise InputTypeError(f"p0 has {len(values)} values, but the model takes {', '.join(names)}")
     names += [f"{stem or 'p'}{index}" for index in range(len(values) - len(names))]
     return model, dict(zip(names, values, strict=False))
+
+
+def _declared(model: Callable[..., Any]) -> list[inspect.Parameter]:
+    """The parameters after x. Reading them takes a tenth of a small fit, so they are kept."""
+    if inspect.isfunction(model) and model in _signatures:
+        return _signatures[model]
+    try:
+        declared = [*inspect.signature(model).parameters.values()][1:]
+    except ValueError:  # It is compiled.
+        declared = []
+    if inspect.isfunction(model):
+        _signatures[model] = declared
+    return declared
 
 
 def _by_position(
@@ -83,7 +95,8 @@ def read_box(bounds: Any, names: list[str]) -> Box:
         return Box(*sides)
     if isinstance(bounds, Mapping):
         require_names(bounds, names, "bounds")
-        bounds = [*zip(*(bounds.get(name) or (None, None) for name in names), strict=False)]
+        pairs = ((None, None) if bounds.get(name) is None else bounds[name] for name in names)
+        bounds = zip(*pairs, strict=True)
     elif hasattr(bounds, "lb"):
         bounds = bounds.lb, bounds.ub
     try:

@@ -1,6 +1,6 @@
 """Many descents at once, and what their residuals say of where they ended."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,8 @@ _CLEAR_SIGNAL = 100  # of χ² below a constant's; among many tries, chance alon
 _STRUCTURED = 1.2
 _OTHER = 0.03  # of each parameter, between the sets that check a block
 _REACH = 30  # the factor by which a search may change the parameters of a model that loops
-_EXACT = 1e-20  # of the data's own sum of squares; such residuals are only rounding
+EXACT = 1e-20  # of the data's own sum of squares; such residuals are only rounding
+_AGREED = 1e-6  # of a sum of squares; the last step of a run changes it by far less
 
 
 class Task(NamedTuple):
@@ -73,11 +74,14 @@ class Verdicts(NamedTuple):
 
 
 def begin(task: Task, block: Block, curves: Array, starts: Array) -> Runs:
-    """A run from each start, on its own one of the block's `curves`."""
+    """A run from each start, on its own one of the block's `curves`.
+
+    A formula is checked here, before it misleads many runs, and by `confirms` where a run ends.
+    """
     data, model = (block.y, block.weights, block.sizes), task.model
     formula = model.formula(block, starts.shape[1], task.free)
     runs = new_runs(data, (task.box.lower, task.box.upper, task.free), starts, curves, formula)
-    if runs.is_traced:
+    if runs.is_traced and len(starts) > 1:
         advance(runs, np.zeros(1, np.int64), values := _room(runs))
         if not model.gives(values[0, 0], block, curves[0], starts[0]):
             model.traces = False
@@ -102,7 +106,7 @@ def descend(task: Task, block: Block, runs: Runs, iterations: int = ITERATIONS) 
 
 
 def _going(runs: Runs) -> Array:
-    return (runs.status == RUNNING).nonzero()[0]
+    return np.flatnonzero(runs.status == RUNNING)
 
 
 def _room(runs: Runs) -> Array:
@@ -111,6 +115,12 @@ def _room(runs: Runs) -> Array:
 
 def squares_of(runs: Runs) -> Array:
     return np.asarray(2 * runs.notes[:, COST])
+
+
+def confirms(runs: Runs, squares: Any) -> Any:
+    """Whether the model's own sums of squares, where the runs ended, are those that they found."""
+    rounding = EXACT * runs.sizes[runs.curves, 0] ** 2
+    return abs(squares_of(runs) - squares) <= _AGREED * squares + rounding
 
 
 def residuals_at(model: Model, block: Block, curves: Array, x: Array) -> Array:
@@ -122,10 +132,9 @@ def residuals_at(model: Model, block: Block, curves: Array, x: Array) -> Array:
     return np.where(weights > 0, (block.y[curves] - values) * weights, 0.0)
 
 
-def judge(task: Task, block: Block, curves: Array, x: Array) -> Verdicts:
-    residuals = residuals_at(task.model, block, curves, x)
+def judge(task: Task, block: Block, curves: Array, residuals: Array) -> Verdicts:
     squares = np.fmin(np.vecdot(residuals, residuals), np.inf)
-    rounding = _EXACT * np.maximum(block.sizes[curves, 0], 1) ** 2
+    rounding = EXACT * np.maximum(block.sizes[curves, 0], 1) ** 2
     variances = (squares + rounding) / np.maximum(block.counts[curves] - len(task.free), 1)
     ratios = (roughness(block, curves, residuals) + 2 * rounding) / (squares + rounding)
     return Verdicts(squares, variances, (block.sizes[curves, 1] ** 2 - squares) / variances, ratios)

@@ -15,8 +15,10 @@ from downslope.fitting.curves.blocks import (
     SIGNIFICANT,
     Verdicts,
     begin,
+    confirms,
     descend,
     judge,
+    residuals_at,
     roughness,
     squares_of,
 )
@@ -38,7 +40,7 @@ _FEWEST_SHARED = 1000  # curves; with fewer, threads would only wait for each ot
 
 
 class Estimates(NamedTuple):
-    """For each curve. The covariance is for data of unit variance, in the units of sigma."""
+    """Arrays with a row for each curve."""
 
     x: Array
     status: Array
@@ -127,41 +129,46 @@ class _Fitter:
 
     def finished(self) -> Estimates:
         """Any curve with a signal that the blocks left unverified gets the general search."""
-        setup, free, verdicts = self._setup, self._task.free, self._verdicts
-        count, width = self._x.shape
-        is_verified, has_data = self._status == VERIFIED, self._counts >= max(len(free), 1)
-        status = np.where(is_verified, "converged", "no_signal").astype("U15")
-        status[np.isinf(verdicts.squares)] = "stuck"
-        if self._iterations < ITERATIONS:
-            status[self._status == RUNNING] = "max_evaluations"
-        status[~has_data], self._x[~has_data[:, None] & np.isin(range(width), free)] = (
-            "no_data",
-            np.nan,
-        )
-        squares, freedom = verdicts.squares / self._units**2, self._counts - len(free)
-        scale = np.sqrt(verdicts.squares / np.where(freedom > 0, freedom, np.nan))
-        axes = self._axes * (self._units if setup.is_absolute else scale)[:, None, None]
-        axes[~is_verified] = np.nan
-        if self._task.box.is_bounded:  # As in a single fit, a parameter on its bound has no error.
-            axes = np.where(self._task.box.touches(self._x)[:, None, free], np.nan, axes)
-        covariance, errors = np.zeros((count, width, width)), np.zeros((count, width))
-        covariance[:, free[:, None], free] = axes.mT @ axes
-        errors[:, free] = np.sqrt(np.einsum("ijk,ijk->ik", axes, axes))
-        is_hard = (status == "no_signal") & verdicts.have_signal
-        is_hard |= (setup.loss != "linear") & has_data & np.isfinite(squares)
+        free, status = self._task.free, self._statuses()
+        has_data, freedom = status != "no_data", self._counts - len(free)
+        self._x[np.ix_(~has_data, free)] = np.nan
+        squares = np.where(has_data, self._verdicts.squares / self._units**2, np.nan)
+        found = Estimates(self._x, status, *self._moments(freedom), squares, freedom)
+        is_hard = (status == "no_signal") & self._verdicts.have_signal
+        is_hard |= (self._setup.loss != "linear") & np.isfinite(squares)
         advance = self._track("Verifying", int(is_hard.sum())) if is_hard.any() else int
         for row in np.flatnonzero(is_hard).tolist():
             try:
-                fit = polish(setup, self._curves.alone(row), self._x[row])
+                fit = polish(self._setup, self._curves.alone(row), self._x[row])
             except UndefinedError:
                 status[row] = "stuck"
-                continue
-            self._x[row], errors[row] = flatten(fit.x), flatten(fit.standard_errors)
-            status[row], covariance[row] = fit.status, fit.covariance
-            squares[row], freedom[row] = fit.value, fit.degrees_of_freedom
+            else:
+                found.x[row], found.errors[row] = flatten(fit.x), flatten(fit.standard_errors)
+                status[row], found.covariance[row] = fit.status, fit.covariance
+                squares[row], freedom[row] = fit.value, fit.degrees_of_freedom
             advance(1)
-        squares[~has_data] = np.nan
-        return Estimates(self._x, status, covariance, errors, squares, freedom)
+        return found
+
+    def _statuses(self) -> Array:
+        status = np.where(self._status == VERIFIED, "converged", "no_signal").astype("U15")
+        status[np.isinf(self._verdicts.squares)] = "stuck"
+        if self._iterations < ITERATIONS:
+            status[self._status == RUNNING] = "max_evaluations"
+        status[self._counts < max(len(self._task.free), 1)] = "no_data"
+        return status
+
+    def _moments(self, freedom: Array) -> tuple[Array, Array]:
+        """The covariances and the standard errors."""
+        (_, box, free), (count, width) = self._task, self._x.shape
+        scale = np.sqrt(self._verdicts.squares / np.where(freedom > 0, freedom, np.nan))
+        axes = self._axes * (self._units if self._setup.is_absolute else scale)[:, None, None]
+        axes[self._status != VERIFIED] = np.nan
+        if box.is_bounded:  # As in a single fit, a parameter on its bound has no error.
+            axes = np.where(box.touches(self._x)[:, None, free], np.nan, axes)
+        covariance, errors = np.zeros((count, width, width)), np.zeros((count, width))
+        covariance[:, free[:, None], free] = axes.mT @ axes
+        errors[:, free] = np.sqrt(np.einsum("ijk,ijk->ik", axes, axes))
+        return covariance, errors
 
     @cached_property
     def _linear(self) -> Array:
@@ -225,7 +232,9 @@ class _Fitter:
         explained = np.abs(block.sizes[curves, 1] ** 2 - squares) / squares * block.counts[curves]
         runs.status[(runs.status == RUNNING) & (explained < SIGNIFICANT + len(task.free))] = STUCK
         descend(task, block, runs, self._iterations - _GLANCE)
-        new, old = judge(task, block, curves, runs.x), Verdicts(*(a[curves] for a in old))
+        new = judge(task, block, curves, residuals_at(task.model, block, curves, runs.x))
+        old = Verdicts(*(a[curves] for a in old))
+        runs.status[(runs.status == VERIFIED) & ~confirms(runs, new.squares)] = STUCK
         is_sounder = (runs.status == VERIFIED) & (self._status[rows[curves]] != VERIFIED)
         gains = old.are_beaten_by(new) | (is_sounder & (new.squares <= old.squares)) | is_first
         rows = rows[curves[gains]]

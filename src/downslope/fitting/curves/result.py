@@ -25,7 +25,7 @@ class Band(NamedTuple):
 
 
 class Points(NamedTuple):
-    """The data of a fit, without their gaps' meaning: y is NaN there."""
+    """The data of one curve. A masked y is NaN."""
 
     x: Any
     y: Array
@@ -88,7 +88,7 @@ class CurveFit(FitResult, AsPair):
     def _curve(self, parameters: dict[str, Any], x: Any) -> Array:
         sets = np.column_stack(np.broadcast_arrays(*map(np.atleast_1d, parameters.values())))
         curves = [np.asarray(self.model(x, *row)) for row in sets]
-        if not curves[0].ndim and isinstance(x, np.ndarray) and x.ndim == self.data[0].x.ndim:
+        if not curves[0].ndim and isinstance(x, np.ndarray) and x.ndim == np.ndim(self.data[0].x):
             curves = [np.full(x.shape[-1:], curve) for curve in curves]  # The model is a constant.
         return curves[0] if self.groups is None else np.array(curves)
 

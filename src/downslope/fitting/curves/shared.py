@@ -83,7 +83,6 @@ def _joint_residuals(setup: Setup, each: list[Curves]) -> tuple[Callable[..., Ar
             known[row] = sets[row]
         return values
 
-    if each[0].sigma is None:
-        return residuals, None
     pairs = zip(each, kept, strict=True)
-    return residuals, np.concatenate([np.resize(c.sigma, len(k))[k] for c, k in pairs])
+    sigmas = [np.resize(c.sigma, len(k))[k] for c, k in pairs if c.sigma is not None]
+    return residuals, np.concatenate(sigmas) if sigmas else None

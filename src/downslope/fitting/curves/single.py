@@ -8,11 +8,20 @@ import numpy as np
 
 from downslope._checks import Array, InputError
 from downslope.derivatives.calling.policy import UndefinedError
-from downslope.fitting.curves.blocks import Task, Verdicts, begin, descend, judge, squares_of
+from downslope.derivatives.vectors import norm
+from downslope.fitting.curves.blocks import (
+    Task,
+    Verdicts,
+    begin,
+    confirms,
+    descend,
+    judge,
+    squares_of,
+)
 from downslope.fitting.curves.data import Block, Curves
 from downslope.fitting.curves.result import CurveFit, Points
 from downslope.fitting.curves.starts import search
-from downslope.fitting.kernels.steps import VERIFIED
+from downslope.fitting.kernels.steps import VERIFIED, Runs
 from downslope.fitting.squares.cost import SumOfSquares
 from downslope.fitting.squares.residuals import Residuals
 from downslope.fitting.squares.search import RESOLUTION
@@ -88,7 +97,9 @@ def _from_start(setup: Setup, curve: Curves, block: Block, start: Array) -> _Att
         return None
     if fit.status == "max_evaluations":
         raise BudgetSpentError
-    verdict = judge(task, block, _ONE, np.array([[*fit.x.values()]]))
+    residuals = np.zeros(block.y.shape)
+    residuals[block.weights > 0] = fit.residuals * block.units
+    verdict = judge(task, block, _ONE, residuals)
     # Outliers would mislead the search, which minimises plain squares.
     is_trusted = verdict.are_trusted[0] or setup.loss != "linear"
     return _Attempt(fit, verdict, not len(task.free) or (fit.converged and is_trusted))
@@ -100,19 +111,41 @@ def _soundness(fit: CurveFit) -> tuple[bool, int]:
 
 def _local(setup: Setup, curve: Curves, block: Block, start: Array) -> CurveFit:
     """A block of one run is quickest. The general search takes whatever it leaves unverified."""
-    task, axes = setup.task, None
-    is_plain = setup.loss == "linear" and setup.covariance is None
-    if is_plain and len(task.free):
-        runs = begin(task, block, _ONE, start[None])
-        if not runs.is_traced:
-            task.check_blocks(block, start)
-        if task.model.broadcasts and descend(task, block, runs).status[0] == VERIFIED:
-            start = runs.x[0]
-            is_inside = not (task.box.is_bounded and task.box.touches(start)[task.free].any())
-            if is_inside and squares_of(runs)[0] > _NEARLY_EXACT * block.sizes[0, 0] ** 2:
-                axes = runs.axes[0] * block.units[0]
+    task, model = setup.task, setup.task.model
+    runs = _verified_run(setup, block, start)
+    squares = _squares_at(setup, curve, block, start if runs is None else runs.x[0])
+    if runs is not None and not confirms(runs, (norm(squares.first) * block.units[0]) ** 2)[0]:
+        runs, squares = None, _squares_at(setup, curve, block, start)
+    if runs is not None and _has_plain_errors(task, runs):
+        optimum = _verified(squares, runs.axes[0] * block.units[0])
+    else:
+        optimum = solve(squares, setup.loss, setup.loss_scale)
+    model.calls = squares.function.evaluations
+    return CurveFit(squares, optimum, model.f, [points_of(curve)])
+
+
+def _verified_run(setup: Setup, block: Block, start: Array) -> Runs | None:
+    task = setup.task
+    if setup.loss != "linear" or setup.covariance is not None or not len(task.free):
+        return None
+    runs = begin(task, block, _ONE, start[None])
+    if not runs.is_traced:
+        task.check_blocks(block, start)
+    is_verified = task.model.broadcasts and descend(task, block, runs).status[0] == VERIFIED
+    return runs if is_verified else None
+
+
+def _has_plain_errors(task: Task, runs: Runs) -> bool:
+    """Not on a bound, nor where the residuals are only the model's rounding."""
+    if task.box.is_bounded and task.box.touches(runs.x[0])[task.free].any():
+        return False
+    return bool(squares_of(runs)[0] > _NEARLY_EXACT * runs.sizes[0, 0] ** 2)
+
+
+def _squares_at(setup: Setup, curve: Curves, block: Block, start: Array) -> SumOfSquares:
+    model, box, free = setup.task
     kept: Any = slice(None) if block.counts[0] == block.y.shape[1] else block.weights[0] > 0
-    y, x, points, model = block.y[0], curve.x, len(curve.y), task.model
+    y, x, points = block.y[0], curve.x, len(curve.y)
     sigma = None if curve.sigma is None else np.resize(curve.sigma, len(y))[kept]
     if setup.covariance is not None:
         sigma = np.kron(np.eye(len(y) // points), setup.covariance)[kept][:, kept]
@@ -120,17 +153,10 @@ def _local(setup: Setup, curve: Curves, block: Block, start: Array) -> CurveFit:
     def residuals(parameters: dict[str, float]) -> Array:
         return np.asarray((y - model.curve(x, parameters.values(), points))[kept])
 
-    box = task.box
     bounds = SimpleNamespace(lb=box.lower, ub=box.upper) if box.is_bounded else None
-    fixed = [name for at, name in enumerate(setup.names) if at not in task.free.tolist()]
+    fixed = [name for at, name in enumerate(setup.names) if at not in free.tolist()]
     parameters = Parameters(dict(zip(setup.names, start.tolist(), strict=True)), bounds, fixed)
-    squares = squares_for(setup, residuals, parameters, sigma)
-    if axes is None:
-        optimum = solve(squares, setup.loss, setup.loss_scale)
-    else:
-        optimum = _verified(squares, axes)
-    model.calls = squares.function.evaluations
-    return CurveFit(squares, optimum, model.f, [points_of(curve)])
+    return squares_for(setup, residuals, parameters, sigma)
 
 
 def squares_for(

@@ -10,7 +10,15 @@ from itertools import combinations
 import numpy as np
 
 from downslope._checks import Array
-from downslope.fitting.curves.blocks import Task, begin, descend, judge, residuals_at, squares_of
+from downslope.fitting.curves.blocks import (
+    EXACT,
+    Task,
+    begin,
+    descend,
+    judge,
+    residuals_at,
+    squares_of,
+)
 from downslope.fitting.curves.data import Block, Curves
 from downslope.fitting.curves.guesses import Guesses
 from downslope.fitting.curves.linear import linear_parameters, with_linear_solved
@@ -70,13 +78,13 @@ class _Search:
         for _ in range(_MOST_ROUNDS):
             best = self.squares[0] if len(self.squares) else np.inf
             self._descend(self._screened(count, guessed))
-            verdict = judge(task, self._whole, _first(1), self._optima[:1])
+            residuals = residuals_at(task.model, self._whole, _first(1), self._optima[:1])
+            verdict = judge(task, self._whole, _first(1), residuals)
             idle = 0 if self.squares[0] + self._tolerance() < best else idle + 1
             patience = min(len(guessed), _MOST_PATIENCE)
             if idle >= patience * (1 if verdict.are_trusted[0] else _DOUBT):
                 return
             if np.isfinite(self.squares[0]):
-                residuals = residuals_at(task.model, self._whole, _first(1), self._optima[:1])
                 self._guesses.residuals = residuals[0]
 
     def plainest(self) -> Array:
@@ -94,7 +102,7 @@ class _Search:
         return _simplest(ties)
 
     def _tolerance(self) -> float:
-        rounding = _SAME**10 * self._block.sizes[0, 0] ** 2
+        rounding = EXACT * self._block.sizes[0, 0] ** 2
         return float(_SAME * self.squares[0] / self._block.counts[0] + rounding)
 
     def _screened(self, count: int, guessed: Array) -> Array:
@@ -172,7 +180,8 @@ class _Search:
         if not len(sets):
             return sets
         residuals = residuals_at(self._task.model, self._block, _first(len(sets)), sets)
-        return sets[np.vecdot(residuals, residuals) <= self.squares[0] + 2 * self._tolerance()]
+        is_tie = np.vecdot(residuals, residuals) <= self.squares[0] + 2 * self._tolerance()
+        return sets.compress(is_tie, axis=0)
 
 
 def _simplest(sets: Array) -> Array:

@@ -56,9 +56,7 @@ class Symbol(NDArrayOperatorsMixin):
     def __init__(self, tape: Tape, row: int) -> None:
         self.tape, self.row = tape, row
 
-    def __array_ufunc__(  # type: ignore[override]
-        self, ufunc: np.ufunc, method: str, *operands: Any, out: Any = None
-    ) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, out: Any = None) -> Any:
         """`out` comes from `+=`, which goes on with whatever is returned."""
         if method != "__call__" or self.row > _MOST_OPERATIONS:
             return NotImplemented
@@ -111,7 +109,7 @@ _IN_OTHER_TERMS: dict[Any, Callable[..., Any]] = {
     expit: lambda a: 1 / (1 + np.exp(-a)),
 }
 # From the model's slope in an operation's result, its slope in each operand.
-_BACKWARD: dict[int, tuple[Callable[[Any, Any, Any, Any], Any], ...]] = {
+_BACKWARD: dict[int, tuple[Callable[..., Any], ...]] = {
     formulas.ADD: (lambda slope, *_: slope, lambda slope, *_: slope),
     formulas.SUBTRACT: (lambda slope, *_: slope, lambda slope, *_: -slope),
     formulas.MULTIPLY: (
