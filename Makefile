@@ -17,7 +17,7 @@ lint: $(VENV)/.installed-test $(VENV)/.installed-lint
 	$(BIN)/lint-imports
 
 KERNEL_TESTS = $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile \
-	tests/compiled tests/losses tests/network tests/layers
+	tests/compiled tests/losses tests/network tests/layers tests/fitting/test_many_curves.py
 HAS_AVX2 = $(BIN)/python -c \
 	"import llvmlite.binding as b; raise SystemExit('+avx2' not in b.get_host_cpu_features().flatten())"
 

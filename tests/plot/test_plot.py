@@ -213,3 +213,20 @@ def test_a_fit_is_drawn_with_the_textbook_band_and_its_residuals():
     np.testing.assert_allclose(ax.lines[0].get_ydata(), ax.lines[1].get_ydata(), atol=1e-6)
     with pytest.raises(TypeError, match="least_squares"):
         ds.plot.profile(ds.minimize(np.square, 1.0), 0)
+
+
+def test_a_curve_fit_is_drawn_from_what_it_knows():
+    def line(x, a, b):
+        return a * np.log(x) + b
+
+    x = np.geomspace(0.01, 100, 9)
+    Y = line(x, np.arange(1, 13)[:, None], 2) + np.cos(x)
+    one = ds.curve_fit(line, x, Y[0], sigma=0.5)
+    ax = ds.plot.fit(one)
+    grid, curve = ax.lines[-1].get_data()
+    assert ax.get_xscale() == "log"
+    assert curve == pytest.approx(one.predict(grid))
+    assert ax.child_axes[0].lines[-1].get_ydata() == pytest.approx(one.residuals)
+    assert ds.plot.fit(ds.curve_fit(line, x, Y)).get_title() == "The first 10 of 12 curves"
+    both = ds.plot.fit(ds.curve_fit(lambda x, a: a * (1 + 1j * x), x, Y[0] + 1j * x))
+    assert [text.get_text() for text in both.get_legend().texts] == ["fit, real", "fit, imaginary"]

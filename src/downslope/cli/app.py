@@ -33,8 +33,8 @@ def option(text: str, *flags: str, **more: Any) -> Any:
     return typer.Option(*flags, help=text, show_default=False, **more)
 
 
-def argument(text: str, metavar: str) -> Any:
-    return typer.Argument(help=text, metavar=metavar, show_default=False)
+def argument(text: str, metavar: str, **more: Any) -> Any:
+    return typer.Argument(help=text, metavar=metavar, show_default=False, **more)
 
 
 def _show_version(asked: bool) -> None:
@@ -50,7 +50,7 @@ def _downslope(
     ] = False,
     debug: Annotated[bool, option(_DEBUG[2].text, "--debug")] = False,
 ) -> None:
-    """Train small neural networks on tables and images."""
+    """Train small neural networks on tables and images, and fit curves."""
 
 
 def command(
@@ -92,19 +92,19 @@ def command(
 
 
 def _parameter(name: str, kind: Any, about: Help, default: Any) -> inspect.Parameter:
-    if kind == Sequence[str]:
+    if kind == Sequence[str] or about.form == "A=X":  # These may be repeated.
         kind, default = list[str] | None, None
     elif kind is Any or about.form in _LIST_FORMS:
         kind = str | None
     flags = [f"--{name.replace('_', '-')}"] if kind is bool else []  # with no --no-… beside it
-    parser = _text if about.form in (*TEXT_FORMS, *_LIST_FORMS) else None
+    parser = as_typed if about.form in (*TEXT_FORMS, *_LIST_FORMS) else None
     flag = option(
         about.text, *flags, metavar=about.form, min=about.least, max=about.most, parser=parser
     )
     return inspect.Parameter(name, _KEYWORD, default=default, annotation=Annotated[kind, flag])
 
 
-def _text(given: str) -> str:
+def as_typed(given: str) -> str:
     """Under an ASCII locale, Python leaves the bytes of other letters undecoded."""
     if sys.getfilesystemencoding() == "ascii":
         return given.encode(errors="surrogateescape").decode(errors="replace")
@@ -118,9 +118,12 @@ def _value(name: str, about: Help, given: Any) -> Any:
     try:
         if given is not None and about.form == "N,N":
             return tuple(map(int, given.replace(",", " ").split()))
-        if given not in (None, "balanced") and about.form == "A=X":
-            pairs = (pair.rpartition("=") for pair in names(given))
-            return {label: float(weight) for label, _, weight in pairs}
+        if given and about.form == "A=X":
+            if (name, *given) == ("class_weight", "balanced"):
+                return "balanced"
+            pairs = (pair.rsplit("=", 1) for pair in names(*given))
+            return {label: float(number) for label, number in pairs}
     except ValueError:
-        raise InputError(f"`{name}` cannot be {given!r}. It takes: {about.text}") from None
+        typed = given if isinstance(given, str) else ",".join(given)
+        raise InputError(f"`{name}` cannot be {typed!r}. It takes: {about.text}") from None
     return names(*given) if given and about.form == "A,B" else given

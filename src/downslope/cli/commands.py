@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from downslope.cli.app import app, argument, command, option
+from downslope.cli.app import app, argument, as_typed, command, option
 from downslope.cli.terminal import Printer, in_option_names, warn
-from downslope.workflow.options import Evaluating, Predicting, Training
+from downslope.workflow.options import Evaluating, Fitting, Predicting, Training
 
 __all__ = ["app"]
 
@@ -113,3 +113,33 @@ def export(
     from downslope.workflow import exporting
 
     exporting.export(model, file, known_text_only)
+
+
+@command(
+    'fit enzyme.csv "rate ~ Vm * conc / (K + conc)" --plot fit.png',
+    'fit decay.xlsx "counts ~ A * exp(-t / tau) + B" --by sample --shared tau',
+    group=Fitting,
+)
+def fit(
+    options: Fitting,
+    printer: Printer,
+    data: Annotated[str, argument("CSV, TSV, Parquet, xlsx, or - for standard input.", "DATA")],
+    formula: Annotated[str, argument("Such as y ~ a * x + b.", "FORMULA", parser=as_typed)],
+    output: Annotated[
+        Path | None,
+        option("Write the estimates: .csv, .tsv or .parquet.", "--output", "-o", metavar="FILE"),
+    ] = None,
+) -> None:
+    """Fit a formula to a table by least squares, and give each estimate with its interval.
+
+    Names that are not columns are parameters. A formula may use + - * / ^, brackets, pi, and
+    functions such as exp, log, sqrt and sin. Backticks mark a column whose name could be misread.
+    """
+    from downslope.cli.writers import write_table
+    from downslope.workflow.destinations import require_writable
+    from downslope.workflow.fitting import fit_formula
+
+    require_writable({"`output`": output, "`plot`": options.plot}, [data])
+    table = fit_formula(data, formula, options, printer)
+    if output:
+        write_table(iter([table.to_polars()]), output)

@@ -12,12 +12,13 @@ from dataclasses import fields
 from typing import Any
 
 from downslope._compiled.deferred import before_compiling
-from downslope.workflow.options import Evaluating, Predicting, Training
+from downslope.workflow.options import Evaluating, Fitting, Predicting, Training
 from downslope.workflow.transcript import Transcript
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_OPTIONS = {field.name for group in (Training, Evaluating, Predicting) for field in fields(group)}
-_OPTIONS |= {"known_text_only", "picture"}
+_GROUPS = Training, Evaluating, Predicting, Fitting
+_OPTIONS = {field.name for group in _GROUPS for field in fields(group)}
+_OPTIONS |= {"known_text_only", "picture", "output"}
 
 
 @contextmanager
@@ -63,6 +64,11 @@ class Printer(Transcript):
         if not self._as_json:
             print(_inert(f"{heading:<13} {text}"), flush=True)
 
+    def show(self, table: str, **figures: Any) -> None:
+        super().show(table, **figures)
+        if not self._as_json:
+            print(_inert(f"\n{table}\n"), flush=True)
+
     def progress(self, results: Iterable[Any], description: str, count: int) -> Iterable[Any]:
         from rich.console import Console
         from rich.progress import track
@@ -79,7 +85,9 @@ class Printer(Transcript):
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
+    """JSON has no arrays, NaN or infinity."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
     if isinstance(value, Mapping):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list):

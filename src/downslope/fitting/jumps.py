@@ -33,8 +33,13 @@ def through_jumps(fit: Fit, found: Optimum) -> Optimum:
     is_noisy = bool(found.is_noisy or found.floor)
     if not information:
         is_rough = is_noisy or _is_beyond_rounding(fit, found)
+        # At a kink, residuals still have slopes on both sides, but a likelihood has no curvature.
+        has_trend = is_rough or np.ndim(fit.result(found.x))
         is_stuck = found.kind in ("slope", "kink", "crawl")
-        return (smoothed(fit, found) if is_rough and is_stuck else None) or found
+        if not (is_stuck and has_trend and (trend := smoothed(fit, found))):
+            return found
+        is_better = is_rough or trend.value < found.value or trend.at_bound.any()
+        return trend if is_better else trend._replace(x=found.x, value=found.value)
     is_spoilt = (
         (found.floor and found.resolution >= fit.spread(found.value)[1])
         or _is_jagged(fit, found, information.axes)

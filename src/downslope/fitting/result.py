@@ -174,7 +174,10 @@ class FitResult(Portable):
 
         Its `to_pandas()` and `to_polars()` give a frame with a row for each parameter.
         """
-        return tabulate(self, self._criterion.parameters, level)
+        return tabulate(self, self._criterion.parameters, self._labels(), level)
+
+    def _labels(self) -> list[str]:
+        return [*map(self._criterion.parameters.layout.label, range(len(self.names)))]
 
     def __repr__(self) -> str:
         return str(self.table())

@@ -1,6 +1,7 @@
 """A fit in words and as a table."""
 
 import math
+from collections.abc import Iterable
 from itertools import combinations
 from typing import Any, Literal, Protocol, Self
 
@@ -120,8 +121,8 @@ def explain(fit: Tabulated, criterion: Criterion, optimum: Optimum) -> str:
     is_drowned = optimum.information is not None and np.isnan(optimum.information.axes).any()
     if fit.status == "converged" and optimum.information and optimum.information.is_smoothed:
         sentences.append(
-            "The function is jagged, so the errors come from its trend and have a digit or two;"
-            " for more, tighten any solver in it."
+            "The function is jagged or has a kink, so the errors come from its trend and have a"
+            " digit or two; for more, tighten any solver in it."
         )
     elif fit.status != "max_evaluations" and (is_drowned or is_noisy):
         sentences.append(
@@ -138,25 +139,24 @@ def explain(fit: Tabulated, criterion: Criterion, optimum: Optimum) -> str:
     return " ".join(sentences)
 
 
-def tabulate(fit: Tabulated, parameters: Parameters, level: float | None) -> Table:
-    labels = [parameters.layout.label(entry) for entry in range(len(fit.names))]
+def tabulate(
+    fit: Tabulated, parameters: Parameters, labels: list[str], level: float | None
+) -> Table:
     estimates, errors = flatten(fit.x), flatten(fit.standard_errors)
-    rows = [["parameter", "estimate", "standard error"]]
+    rows = [headings(level)]
     columns = {"parameter": labels, "estimate": estimates, "standard_error": errors}
     if level is not None:
         columns["lower"], columns["upper"] = limits = np.array([estimates, estimates])
-        rows[0].append(f"{100 * level:g}% interval")
     for entry, name in enumerate(fit.names):
-        digits = _digits(estimates[entry], errors[entry])
-        error = "none" if math.isnan(errors[entry]) else f"{errors[entry]:#.{_ERROR_DIGITS}g}"
+        ends: tuple[float, ...] = ()
+        if level is not None and entry in parameters.free:
+            limits[:, entry] = ends = fit.interval(name, level)
+        estimate, error, interval = estimate_cells(estimates[entry], errors[entry], ends)
         if entry not in parameters.free:
             error = "fixed"
         elif name in fit.undetermined or name in fit.at_bound:
             error = "undetermined" if name in fit.undetermined else "at bound"
-        rows.append([labels[entry], f"{estimates[entry]:.{digits}g}", error.rstrip(".")])
-        if level is not None and error != "fixed":
-            limits[:, entry] = ends = fit.interval(name, level)
-            rows[-1].append(" to ".join(f"{end:.{digits}g}" for end in ends))
+        rows.append([labels[entry], estimate, error, interval])
     known = np.flatnonzero(np.isfinite(errors) & (errors > 0)).tolist()
     parts = (
         f"{fit.status}: {fit.message}",
@@ -165,6 +165,18 @@ def tabulate(fit: Tabulated, parameters: Parameters, level: float | None) -> Tab
         _scores(fit),
     )
     return Table.of("\n\n".join(filter(None, parts)), columns)
+
+
+def headings(level: float | None) -> list[str]:
+    interval = "" if level is None else f"{100 * level:g}% interval"
+    return ["parameter", "estimate", "standard error", interval]
+
+
+def estimate_cells(estimate: float, error: float, ends: Iterable[float]) -> list[str]:
+    """An estimate, its error and its interval, with the digits that the error makes meaningful."""
+    digits = _digits(estimate, error)
+    shown = "none" if math.isnan(error) else f"{error:#.{_ERROR_DIGITS}g}".rstrip(".")
+    return [f"{estimate:.{digits}g}", shown, " to ".join(f"{end:.{digits}g}" for end in ends)]
 
 
 def _digits(estimate: float, error: float) -> int:

@@ -76,9 +76,9 @@ def numbers_in(columns: Sequence[Column], rows: Array) -> Array:
     return np.column_stack([Target(c.name).encode(c)[rows[filled(c.values)]] for c in columns])
 
 
-def unlabelled_note(row_numbers: Array) -> list[str]:
+def unlabelled_note(row_numbers: Array, fault: str = "no target") -> list[str]:
     if not (count := len(row_numbers)):
         return []
     first = ", ".join(map(str, row_numbers[:3])) + "…" * (count > 3)
     rows = "rows" if count > 1 else "row"
-    return [f"left out {count:,} {rows} with no target ({rows} {first})"]
+    return [f"left out {count:,} {rows} with {fault} ({rows} {first})"]

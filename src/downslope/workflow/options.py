@@ -146,6 +146,22 @@ class Predicting(Deciding):
     pictures: Path | None = _option("With --explain, draw each image's reasons here.", "FOLDER")
 
 
+@dataclass(kw_only=True)
+class Fitting(Reading):
+    start: Mapping[str, float] | None = _option("Starting values, such as K=0.1; optional.", "A=X")
+    lower: Mapping[str, float] | None = _option("Lower bounds, such as K=0.", "A=X")
+    upper: Mapping[str, float] | None = _option("Upper bounds, such as K=10.", "A=X")
+    fixed: Sequence[str] = _option("Parameters that stay at their --start.", "A,B", default=())
+    sigma: str | None = _option("The standard deviation of each row's left side.", "COLUMN")
+    relative_sigma: bool = _option("Take --sigma as ratios only, as SciPy does.", default=False)
+    by: str | None = _option("Fit each group of rows.", "COLUMN")
+    shared: Sequence[str] = _option("Parameters that all groups share.", "A,B", default=())
+    level: float = _option("Of the intervals and the band: 0.95 unless set.", "X", default=0.95)
+    plot: Path | None = _option("Draw the fit: .png, .svg or .pdf.", "FILE")
+    drop: Sequence[str] = _option("Columns to leave unread.", "A,B", default=())
+    categorical: Sequence[str] = _option("Columns of numbers that are codes.", "A,B", default=())
+
+
 def options_of(group: type[Reading]) -> Iterator[tuple[str, Any, Help, Any]]:
     """Each one's name, type, help and default. Those for reading are the least needed, so last."""
     for option in sorted(fields(group), key=lambda option: option.name in Reading.__annotations__):

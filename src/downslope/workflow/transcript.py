@@ -18,6 +18,11 @@ class Transcript:
         self.lines.append((heading, text))
         self.figures |= figures
 
+    def show(self, table: str, **figures: Any) -> None:
+        """Several lines, under no heading."""
+        self.lines.append(("", table))
+        self.figures |= figures
+
     def note(self, *sentences: str) -> None:
         for sentence in sentences:
             self.say("Note", sentence)

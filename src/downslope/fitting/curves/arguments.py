@@ -95,11 +95,12 @@ def read_box(bounds: Any, names: list[str]) -> Box:
         return Box(*sides)
     if isinstance(bounds, Mapping):
         require_names(bounds, names, "bounds")
-        pairs = ((None, None) if bounds.get(name) is None else bounds[name] for name in names)
-        bounds = zip(*pairs, strict=True)
-    elif hasattr(bounds, "lb"):
-        bounds = bounds.lb, bounds.ub
     try:
+        if isinstance(bounds, Mapping):
+            pairs = [(None, None) if bounds.get(name) is None else bounds[name] for name in names]
+            bounds = zip(*pairs, strict=True)
+        elif hasattr(bounds, "lb"):
+            bounds = bounds.lb, bounds.ub
         for side, given in zip(sides, bounds, strict=True):
             given = np.broadcast_to(np.array(given, float), len(names))  # None becomes NaN.
             np.copyto(side, given, where=~np.isnan(given))

@@ -130,10 +130,13 @@ class _Fitter:
     def finished(self) -> Estimates:
         """Any curve with a signal that the blocks left unverified gets the general search."""
         free, status = self._task.free, self._statuses()
-        has_data, freedom = status != "no_data", self._counts - len(free)
+        has_data = status != "no_data"
         self._x[np.ix_(~has_data, free)] = np.nan
+        # As in a single fit, a parameter on its bound is not estimated, and has no error.
+        is_held = self._task.box.touches(self._x)[:, free]
+        freedom = self._counts - len(free) + is_held.sum(axis=1)
         squares = np.where(has_data, self._verdicts.squares / self._units**2, np.nan)
-        found = Estimates(self._x, status, *self._moments(freedom), squares, freedom)
+        found = Estimates(self._x, status, *self._moments(freedom, is_held), squares, freedom)
         is_hard = (status == "no_signal") & self._verdicts.have_signal
         is_hard |= (self._setup.loss != "linear") & np.isfinite(squares)
         advance = self._track("Verifying", int(is_hard.sum())) if is_hard.any() else int
@@ -157,14 +160,12 @@ class _Fitter:
         status[self._counts < max(len(self._task.free), 1)] = "no_data"
         return status
 
-    def _moments(self, freedom: Array) -> tuple[Array, Array]:
+    def _moments(self, freedom: Array, is_held: Array) -> tuple[Array, Array]:
         """The covariances and the standard errors."""
-        (_, box, free), (count, width) = self._task, self._x.shape
+        free, (count, width) = self._task.free, self._x.shape
         scale = np.sqrt(self._verdicts.squares / np.where(freedom > 0, freedom, np.nan))
         axes = self._axes * (self._units if self._setup.is_absolute else scale)[:, None, None]
-        axes[self._status != VERIFIED] = np.nan
-        if box.is_bounded:  # As in a single fit, a parameter on its bound has no error.
-            axes = np.where(box.touches(self._x)[:, None, free], np.nan, axes)
+        axes.mT[is_held | (self._status != VERIFIED)[:, None]] = np.nan
         covariance, errors = np.zeros((count, width, width)), np.zeros((count, width))
         covariance[:, free[:, None], free] = axes.mT @ axes
         errors[:, free] = np.sqrt(np.einsum("ijk,ijk->ik", axes, axes))

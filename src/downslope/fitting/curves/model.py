@@ -93,10 +93,10 @@ class Model:
         with suppress(Exception):
             if block.places is not None:
                 x = x.take(block.places[curves, None], block.axis)
-            values = self._real(self.f(x, *sets.transpose(2, 0, 1).copy()[..., None]))
-            values = values if values.shape == shape else np.broadcast_to(values, shape).copy()
-            values = as_real(values) if self.is_complex else np.ascontiguousarray(values)
-        self.broadcasts &= values is not None and values.shape[:2] == shape[:2]
+            found = self._real(self.f(x, *sets.transpose(2, 0, 1).copy()[..., None]))
+            found = found if found.shape == shape else np.broadcast_to(found, shape).copy()
+            values = as_real(found) if self.is_complex else np.ascontiguousarray(found)
+        self.broadcasts &= values is not None
         for place in checked:
             at, row = divmod(place, shape[1])
             if self.broadcasts and values is not None:

@@ -85,6 +85,10 @@ class CurveFit(FitResult, AsPair):
             half = half + 1j * half_width(np.imag)
         return Band((curve - half)[()], (curve + half)[()])
 
+    def _labels(self) -> list[str]:
+        groups: Any = self.groups
+        return [f"{n[0]}[{groups[n[1]]}]" if isinstance(n, tuple) else n for n in self.names]
+
     def _curve(self, parameters: dict[str, Any], x: Any) -> Array:
         sets = np.column_stack(np.broadcast_arrays(*map(np.atleast_1d, parameters.values())))
         curves = [np.asarray(self.model(x, *row)) for row in sets]
@@ -110,4 +114,7 @@ class CurveFit(FitResult, AsPair):
         jacobian: Jacobian = self._optimum.state
         with np.errstate(all="ignore"):
             axes = np.linalg.pinv(jacobian.columns) * jacobian.units * self._statistics.deviation
+            if self._statistics.is_variance_estimated:
+                freedom = np.float64(self.degrees_of_freedom)
+                axes *= np.sqrt(freedom / (freedom - len(self.at_bound)))
             return np.asarray(axes.T @ axes)

@@ -1,6 +1,7 @@
 """The separate fits of many curves or groups."""
 
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,9 @@ from downslope.fitting.curves.many import Estimates
 from downslope.fitting.curves.result import AsPair, Band, CurveFit
 from downslope.fitting.curves.single import Setup, polish
 from downslope.fitting.result import Portable
-from downslope.fitting.table import Table, aligned
+from downslope.fitting.table import Table, aligned, estimate_cells, headings
 
-_SHOWN = 20  # curves in the printed table; its frames have them all
+_SHOWN = 100  # curves in the printed table; its frames have them all
 _SLOPE_STEP = 1e-4  # of a standard error, for the slopes of a band
 
 
@@ -64,8 +65,7 @@ class CurveFits(Portable, AsPair):
             raise InputError(f"there is no group {key!r}; `groups` has their labels")
         if self._found.status[row] == "no_data":
             raise InputError(f"curve {key!r} has too few points to be fitted")
-        with np.errstate(all="ignore"):
-            return polish(self._setup, self._curves.alone(row), self._found.x[row])
+        return self._fit(row)
 
     def predict(self, x: Any) -> Array:
         """The fitted curves at `x`, one to a row."""
@@ -90,24 +90,44 @@ class CurveFits(Portable, AsPair):
         half = (half.T * width).T
         return Band(self._shaped(centre - half), self._shaped(centre + half))
 
-    def table(self) -> Table:
-        """A row for each curve, with its estimates, their errors and its status."""
-        found = self._found
+    def table(self, level: float | None = None) -> Table:
+        """A row for each curve, with its estimates, their errors and its status.
+
+        With a `level` it gains profile intervals, which take some milliseconds for each curve.
+        """
+        found, kind = self._found, "curve" if self.groups is None else "group"
         labels = np.arange(len(found.x)) if self.groups is None else self.groups
-        columns: dict[str, Any] = {"curve" if self.groups is None else "group": labels}
+        limits = np.zeros((*found.x.shape, 0)) if level is None else self._intervals(level)
+        columns: dict[str, Any] = {kind: labels}
         for at, name in enumerate(self.names):
             columns |= {name: found.x[:, at], f"{name}_error": found.errors[:, at]}
+            columns |= zip((f"{name}_lower", f"{name}_upper"), limits[:, at].T, strict=False)
         columns["status"] = found.status
-        cells = [
-            [f"{cell:.6g}" if isinstance(cell, float) else str(cell) for cell in column[:_SHOWN]]
-            for column in columns.values()
-        ]
-        rows = [[*columns], *map(list, zip(*cells, strict=True))]
+        rows = [[kind, "status", *headings(level)]]
+        for row, label in enumerate(labels[:_SHOWN]):
+            for at, name in enumerate(self.names):
+                ends = limits[row, at][~np.isnan(limits[row, at])]
+                cells = estimate_cells(found.x[row, at], found.errors[row, at], ends)
+                rows.append([*(("", "") if at else (str(label), found.status[row])), name, *cells])
         more = f"\nand {len(labels) - _SHOWN:,} more" * (len(labels) > _SHOWN)
         return Table.of(f"{self.message}\n\n{aligned(rows)}{more}", columns)
 
     def __repr__(self) -> str:
         return str(self.table())
+
+    def _fit(self, row: int) -> CurveFit:
+        with np.errstate(all="ignore"):
+            return polish(self._setup, self._curves.alone(row), self._found.x[row])
+
+    def _intervals(self, level: float) -> Array:
+        """Curves × parameters × ends. A curve with no optimum or no spare points has NaN."""
+        number(level, "level", above=0, below=1)
+        limits = np.full((*self._found.x.shape, 2), np.nan)
+        for row in np.flatnonzero(self.converged).tolist():
+            with suppress(InputError):
+                columns = self._fit(row).table(level).columns
+                limits[row] = np.transpose([columns["lower"], columns["upper"]])
+        return limits
 
     def _shaped(self, values: Array) -> Array:
         return values.reshape(*self._shape, *values.shape[1:])

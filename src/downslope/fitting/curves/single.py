@@ -59,13 +59,16 @@ def fit_curve(setup: Setup, curve: Curves, given: Array) -> CurveFit:
             return first.fit
         task.check_blocks(block, given)
     found = search(task, curve, given)
-    if found is None and first is None:  # The model's own error is the best explanation.
-        return polish(setup, curve, task.box.clip(np.nan_to_num(given, nan=1.0)))
     second = None if found is None else _from_start(setup, curve, block, found)
     if not (first and second):
-        attempt = first or second
-        assert attempt
-        return attempt.fit
+        if attempt := first or second:
+            return attempt.fit
+        # If the model raises an error, that is the best explanation.
+        task.model.curve(curve.x, task.box.clip(np.nan_to_num(given, nan=1.0)), len(curve.y))
+        raise InputError(
+            "the model is not finite at any start that was tried; check it at each x, such as 0"
+            " under a logarithm"
+        )
     if first.verdict.are_beaten_by(second.verdict)[0]:
         ratio = first.verdict.squares[0] / second.verdict.squares[0]
         second.fit.message += (
