@@ -40,6 +40,14 @@ def doublet(x, h1, c1, w1, h2, c2, w2, *, xp=np):
     return h1 * xp.exp(-0.5 * ((x - c1) / w1) ** 2) + h2 * xp.exp(-0.5 * ((x - c2) / w2) ** 2)
 
 
+def switch(x, height, centre, width, floor, *, xp=np):
+    return height * xp.tanh((x - centre) / width) + floor
+
+
+def onset(t, height, delay, rate, floor, *, xp=np):
+    return floor + height * (1 - xp.exp(-rate * xp.maximum(t - delay, 0)))
+
+
 def wave(t, height, frequency, phase, floor):
     return height * np.sin(2 * np.pi * frequency * t + phase) + floor
 
@@ -112,6 +120,8 @@ BATCHES = {
     "dose-response": (hill, np.logspace(-2, 2, 30), [0.5, 3, 1, 1.3]),
     "a damped wave": (ringing, np.linspace(0, 4, 100), [3, 0.6, 4, 0.5, 0.5]),
     "two peaks": (doublet, np.linspace(-5, 5, 200), [3, -1.5, 0.6, 2, 1.5, 0.8]),
+    "a tanh": (switch, np.linspace(-4, 4, 120), [2, 0.5, 1.2, 1]),
+    "a delayed rise": (onset, np.linspace(0, 6, 80), [3, 1.5, 1.1, 0.5]),
 }
 
 

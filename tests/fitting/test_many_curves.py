@@ -128,12 +128,13 @@ def test_bad_curves_spoil_no_others(name, start):
     Y = curves(12)
     Y[0], Y[1], Y[2], Y[3, 2:] = np.nan, 0, np.random.default_rng(1).normal(size=len(T)), np.nan
     Y[4, ::3], Y[5] = np.nan, Y[5] * 1e200
+    Y[6] = 4095
     fits = ds.curve_fit(MODELS[name], T, Y, start)
-    assert fits.status[[0, 1, 3]].tolist() == ["no_data", "no_signal", "no_data"]
+    assert fits.status[[0, 1, 3, 6]].tolist() == ["no_data", "no_signal", "no_data", "no_signal"]
     assert np.isnan(fits.x["b"][0])
     assert not fits.standard_errors["b"][2] < 0.3 * abs(fits.x["b"][2])
     assert fits.x["b"][5] == pytest.approx(ds.curve_fit(decay, T, Y[5] / 1e200).x["b"], rel=1e-4)
-    assert_like_scipy(fits, decay, [T] * 12, Y, rows=[4, *range(6, 12)], nan_policy="omit")
+    assert_like_scipy(fits, decay, [T] * 12, Y, rows=[4, *range(7, 12)], nan_policy="omit")
 
 
 def test_curves_that_are_far_from_the_start_are_mended():

@@ -11,6 +11,7 @@ from downslope._checks import Array
 from downslope._compiled.threads import map_in_threads, thread_count
 from downslope.derivatives.calling.policy import UndefinedError
 from downslope.fitting.curves.blocks import (
+    EXACT,
     ITERATIONS,
     SIGNIFICANT,
     Verdicts,
@@ -235,7 +236,10 @@ class _Fitter:
         descend(task, block, runs, self._iterations - _GLANCE)
         new = judge(task, block, curves, residuals_at(task.model, block, curves, runs.x))
         old = Verdicts(*(a[curves] for a in old))
-        runs.status[(runs.status == VERIFIED) & ~confirms(runs, new.squares)] = STUCK
+        # A constant is matched exactly at any rate or place, which would then get an error of 0.
+        is_level = block.sizes[curves, 1] ** 2 <= EXACT * block.sizes[curves, 0] ** 2
+        is_doubted = ~confirms(runs, new.squares) | (is_level & (len(task.free) > 1))
+        runs.status[(runs.status == VERIFIED) & is_doubted] = STUCK
         is_sounder = (runs.status == VERIFIED) & (self._status[rows[curves]] != VERIFIED)
         gains = old.are_beaten_by(new) | (is_sounder & (new.squares <= old.squares)) | is_first
         rows = rows[curves[gains]]
