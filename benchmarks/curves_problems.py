@@ -48,6 +48,14 @@ def onset(t, height, delay, rate, floor, *, xp=np):
     return floor + height * (1 - xp.exp(-rate * xp.maximum(t - delay, 0)))
 
 
+def edge(x, height, centre, width, floor, *, xp=np):
+    return height * xp.arctan((x - centre) / width) + floor
+
+
+def slit(x, height, centre, width, floor, *, xp=np):
+    return height * xp.sinc((x - centre) / width) ** 2 + floor
+
+
 def wave(t, height, frequency, phase, floor):
     return height * np.sin(2 * np.pi * frequency * t + phase) + floor
 
@@ -122,6 +130,8 @@ BATCHES = {
     "two peaks": (doublet, np.linspace(-5, 5, 200), [3, -1.5, 0.6, 2, 1.5, 0.8]),
     "a tanh": (switch, np.linspace(-4, 4, 120), [2, 0.5, 1.2, 1]),
     "a delayed rise": (onset, np.linspace(0, 6, 80), [3, 1.5, 1.1, 0.5]),
+    "an arctangent": (edge, np.linspace(-4, 4, 60), [2, 0.5, 0.8, 1]),
+    "a sinc, which is not traced": (slit, np.linspace(-4, 4, 50), [3, 0.5, 1.5, 0.5]),
 }
 
 

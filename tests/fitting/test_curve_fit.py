@@ -283,10 +283,11 @@ def test_a_model_that_solves_an_equation():
     assert_same(ds.curve_fit(solved, T, Y, START), optimize.curve_fit(decay, T, Y))
 
 
-def test_an_optimum_on_a_kink_has_errors():
+def test_an_optimum_on_a_kink_has_errors_even_if_the_model_is_not_traced():
     x, truth = hard_curve(hinge, 1, 1)
     y = noisy(hinge(x, *truth), 0.02)
-    fit, (expected, covariance) = ds.curve_fit(hinge, x, y), optimize.curve_fit(hinge, x, y, truth)
+    fit = ds.curve_fit(lambda x, knee, *rest: hinge(x, float(knee), *rest), x, y, [0.59, 1, 1])
+    expected, covariance = optimize.curve_fit(hinge, x, y, truth)
     assert "kink" in fit.message
     assert fit[0] == pytest.approx(expected, rel=1e-3)
     assert np.diag(fit[1]) ** 0.5 == pytest.approx(np.diag(covariance) ** 0.5, rel=0.1)

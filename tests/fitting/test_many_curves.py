@@ -68,7 +68,7 @@ MODELS = {
     "traced": decay,
     "in place": in_place,
     "aliased": aliased,
-    "blocks": lambda t, a, b, c: a * (1 + np.expm1(-b * t)) + c,
+    "blocks": lambda t, a, b, c: a * np.cbrt(np.exp(-3 * b * t)) + c,
     "branch": lambda t, a, b, c: decay(t, a, b, c) if b > 0 else t * np.nan,
     "loop": lambda t, a, b, c: np.array([a * math.exp(-b * s) + c for s in t]),
     "reused array": reusing,
@@ -246,10 +246,11 @@ _FORMULAS = st.recursive(
             "(1.5+sin({0[0]}))**{0[1]}".format
         ),
         st.tuples(inner, inner).map("(1+square({0[0]}))**cos({0[1]})".format),
-        st.tuples(st.sampled_from(["exp", "exp2", "expit", "-"]), inner).map(
-            "{0[0]}(sin({0[1]}))".format
-        ),
-        st.tuples(st.sampled_from(["log", "log2", "log10", "sqrt"]), inner).map(
+        st.tuples(
+            st.sampled_from(["exp", "exp2", "expit", "-", "expm1", "tan", "sinh", "cosh", "tanh"]),
+            inner,
+        ).map("{0[0]}(sin({0[1]}))".format),
+        st.tuples(st.sampled_from(["log", "log2", "log10", "log1p", "sqrt"]), inner).map(
             "{0[0]}(2+cos({0[1]}))".format
         ),
     ),
@@ -301,3 +302,32 @@ def test_traced_slopes_are_finite_where_a_sigmoid_saturates():
     steep = traced_values(lambda x, k: special.expit(k * x), np.array([-1e4, 1e4]), [1.0])
     np.testing.assert_allclose(hill, [[0, 1], [0, 0], [0, 0]], atol=1e-300)
     np.testing.assert_allclose(steep, [[0, 1], [0, 0]], atol=1e-300)
+
+
+def test_traced_branches_and_special_functions_have_the_slopes_of_differences():
+    def model(x, a, b):
+        inside = np.where((x > a) & (x <= 2 * a), b * np.sqrt(x - a), a)
+        inside += np.arctan(a * x) * special.erf(b) + special.erfc(x - a) + special.erf(b * x)
+        return inside + abs(x - b) + np.maximum(a * x, b) - np.minimum(x, a) * (x >= b)
+
+    x, at = np.linspace(0, 3, 29), np.array([0.77, 1.33])
+    with np.errstate(invalid="ignore"):
+        slopes = [(model(x, *at + h) - model(x, *at - h)) / 2e-6 for h in 1e-6 * np.eye(2)]
+        np.testing.assert_allclose(traced_values(model, x, at), [model(x, *at), *slopes], 0, 1e-7)
+
+
+def test_curves_whose_optimum_is_on_a_kink_are_as_low_as_scipys():
+    def hinge(t, knee, slope, floor):
+        return slope * np.maximum(t - knee, 0) + floor
+
+    Y = curves(1000, hinge, typical=[2, 1, 1])
+    fits = ds.curve_fit(hinge, T, Y, [2, 1, 1])
+    assert fits.converged.all()
+    kinked = np.flatnonzero(np.abs(fits.x["knee"][:, None] - T).min(axis=1) < 1e-7)
+    assert len(kinked) > 1
+    for row in kinked:
+        bent = np.c_[np.maximum(T - fits.x["knee"][row], 0), np.ones(len(T))]
+        assert fits[0][row, 1:] == pytest.approx(np.linalg.lstsq(bent, Y[row])[0], rel=1e-6)
+        _, covariance, details, *_ = optimize.curve_fit(hinge, T, Y[row], [2, 1, 1], full_output=1)
+        assert fits.value[row] <= (1 + 1e-7) * details["fvec"] @ details["fvec"]
+        assert np.diag(fits.covariance[row]) == pytest.approx(np.diag(covariance), rel=0.25)

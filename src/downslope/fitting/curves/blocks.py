@@ -7,7 +7,7 @@ import numpy as np
 from downslope._checks import Array
 from downslope.fitting.curves.data import Block
 from downslope.fitting.curves.model import Model
-from downslope.fitting.kernels.steps import COST, RUNNING, Runs, advance, new_runs
+from downslope.fitting.kernels.steps import COST, KINKED, RUNNING, VERIFIED, Runs, advance, new_runs
 from downslope.problem.box import Box
 
 ITERATIONS = 100  # A run that needs more is left to the general least squares.
@@ -102,6 +102,24 @@ def descend(task: Task, block: Block, runs: Runs, iterations: int = ITERATIONS) 
         for first in range(0, len(going), batch):
             chosen = going[first : first + batch]
             advance(runs, chosen, model.values(block, runs.curves[chosen], runs.trials[chosen]))
+    return runs
+
+
+def along_kinks(task: Task, block: Block, runs: Runs) -> Runs:
+    """Finish the runs that a kink has stopped, as where a threshold meets one of the points.
+
+    No step can cross it, but with the right parameter held the others reach their optimum.
+    """
+    if not len(kinked := np.flatnonzero(runs.status == KINKED)):
+        return runs
+    x, curves = runs.x[kinked], runs.curves[kinked]
+    for free in (*(task.free[task.free != index] for index in task.free), task.free):
+        if len(free):
+            held = task._replace(free=free)
+            last = descend(held, block, begin(held, block, curves, x))
+            x = last.x
+    runs.x[kinked], runs.axes[kinked], runs.notes[kinked] = x, last.axes, last.notes
+    runs.status[kinked] = np.where(last.status == KINKED, VERIFIED, last.status)
     return runs
 
 

@@ -15,6 +15,7 @@ from downslope.fitting.curves.blocks import (
     ITERATIONS,
     SIGNIFICANT,
     Verdicts,
+    along_kinks,
     begin,
     confirms,
     descend,
@@ -233,7 +234,7 @@ class _Fitter:
         squares = squares_of(runs)
         explained = np.abs(block.sizes[curves, 1] ** 2 - squares) / squares * block.counts[curves]
         runs.status[(runs.status == RUNNING) & (explained < SIGNIFICANT + len(task.free))] = STUCK
-        descend(task, block, runs, self._iterations - _GLANCE)
+        along_kinks(task, block, descend(task, block, runs, self._iterations - _GLANCE))
         new = judge(task, block, curves, residuals_at(task.model, block, curves, runs.x))
         old = Verdicts(*(a[curves] for a in old))
         # A constant is matched exactly at any rate or place, which would then get an error of 0.

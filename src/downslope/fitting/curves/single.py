@@ -12,6 +12,7 @@ from downslope.derivatives.vectors import norm
 from downslope.fitting.curves.blocks import (
     Task,
     Verdicts,
+    along_kinks,
     begin,
     confirms,
     descend,
@@ -134,8 +135,9 @@ def _verified_run(setup: Setup, block: Block, start: Array) -> Runs | None:
     runs = begin(task, block, _ONE, start[None])
     if not runs.is_traced:
         task.check_blocks(block, start)
-    is_verified = task.model.broadcasts and descend(task, block, runs).status[0] == VERIFIED
-    return runs if is_verified else None
+    if task.model.broadcasts:
+        along_kinks(task, block, descend(task, block, runs))
+    return runs if runs.status[0] == VERIFIED else None
 
 
 def _has_plain_errors(task: Task, runs: Runs) -> bool:

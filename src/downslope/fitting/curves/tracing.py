@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
-from scipy.special import expit
+from scipy.special import erf, erfc, expit
 
 from downslope._checks import Array
 from downslope.fitting.kernels import formulas
@@ -19,6 +19,7 @@ from downslope.fitting.kernels.formulas import ARRAY, NUMBER, PARAMETER, SCALE, 
 
 _MOST_OPERATIONS = 2000  # A model with more is a loop over points or steps of time.
 _HIGHEST_POWER = 64  # that is taken by multiplying
+_ERF_SLOPE = 2 / math.sqrt(math.pi)  # at 0
 
 Operation = tuple[int, Any, int]  # its kind and operands; a number is its own first operand
 
@@ -64,6 +65,9 @@ class Symbol(NDArrayOperatorsMixin):
             return self.tape.apply(_KINDS[ufunc], *operands)
         return _IN_OTHER_TERMS[ufunc](*operands)
 
+    def __array_function__(self, function: Any, _: Any, operands: Any, options: Any) -> Any:
+        return _IN_OTHER_TERMS[function](*operands, **options)
+
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("a traced parameter has no value")
 
@@ -74,6 +78,11 @@ def _scaled(first: Any, second: Any) -> Any:
     if isinstance(first, float) and (first == 1 or isinstance(second, float)):
         return second if first == 1 else first * second
     return (first if isinstance(first, Symbol) else second).tape.apply(SCALE, first, second)
+
+
+def _where(condition: Any, first: Any, second: Any) -> Any:
+    tape = next(each.tape for each in (condition, first, second) if isinstance(each, Symbol))
+    return tape.apply(SCALE, condition, first) + tape.apply(SCALE, 1 - condition, second)
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -92,11 +101,15 @@ _KINDS = {
     np.subtract: formulas.SUBTRACT,
     np.multiply: formulas.MULTIPLY,
     np.divide: formulas.DIVIDE,
+    np.less: formulas.LESS,
     np.exp: formulas.EXP,
     np.log: formulas.LOG,
     np.sqrt: formulas.SQRT,
     np.sin: formulas.SIN,
     np.cos: formulas.COS,
+    np.arctan: formulas.ARCTAN,
+    erf: formulas.ERF,
+    erfc: formulas.ERFC,
 }
 _IN_OTHER_TERMS: dict[Any, Callable[..., Any]] = {
     np.positive: lambda a: a,
@@ -106,7 +119,21 @@ _IN_OTHER_TERMS: dict[Any, Callable[..., Any]] = {
     np.exp2: lambda a: np.exp(a * math.log(2)),
     np.log2: lambda a: np.log(a) / math.log(2),
     np.log10: lambda a: np.log(a) / math.log(10),
+    np.expm1: lambda a: np.exp(a) - 1,
+    np.log1p: lambda a: np.log(1 + a),
+    np.tan: lambda a: np.sin(a) / np.cos(a),
+    np.sinh: lambda a: (np.exp(a) - np.exp(-a)) / 2,
+    np.cosh: lambda a: (np.exp(a) + np.exp(-a)) / 2,
+    np.tanh: lambda a: 2 * expit(2 * a) - 1,
     expit: lambda a: 1 / (1 + np.exp(-a)),
+    np.greater: lambda a, b: np.less(b, a),
+    np.less_equal: lambda a, b: 1 - np.less(b, a),
+    np.greater_equal: lambda a, b: 1 - np.less(a, b),
+    np.bitwise_and: lambda a, b: a * b,
+    np.absolute: lambda a: a * (1 - 2 * (a < 0)),
+    np.maximum: lambda a, b: _where(np.less(a, b), b, a),
+    np.minimum: lambda a, b: _where(np.less(b, a), b, a),
+    np.where: _where,
 }
 # From the model's slope in an operation's result, its slope in each operand.
 _BACKWARD: dict[int, tuple[Callable[..., Any], ...]] = {
@@ -125,6 +152,9 @@ _BACKWARD: dict[int, tuple[Callable[..., Any], ...]] = {
     formulas.SQRT: (lambda slope, a, b, result: _scaled(slope, 0.5 / result),),
     formulas.SIN: (lambda slope, a, b, result: _scaled(slope, np.cos(a)),),
     formulas.COS: (lambda slope, a, b, result: _scaled(-slope, np.sin(a)),),
+    formulas.ARCTAN: (lambda slope, a, b, result: _scaled(slope, 1 / (1 + a * a)),),
+    formulas.ERF: (lambda slope, a, b, result: _scaled(slope, _ERF_SLOPE * np.exp(-a * a)),),
+    formulas.ERFC: (lambda slope, a, b, result: _scaled(slope, -_ERF_SLOPE * np.exp(-a * a)),),
 }
 _BACKWARD[SCALE] = _BACKWARD[formulas.MULTIPLY]
 
@@ -154,7 +184,7 @@ def _with_slopes(
         kind, *operands = operations[row]
         rules = _BACKWARD.get(kind, ()) if row in slopes else ()
         for operand, rule in zip(operands, rules, strict=False):
-            if operations[operand][0] not in (NUMBER, ARRAY):
+            if operations[operand][0] not in (NUMBER, ARRAY, formulas.LESS):
                 slope = rule(slopes[row], *(symbols[at] for at in operands), symbols[row])
                 slopes[operand] = slopes[operand] + slope if operand in slopes else slope
     outputs = [result, *(tape.row_of(slopes.get(at, 0.0)) for at in free)]

@@ -13,11 +13,11 @@ from downslope._compiled.policy import part
 from downslope._compiled.tracing import lanewise_from
 from downslope._compiled.vectors import filled, lanes_of, load, load_first, store, store_first
 
-# The first three read a value. `SCALE` is a product in which 0 × ∞ is 0: where a sigmoid's
-# exponential overflows, its slope is still 0.
-PARAMETER, NUMBER, ARRAY, ADD, SUBTRACT, MULTIPLY, SCALE, DIVIDE, EXP, LOG, SQRT, SIN, COS = range(
-    13
-)
+PARAMETER, NUMBER, ARRAY = range(3)  # These read a value.
+# `SCALE` is a product in which 0 × ∞ is 0: where a sigmoid's exponential overflows, its slope is
+# still 0. `LESS` gives 1 or 0.
+ADD, SUBTRACT, MULTIPLY, SCALE, DIVIDE, LESS, EXP, LOG, SQRT, SIN, COS = range(3, 14)
+ARCTAN, ERF, ERFC = range(14, 17)  # These have no vector form.
 TILE = 104  # points; the values of a typical formula then stay in the first cache
 
 _apply = lanewise_from(
@@ -27,6 +27,7 @@ _apply = lanewise_from(
         "multiply": lambda a, b: a * b,
         "scale": lambda a, b: where((a == 0) | (b == 0), 0.0, a * b),
         "divide": lambda a, b: a / b,
+        "less": lambda a, b: where(a < b, a.like(1), 0.0),
         "exp": lambda a, _: exp(a),
         "log": lambda a, _: log(a),
         "sqrt": lambda a, _: a**0.5,
@@ -65,8 +66,11 @@ def evaluate(formula: Formula, parameters: Array, curve: int, out: Array) -> Non
             elif kind < ARRAY:
                 number = parameters[operand] if kind == PARAMETER else formula.numbers[operand]
                 store(tile, (row, 0), filled(tile, number))
-            else:
+            elif kind < ARCTAN:
                 _operate(code, row, tile, count if code[row, 3] else 1)
+            else:
+                for at in range(count if code[row, 3] else lanes):
+                    tile[row, at] = _special(kind, tile[operand, at])
         for place, row in enumerate(formula.outputs):
             for at in range(0, count, lanes):
                 store_first(
@@ -92,6 +96,8 @@ def _operate(code: Array, row: int, tile: Array, count: int) -> None:
             value = _apply("divide", a, b)
         elif kind == EXP:
             value = _apply("exp", a, b)
+        elif kind == LESS:
+            value = _apply("less", a, b)
         elif kind == LOG:
             value = _apply("log", a, b)
         elif kind == SQRT:
@@ -101,3 +107,8 @@ def _operate(code: Array, row: int, tile: Array, count: int) -> None:
         else:
             value = _apply("cos", a, b)
         store(tile, (row, at), value)
+
+
+@part
+def _special(kind: int, a: float) -> float:
+    return math.atan(a) if kind == ARCTAN else math.erf(a) if kind == ERF else math.erfc(a)

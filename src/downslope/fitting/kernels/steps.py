@@ -19,14 +19,16 @@ from downslope.fitting.kernels.algebra import dot, invert_root, solve, subtract
 from downslope.fitting.kernels.formulas import Formula, evaluate
 from downslope.fitting.kernels.trust import DAMPINGS, NEAR_RADIUS, next_damping, next_radius
 
-# A run goes on, has ended with sound errors, has ended with poor ones, or has no way down.
-RUNNING, VERIFIED, SINGULAR, STUCK = range(4)
+# A run goes on, has ended with sound errors, has ended with poor ones, or has no way down. It is
+# `KINKED` if it has none although the slopes are exact, and they put an optimum close by.
+RUNNING, VERIFIED, SINGULAR, STUCK, KINKED = range(5)
 # The columns of `Runs.notes`. `PROMISE` and `LENGTH` are those of the step that is on trial.
 COST, RADIUS, PROMISE, LENGTH = range(4)
 
 _GOAL = 1e-10  # of the cost left to gain; for 100 points, that is 1e-4 standard errors
 _ROUNDING = 1e-28  # of the data's own sum of squares, where the model is exact
 _LEAST_RADIUS = 1e-9  # of the length of the residuals
+_NEAR_KINK = 4.0  # of χ², that the slopes beside a kink may still promise: two standard errors
 _RIDGE = 1e-14  # outweighs the rounding of a singular matrix whose diagonal is 1
 # Forward differences have about eight digits, so errors keep four up to this condition number.
 _CONDITION = 1e4
@@ -240,8 +242,15 @@ def _step(runs: Runs, run: int) -> int:
             continue
         for j in range(len(shift)):
             shift[j] = -runs.gradient[run, j] * moving[j]
-        if solve(runs.axes[run], shift) / 2 <= enough and not damping:
-            return _finish(runs, run)
+        gain = solve(runs.axes[run], shift) / 2
+        if notes[RADIUS] <= least and gain > enough:
+            is_near = gain * runs.y.shape[1] < _NEAR_KINK * notes[COST] and not damping
+            return _finish(runs, run, KINKED) if is_near and len(runs.formula.code) else STUCK
+        if gain <= enough and not damping:
+            _move(runs, run)  # The last step is too small to need a trial.
+            for k in runs.free:
+                x[k] = runs.trials[run, 0, k]
+            return _finish(runs, run, VERIFIED)
         length = 0.0
         for j in range(len(shift)):
             weight = scales[j] / norms[j] if moving[j] else 0.0
@@ -251,7 +260,7 @@ def _step(runs: Runs, run: int) -> int:
         if length <= NEAR_RADIUS * notes[RADIUS]:
             notes[PROMISE] = _move(runs, run)
             if notes[PROMISE] > 0:
-                return RUNNING if notes[RADIUS] > least else STUCK
+                return RUNNING
             notes[RADIUS] = next_radius(notes[RADIUS], length, 0.0, 0.0)  # A bound bent it uphill.
         shortening = solve(runs.axes[run], slope) / length / length
         damping = next_damping(damping, length, notes[RADIUS], shortening)
@@ -286,13 +295,11 @@ def _move(runs: Runs, run: int) -> float:
 
 
 @part
-def _finish(runs: Runs, run: int) -> int:
-    """The last step is too small to need a trial. The axes go back to the parameters' units."""
-    _move(runs, run)
-    axes, status = runs.axes[run], VERIFIED
+def _finish(runs: Runs, run: int, status: int) -> int:
+    """The axes go back to the parameters' units. The `status` holds if they are sound."""
+    axes = runs.axes[run]
     for j in range(len(axes)):
-        k, norm, inflation = runs.free[j], runs.norms[run, j], 0.0
-        runs.x[run, k] = runs.trials[run, 0, k]
+        norm, inflation = runs.norms[run, j], 0.0
         for row in range(j, len(axes)):
             inflation += axes[row, j] ** 2
             axes[row, j] = axes[row, j] / norm if runs.vectors[2, j] else 0.0
