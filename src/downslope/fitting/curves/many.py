@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtri
 
 from downslope._checks import Array
 from downslope._compiled.threads import map_in_threads, thread_count
@@ -36,6 +37,7 @@ _SAMPLED = 64  # curves, of which the smoothest is searched for a first start
 _LENT = 16  # optima that the doubtful curves try in a round
 _WORTHWHILE = 0.05  # Rounds go on while they mend this share of those curves.
 _NOISIER = 2  # times the typical variance: a curve with less is not worth a search of its own
+_CHANCE = 0.05  # that noise alone makes any of the curves look worth one
 _MISSES = 2  # searches in a row that find nothing better show that the model itself is off
 _CHUNKS_EACH = 2  # for each thread, so that none waits long for another
 _FEWEST_SHARED = 1000  # curves; with fewer, threads would only wait for each other
@@ -122,7 +124,8 @@ class _Fitter:
             verdicts, good = self._verdicts, self._good()
             variances = verdicts.variances / self._units**2
             typical = np.median(variances[good]) if good.any() else 0.0
-            left = self._doubtful() & ~searched & (variances > _NOISIER * typical)
+            left = self._doubtful() & ~searched
+            left[left] = variances[left] > typical * self._noisiest(self._counts[left])
             if not left.any():
                 return
             worst = np.flatnonzero(left)[np.nan_to_num(verdicts.ratios[left]).argmin()]
@@ -190,6 +193,13 @@ class _Fitter:
 
     def _search(self, row: int) -> Array | None:
         return search(self._task, self._curves.alone(row), self._given[row])
+
+    def _noisiest(self, counts: Array) -> Array:
+        """The multiple of the typical variance that chance gives to a curve among so many."""
+        points, which = np.unique(counts, return_inverse=True)
+        freedom = points - len(self._task.free)
+        multiples = chdtri(freedom, _CHANCE / len(self._x)) / freedom
+        return np.asarray(np.maximum(multiples, _NOISIER)[which])
 
     def _good(self) -> Array:
         return np.asarray((self._status == VERIFIED) & self._verdicts.are_trusted)

@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from downslope._checks import Array
-from downslope._compiled.elementary import exp, log, sine_and_cosine
+from downslope._compiled.elementary import exp, log, sigmoid, sine_and_cosine
 from downslope._compiled.lanes import where
 from downslope._compiled.policy import part
 from downslope._compiled.tracing import lanewise_from
@@ -16,8 +16,8 @@ from downslope._compiled.vectors import filled, lanes_of, load, load_first, stor
 PARAMETER, NUMBER, ARRAY = range(3)  # These read a value.
 # `SCALE` is a product in which 0 × ∞ is 0: where a sigmoid's exponential overflows, its slope is
 # still 0. `LESS` gives 1 or 0.
-ADD, SUBTRACT, MULTIPLY, SCALE, DIVIDE, LESS, EXP, LOG, SQRT, SIN, COS = range(3, 14)
-ARCTAN, ERF, ERFC = range(14, 17)  # These have no vector form.
+ADD, SUBTRACT, MULTIPLY, SCALE, DIVIDE, LESS, EXP, EXPIT, LOG, SQRT, SIN, COS = range(3, 15)
+ARCTAN, ERF, ERFC = range(15, 18)  # These have no vector form.
 TILE = 104  # points; the values of a typical formula then stay in the first cache
 
 _apply = lanewise_from(
@@ -29,6 +29,7 @@ _apply = lanewise_from(
         "divide": lambda a, b: a / b,
         "less": lambda a, b: where(a < b, a.like(1), 0.0),
         "exp": lambda a, _: exp(a),
+        "expit": lambda a, _: sigmoid(a),
         "log": lambda a, _: log(a),
         "sqrt": lambda a, _: a**0.5,
         "sin": lambda a, _: sine_and_cosine(a * (1 / math.tau))[0],
@@ -98,6 +99,8 @@ def _operate(code: Array, row: int, tile: Array, count: int) -> None:
             value = _apply("exp", a, b)
         elif kind == LESS:
             value = _apply("less", a, b)
+        elif kind == EXPIT:
+            value = _apply("expit", a, b)
         elif kind == LOG:
             value = _apply("log", a, b)
         elif kind == SQRT:
