@@ -94,7 +94,7 @@ def new_runs(
         axes,
         np.zeros((count, LENGTH + 1)),
         np.zeros(count, np.int64),
-        np.empty((size + 1, padded)),
+        np.zeros((size + 1, padded)),  # Narrow vectors never write the last of the padding.
         np.empty((3, size)),
         formula,
     )
