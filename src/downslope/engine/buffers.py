@@ -1,6 +1,5 @@
 """Arrays as a program is written: their shapes are known, and their memory comes later."""
 
-import ctypes
 import enum
 import math
 from collections.abc import Callable
@@ -9,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from downslope._checks import Array
 from downslope._compiled.deferred import native
 from downslope._compiled.policy import part
 from downslope._compiled.prefetch import CACHE_LINE
@@ -159,27 +157,3 @@ def spread_stride(width: int, dtype: np.dtype[Any]) -> int:
     """Room for `width` in an odd number of cache lines, so that a column uses all cache sets."""
     line = CACHE_LINE // dtype.itemsize
     return (rounded_up(width, line) // line | 1) * line
-
-
-class ArrayHeader(ctypes.Structure):
-    """How NumPy's `PyArrayObject` begins. Reading it takes a tenth of the time of asking NumPy."""
-
-    _fields_ = (
-        ("python_object", ctypes.c_byte * object.__basicsize__),
-        ("data", ctypes.c_size_t),
-        ("dimensions", ctypes.c_int),
-        ("shape", ctypes.c_size_t),
-        ("strides", ctypes.c_size_t),
-    )
-
-
-def address_of(array: Array) -> int:
-    address: int = ArrayHeader.from_address(id(array)).data
-    return address
-
-
-def aligned_zeros(count: int, dtype: np.dtype[Any]) -> Array:
-    """Zeros that start on a cache line, with room after them for a vector that reaches past."""
-    memory = np.zeros(count + 2 * CACHE_LINE // dtype.itemsize, dtype)
-    start = -address_of(memory) % CACHE_LINE // dtype.itemsize
-    return memory[start : start + count]

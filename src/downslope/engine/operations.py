@@ -12,10 +12,11 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from downslope._compiled.alignment import ArrayHeader
 from downslope._compiled.calls import Callee, callee, emit_call
 from downslope._compiled.deferred import cgutils, ir, native, types
 from downslope._compiled.policy import Function, array_type, instruction, kernel, part
-from downslope.engine.buffers import ArrayHeader, Buffer, Given, Space
+from downslope.engine.buffers import Buffer, Given, Space
 
 
 class Span(NamedTuple):

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from downslope._checks import Array
+from downslope._compiled.alignment import aligned_zeros
 from downslope._compiled.prefetch import CACHE_LINE
-from downslope.engine.buffers import Allocation, Given, Space, aligned_zeros, rounded_up
+from downslope.engine.buffers import Allocation, Given, Space, rounded_up
 from downslope.engine.graph import Call, Graph, Sweep, When
 from downslope.engine.operations import address_for, leaves, words_of
 from downslope.engine.parameters import packing_table

@@ -9,10 +9,11 @@ from typing import ClassVar
 import numpy as np
 
 from downslope._checks import Array
+from downslope._compiled.alignment import address_of, aligned_zeros
 from downslope._compiled.policy import Function
 from downslope._compiled.threads import with_helpers
 from downslope.engine import driver, teamwork
-from downslope.engine.buffers import Buffer, Space, address_of, aligned_zeros
+from downslope.engine.buffers import Buffer, Space
 from downslope.engine.driver import Job
 from downslope.engine.parameters import repack_kernel
 from downslope.engine.program import Program

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from downslope._checks import Array, one_of
+from downslope._compiled.alignment import aligned_zeros
 from downslope._compiled.deferred import is_numba_loaded
-from downslope.engine.buffers import Shape, aligned_zeros
+from downslope.engine.buffers import Shape
 from downslope.engine.inference import predictor_of
 from downslope.engine.layer import Layer, predict_layers
 from downslope.engine.programs import Architecture

@@ -14,6 +14,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from scipy.special import erf, erfc, expit
 
 from downslope._checks import Array
+from downslope._compiled.alignment import aligned_zeros
 from downslope.fitting.kernels import formulas
 from downslope.fitting.kernels.formulas import ARRAY, NUMBER, PARAMETER, SCALE, TILE, Formula
 
@@ -170,7 +171,8 @@ def trace(
     arrays = np.empty((shape[0], len(tape.arrays), shape[1]))
     for at, array in enumerate(tape.arrays):
         arrays[:, at] = array
-    return Formula(code, outputs, numbers, arrays, np.empty((len(code), TILE)))
+    tile = aligned_zeros(len(code) * TILE, arrays.dtype).reshape(-1, TILE)
+    return Formula(code, outputs, numbers, arrays, tile)
 
 
 @functools.lru_cache(maxsize=64)

@@ -25,11 +25,12 @@ def subtract(out: Array, first: Array, factor: float, second: Array, weights: Ar
 
 @part
 def dot(rows: Array, first: int, second: int) -> float:
-    """Of two padded rows."""
-    total = filled(rows, 0.0)
-    for at in range(0, rows.shape[1], lanes_of(rows)):
-        total = add_scaled(total, load(rows, (first, at)), load(rows, (second, at)))
-    result: float = sum_lanes(total)
+    """Of two padded rows. There are two sums, so that an addition need not wait for the last."""
+    lanes, even, odd = lanes_of(rows), filled(rows, 0.0), filled(rows, 0.0)
+    for at in range(0, rows.shape[1], 2 * lanes):
+        even = add_scaled(even, load(rows, (first, at)), load(rows, (second, at)))
+        odd = add_scaled(odd, load(rows, (first, at + lanes)), load(rows, (second, at + lanes)))
+    result: float = sum_lanes(even) + sum_lanes(odd)
     return result
 
 

@@ -81,7 +81,23 @@ def evaluate(formula: Formula, parameters: Array, curve: int, out: Array) -> Non
 
 @part
 def _operate(code: Array, row: int, tile: Array, count: int) -> None:
-    kind, left, right = code[row, 0], code[row, 1], code[row, 2]
+    """Choosing costs more than a sum or a product, so each of those gets a loop of its own."""
+    kind = code[row, 0]
+    if kind == SCALE:
+        _loop(SCALE, code, row, tile, count)
+    elif kind == MULTIPLY:
+        _loop(MULTIPLY, code, row, tile, count)
+    elif kind == ADD:
+        _loop(ADD, code, row, tile, count)
+    elif kind == SUBTRACT:
+        _loop(SUBTRACT, code, row, tile, count)
+    else:
+        _loop(kind, code, row, tile, count)
+
+
+@part
+def _loop(kind: int, code: Array, row: int, tile: Array, count: int) -> None:
+    left, right = code[row, 1], code[row, 2]
     left_mask, right_mask = code[left, 3], code[right, 3]
     for at in range(0, count, lanes_of(tile)):
         a, b = load(tile, (left, at & left_mask)), load(tile, (right, at & right_mask))

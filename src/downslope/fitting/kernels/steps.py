@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from downslope._checks import Array
+from downslope._compiled.alignment import aligned_zeros
 from downslope._compiled.deferred import types
 from downslope._compiled.policy import kernel, part, unchecked
 from downslope.derivatives.precision import DOUBLE
@@ -36,7 +37,7 @@ _FIRST_STEP = 1e-7  # for a difference, as a share of its parameter, or of 1 if 
 _WIDEST_STEP = 1e-3  # in the same terms, for a parameter that has hardly any effect
 _SLACK = 300.0  # A difference whose step is off by more than this factor is taken again.
 _FEWEST_ULPS = 8
-_WIDEST_VECTOR = 8  # numbers
+_PADDING = 16  # numbers: two of the widest vectors
 
 
 class Runs(NamedTuple):
@@ -59,7 +60,7 @@ class Runs(NamedTuple):
     axes: Array  # of the last step's matrix; at the end, of the covariance
     notes: Array
     status: Array
-    columns: Array  # Scratch space: the residuals, and their changes.
+    columns: Array  # Scratch space: the residuals and their changes, padded with zeros.
     vectors: Array  # Scratch space: a step, its derivative in the damping, and what moves.
     formula: Formula  # It has no code if the model was not traced.
 
@@ -77,7 +78,7 @@ def new_runs(
 ) -> Runs:
     """`data` and `bounds` are the first fields of `Runs`."""
     (count, width), size = x.shape, len(bounds[2])
-    padded = -(-data[0].shape[1] // _WIDEST_VECTOR) * _WIDEST_VECTOR
+    padded = -(-data[0].shape[1] // _PADDING) * _PADDING
     steps, norms, scales, gradient = np.zeros((4, count, size))
     gram, axes = np.zeros((2, count, size, size))
     runs = Runs(
@@ -94,7 +95,7 @@ def new_runs(
         axes,
         np.zeros((count, LENGTH + 1)),
         np.zeros(count, np.int64),
-        np.zeros((size + 1, padded)),  # Narrow vectors never write the last of the padding.
+        aligned_zeros((size + 1) * padded, np.dtype(float)).reshape(-1, padded),
         np.empty((3, size)),
         formula,
     )
