@@ -28,7 +28,7 @@ class Parameters:
         if layout.size == 0:
             raise InputError("x0 is empty; it needs at least one number")
         lower, upper = read_bounds(bounds, layout, allow_equal=True)
-        self.free = np.flatnonzero((lower < upper) & ~self._chosen(fixed))
+        self.free = ((lower < upper) & ~self._chosen(fixed)).nonzero()[0]
         self.start, self.box = layout.flat[self.free], Box(lower[self.free], upper[self.free])
         self._start_sizes = np.abs(self.start)
         self.start_size = float(self._start_sizes.max(initial=0.0))

@@ -93,11 +93,13 @@ def descend(task: Task, block: Block, runs: Runs, iterations: int = ITERATIONS) 
     """Step the runs that are still going. They are changed in place."""
     model = task.model
     if runs.is_traced:
-        model.spend(advance(runs, _going(runs), _room(runs), iterations) if iterations > 0 else 0)
+        model.spend(
+            advance(runs, _having(runs, RUNNING), _room(runs), iterations) if iterations > 0 else 0
+        )
         return runs
     batch = model.batch(block, len(task.free) + 1)
     for _ in range(iterations):
-        if not len(going := _going(runs)):
+        if not len(going := _having(runs, RUNNING)):
             break
         for first in range(0, len(going), batch):
             chosen = going[first : first + batch]
@@ -110,7 +112,7 @@ def along_kinks(task: Task, block: Block, runs: Runs) -> Runs:
 
     No step can cross it, but with the right parameter held the others reach their optimum.
     """
-    if not len(kinked := np.flatnonzero(runs.status == KINKED)):
+    if not len(kinked := _having(runs, KINKED)):
         return runs
     x, curves = runs.x[kinked], runs.curves[kinked]
     for free in (*(task.free[task.free != index] for index in task.free), task.free):
@@ -123,8 +125,9 @@ def along_kinks(task: Task, block: Block, runs: Runs) -> Runs:
     return runs
 
 
-def _going(runs: Runs) -> Array:
-    return np.flatnonzero(runs.status == RUNNING)
+def _having(runs: Runs, status: int) -> Array:
+    positions: Array = (runs.status == status).nonzero()[0]
+    return positions
 
 
 def _room(runs: Runs) -> Array:
