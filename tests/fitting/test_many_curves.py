@@ -308,6 +308,7 @@ def test_traced_branches_and_special_functions_have_the_slopes_of_differences():
     def model(x, a, b):
         inside = np.where((x > a) & (x <= 2 * a), b * np.sqrt(x - a), a)
         inside += np.arctan(a * x) * special.erf(b) + special.erfc(x - a) + special.erf(b * x)
+        inside += np.clip(x - a, 0, None) + np.clip(x, a, b)
         return inside + abs(x - b) + np.maximum(a * x, b) - np.minimum(x, a) * (x >= b)
 
     x, at = np.linspace(0, 3, 29), np.array([0.77, 1.33])

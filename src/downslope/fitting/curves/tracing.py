@@ -86,6 +86,11 @@ def _where(condition: Any, first: Any, second: Any) -> Any:
     return tape.apply(SCALE, condition, first) + tape.apply(SCALE, 1 - condition, second)
 
 
+def _clip(a: Any, low: Any, high: Any) -> Any:
+    a = a if low is None else np.maximum(a, low)
+    return a if high is None else np.minimum(a, high)
+
+
 def _power(base: Any, exponent: Any) -> Any:
     if isinstance(exponent, Symbol | np.ndarray) or exponent % 1 or abs(exponent) > _HIGHEST_POWER:
         return np.exp(_scaled(exponent, np.log(base)))
@@ -135,6 +140,7 @@ _IN_OTHER_TERMS: dict[Any, Callable[..., Any]] = {
     np.maximum: lambda a, b: _where(np.less(a, b), b, a),
     np.minimum: lambda a, b: _where(np.less(b, a), b, a),
     np.where: _where,
+    np.clip: _clip,
 }
 # From the model's slope in an operation's result, its slope in each operand.
 _BACKWARD: dict[int, tuple[Callable[..., Any], ...]] = {
