@@ -242,3 +242,8 @@ def test_a_formula_means_what_python_would(term):
         expected = eval(source, vars(np) | values | {"pi": np.float64(np.pi)})
         found = read_formula(f"y ~ {text}", ["x", "y"], ())[1].evaluate(values)
     np.testing.assert_equal(found, expected)
+
+
+def test_a_slip_in_hangul_is_no_parameter():
+    with pytest.raises(ds.InputError, match="did you mean '농도'"):
+        read_formula("속도 ~ 최대 * 농도 / (반 + 농돈)", ["농도", "속도"], ())

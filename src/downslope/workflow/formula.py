@@ -23,7 +23,7 @@ from downslope.data.names import name_key, quoted, resolve_column, tidy
 _MOST_CHARACTERS = 10_000
 _MOST_TOKENS = 400  # Twenty peaks fit in this, and Python's stack holds any tree of it.
 _ALIKE = 0.75  # difflib's ratio: one wrong letter in four
-_SHORTEST_STEM = 3  # letters, with which a parameter may not begin a column's name
+_SHORTEST_WORD = 3  # letters; a shorter name is a symbol, such as T or x0
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -108,8 +108,8 @@ def read_formula(text: str, columns: Sequence[str], declared: Collection[str]) -
         raise InputError(
             f"there is no column {name!r}; did you mean {resolve_column(name, columns)!r}?"
         )
+    used = [*left.columns, *right.columns]
     for name in right.parameters:
-        used = [*left.columns, *right.columns]
         if name not in declared and (meant := _meant(name, columns, used)):
             raise InputError(
                 f"there is no column {name!r}; did you mean {meant!r}? If it is a parameter, rename"
@@ -203,9 +203,9 @@ def _meant(name: str, columns: Sequence[str], used: Sequence[str]) -> str | None
     scores: dict[str, float] = {}
     for column in columns:
         other = _letters(column)
-        if column in used and (column in parts or len(name) < _SHORTEST_STEM):
+        if column in used and (column in parts or len(key) < _SHORTEST_WORD):
             continue
-        is_stem = column not in used and len(name) >= _SHORTEST_STEM and other.startswith(key)
+        is_stem = column not in used and len(name) >= _SHORTEST_WORD and other.startswith(key)
         scores[column] = _ALIKE if is_stem else difflib.SequenceMatcher(None, key, other).ratio()
     best = max(scores, key=scores.__getitem__, default=None)
     return best if best is not None and scores[best] >= _ALIKE else None
