@@ -4,9 +4,14 @@ import signal
 import threading
 
 import pytest
+from hypothesis.internal.conjecture import providers
 
 from downslope._compiled import threads as thread_pool
 from downslope.engine import pace, session
+
+# Hypothesis also draws the constants of whichever of our modules a worker has imported so far, so
+# even a seeded test would get other examples in each run. It has no setting for this.
+providers.is_local_module_file = lambda path: False
 
 
 @pytest.fixture

@@ -32,6 +32,7 @@ def assert_same(found, expected, tolerance):
 def test_any_shape(dtype, tolerance, sizes, rows):
     network, rng = perturbed(sizes, dtype=dtype), np.random.default_rng(0)
     X, y = rng.normal(size=(rows, sizes[0])), rng.normal(size=(rows, sizes[-1]))
+    y = reference.forward(network, X)[0] + y + np.sign(y)  # A lone residual must not cancel.
     value, gradient = network.value_and_grad(X, y, loss=ds.mean_squared_error)
     true_value, true_gradient = reference.value_and_grad(network, X, y, reference.squared_loss)
     assert_same(network(X), reference.forward(network, X)[0], tolerance)
