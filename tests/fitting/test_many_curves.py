@@ -227,6 +227,8 @@ def test_shared_parameters_give_the_joint_fit(as_groups):
     assert fit[0] == pytest.approx(expected, rel=1e-4)
     assert np.diag(fit[1]) == pytest.approx(np.diag(matrix), rel=1e-3)
     assert fit.predict(T).shape == fit.band(T).lower.shape == Y.shape
+    assert fit.predict(T, row=1).tolist() == fit.predict(T)[1].tolist()
+    np.testing.assert_allclose(fit.band(T, row=1), np.array(fit.band(T))[:, 1], rtol=1e-8)
 
 
 def test_groups_too_small_to_fit_alone_are_fitted_together():

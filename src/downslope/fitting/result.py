@@ -134,10 +134,8 @@ class FitResult(Portable):
 
     def critical_value(self, level: float = 0.95) -> float:
         """Half an interval's width in errors; from Student's t if the variance was estimated."""
-        tail = (1 + number(level, "level", above=0, below=1)) / 2
-        if self._statistics.is_variance_estimated:
-            return float(stdtrit(self.degrees_of_freedom, tail))
-        return float(ndtri(tail))
+        is_estimated = self._statistics.is_variance_estimated
+        return float(critical_value(level, self.degrees_of_freedom if is_estimated else None))
 
     def propagate(
         self, f: Callable[..., Any], *, args: Any = (), hold_bounds: bool = False
@@ -205,6 +203,12 @@ class FitResult(Portable):
             yield Profiler(
                 self._criterion, self._optimum, index, unit, self._free_covariance[index]
             )
+
+
+def critical_value(level: float, freedom: Any) -> Any:
+    """Student's t for these degrees of freedom; with None, the normal distribution's value."""
+    tail = (1 + number(level, "level", above=0, below=1)) / 2
+    return ndtri(tail) if freedom is None else stdtrit(freedom, tail)
 
 
 def _moments(axes: Array, undetermined: Array, at_bound: Array) -> tuple[Array, Array, Array]:

@@ -91,32 +91,35 @@ def _given_series(
 def _series_of(result: CurveFit | CurveFits, level: float) -> Iterator[_Series]:
     """One for each curve, or for each part of a complex one."""
     for name, own, row in _curves_of(result):
-        x, y, sigma = own.data[row or 0]
-        pick: Any = () if row is None else row
+        x, y, sigma = own.data[row]
         is_line = isinstance(x, np.ndarray) and x.shape == y.shape and x.dtype.kind == "f"
         grid = _grid(x) if is_line else x
         with np.errstate(all="ignore"):
-            found = (own.predict(x), own.predict(grid), *own.band(grid, level))
+            found = (
+                own.predict(x, row=row),
+                own.predict(grid, row=row),
+                *own.band(grid, level, row=row),
+            )
         parts = (
             {", real": np.real, ", imaginary": np.imag} if y.dtype.kind == "c" else {"": np.real}
         )
         for suffix, part in parts.items():
-            fitted, curve, lower, upper = (part(values[pick]) for values in found)
+            fitted, curve, lower, upper = map(part, found)
             order = slice(None) if is_line else curve.argsort()
             across, along = (x, grid) if is_line else (fitted, curve[order])
             label, band = _labelled(name + suffix, own), (lower[order], upper[order])
             yield _Series(label, across, part(y), sigma, fitted, along, curve[order], band)
 
 
-def _curves_of(result: CurveFit | CurveFits) -> Iterator[tuple[str, CurveFit, int | None]]:
-    """Each one's name, its fit, and its row there if that is a joint fit."""
+def _curves_of(result: CurveFit | CurveFits) -> Iterator[tuple[str, CurveFit, int]]:
+    """Each one's name, its fit, and its row there."""
     if isinstance(result, CurveFits):
         for index in np.argwhere(~np.isin(result.status, ["no_data", "stuck"]))[:_MOST_CURVES]:
             key = tuple(index) if result.groups is None else result.groups[index[0]]
             name = f"curve {index.tolist()}" if result.groups is None else str(key)
-            yield name, result.curve(key), None
+            yield name, result.curve(key), 0
     elif result.groups is None:
-        yield "fit", result, None
+        yield "fit", result, 0
     else:
         yield from ((str(g), result, row) for row, g in enumerate(result.groups[:_MOST_CURVES]))
 

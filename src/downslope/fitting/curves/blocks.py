@@ -33,6 +33,10 @@ class Task(NamedTuple):
         other = self.box.clip(x + self.box.inward(x, _OTHER * (np.abs(x) + (x == 0))))
         self.model.check(block, np.array([x, other]))
 
+    def completed(self, given: Array) -> Array:
+        """With 1, or the nearest bound, for each parameter that has no start."""
+        return self.box.clip(np.nan_to_num(given, nan=1.0))
+
     def within_reach(self, given: Array) -> "Task":
         """A model that takes no blocks may be a solver, which can hang far from its start."""
         if self.model.broadcasts or np.isnan(given).any():

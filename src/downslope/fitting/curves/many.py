@@ -107,7 +107,7 @@ class _Fitter:
         if np.isnan(self._given).any():
             if np.isnan(start).any() and (found := self._search(self._seed)) is not None:
                 start = found
-            start = library = task.box.clip(np.nan_to_num(start, nan=1.0))
+            start = library = task.completed(start)
         # The shortest curve is padded, which a model that looks at all of x would notice.
         for rows in ([self._seed], [lengths.argmin(), lengths.argmax()]):
             task.check_blocks(self._curves.block(np.array(rows)), start)

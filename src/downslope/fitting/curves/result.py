@@ -67,17 +67,17 @@ class CurveFit(FitResult, AsPair):
         super().__init__(squares, optimum, statistics_of(squares, optimum))
         self.model, self.data, self.groups = model, data, groups
 
-    def predict(self, x: Any) -> Any:
-        """The fitted curve at `x`; with groups, a row for each."""
-        return self._curve(self.x, read_x(x))[()]
+    def predict(self, x: Any, *, row: int | None = None) -> Any:
+        """The fitted curve at `x`. With groups there is a row for each, or only this `row`."""
+        return self._curve(self.x, read_x(x), row)[()]
 
-    def band(self, x: Any, level: float = 0.95) -> Band:
+    def band(self, x: Any, level: float = 0.95, *, row: int | None = None) -> Band:
         """Where the true curve lies at each `x`, to first order. New points scatter further."""
         x, width = read_x(x), self.critical_value(level)
-        curve = self._curve(self.x, x)
+        curve = self._curve(self.x, x, row)
 
         def half_width(part: Callable[[Any], Any]) -> Any:
-            found = self.propagate(lambda p: part(self._curve(p, x)), hold_bounds=True)
+            found = self.propagate(lambda p: part(self._curve(p, x, row)), hold_bounds=True)
             return width * found.standard_error
 
         half = half_width(np.real)
@@ -89,12 +89,12 @@ class CurveFit(FitResult, AsPair):
         groups: Any = self.groups
         return [f"{n[0]}[{groups[n[1]]}]" if isinstance(n, tuple) else n for n in self.names]
 
-    def _curve(self, parameters: dict[str, Any], x: Any) -> Array:
+    def _curve(self, parameters: dict[str, Any], x: Any, row: int | None) -> Array:
         sets = np.column_stack(np.broadcast_arrays(*map(np.atleast_1d, parameters.values())))
-        curves = [np.asarray(self.model(x, *row)) for row in sets]
+        curves = [np.asarray(self.model(x, *own)) for own in (sets if row is None else sets[[row]])]
         if not curves[0].ndim and isinstance(x, np.ndarray) and x.ndim == np.ndim(self.data[0].x):
             curves = [np.full(x.shape[-1:], curve) for curve in curves]  # The model is a constant.
-        return curves[0] if self.groups is None else np.array(curves)
+        return np.array(curves) if self.groups is not None and row is None else curves[0]
 
     def _pair(self) -> tuple[Array, Array]:
         """The pair has no room for a status, so any doubt becomes SciPy's warning."""

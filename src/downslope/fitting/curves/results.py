@@ -5,14 +5,13 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
 
 from downslope._checks import Array, InputError, number
 from downslope.fitting.curves.data import Curves, read_x
 from downslope.fitting.curves.many import Estimates
 from downslope.fitting.curves.result import AsPair, Band, CurveFit
 from downslope.fitting.curves.single import Setup, polish
-from downslope.fitting.result import Portable
+from downslope.fitting.result import Portable, critical_value
 from downslope.fitting.table import Table, aligned, estimate_cells, headings
 
 _SHOWN = 100  # curves in the printed table; its frames have them all
@@ -74,8 +73,7 @@ class CurveFits(Portable, AsPair):
     def band(self, x: Any, level: float = 0.95) -> Band:
         """Where each true curve lies at each `x`, to first order."""
         x, found, box = read_x(x), self._found, self._setup.task.box
-        tail = (1 + number(level, "level", above=0, below=1)) / 2
-        width = ndtri(tail) if self._setup.is_absolute else stdtrit(found.freedom, tail)
+        width = critical_value(level, None if self._setup.is_absolute else found.freedom)
         is_held = box.touches(found.x) | (found.errors == 0)
         moves = box.inward(found.x, _SLOPE_STEP * np.where(is_held, 0.0, found.errors))
         centre, units = self._at(x, found.x), np.where(is_held, np.inf, moves)

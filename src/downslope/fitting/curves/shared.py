@@ -37,8 +37,7 @@ def fit_shared(
         for name, column, shared in zip(names, starts.T, is_shared, strict=True)
     }
     sides = zip(task.box.lower, task.box.upper, strict=True)
-    fixed = [name for at, name in enumerate(names) if at not in task.free]
-    parameters = Parameters(x0, dict(zip(names, sides, strict=True)), fixed)
+    parameters = Parameters(x0, dict(zip(names, sides, strict=True)), setup.fixed)
     each = [curves.alone(row) for row in range(len(curves))]
     residuals, sigma = _joint_residuals(setup, each)
     squares = squares_for(setup, residuals, parameters, sigma)
@@ -56,7 +55,7 @@ def _starts(setup: Setup, curves: Curves, given: Array, is_shared: Array, progre
     elif (pooled := search(task, curves.pooled(), given[0])) is not None:
         typical = pooled  # No group can settle all the parameters by itself.
     else:
-        typical = task.box.clip(np.nan_to_num(given[0], nan=1.0))
+        typical = task.completed(given[0])
     is_free = np.isin(range(len(is_shared)), task.free)
     starts = np.where(is_sound[:, None] & ~is_shared, found.x, np.where(is_free, typical, given))
     if len(own := np.flatnonzero(is_free & ~is_shared)):

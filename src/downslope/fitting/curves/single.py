@@ -40,10 +40,15 @@ class Setup(NamedTuple):
 
     task: Task
     names: list[str]
-    is_absolute: bool = False
-    loss: str = "linear"
-    loss_scale: float | None = None
-    covariance: Array | None = None
+    is_absolute: bool
+    loss: str
+    loss_scale: float | None
+    covariance: Array | None
+
+    @property
+    def fixed(self) -> list[str]:
+        free = self.task.free.tolist()
+        return [name for at, name in enumerate(self.names) if at not in free]
 
 
 def fit_curve(setup: Setup, curve: Curves, given: Array) -> CurveFit:
@@ -65,7 +70,7 @@ def fit_curve(setup: Setup, curve: Curves, given: Array) -> CurveFit:
         if attempt := first or second:
             return attempt.fit
         # If the model raises an error, that is the best explanation.
-        task.model.curve(curve.x, task.box.clip(np.nan_to_num(given, nan=1.0)), len(curve.y))
+        task.model.curve(curve.x, task.completed(given), len(curve.y))
         raise InputError(
             "the model is not finite at any start that was tried; check it at each x, such as 0"
             " under a logarithm"
@@ -148,7 +153,7 @@ def _has_plain_errors(task: Task, runs: Runs) -> bool:
 
 
 def _squares_at(setup: Setup, curve: Curves, block: Block, start: Array) -> SumOfSquares:
-    model, box, free = setup.task
+    model, box, _ = setup.task
     kept: Any = slice(None) if block.counts[0] == block.y.shape[1] else block.weights[0] > 0
     y, x, points = block.y[0], curve.x, len(curve.y)
     sigma = None if curve.sigma is None else np.resize(curve.sigma, len(y))[kept]
@@ -159,9 +164,8 @@ def _squares_at(setup: Setup, curve: Curves, block: Block, start: Array) -> SumO
         return np.asarray((y - model.curve(x, parameters.values(), points))[kept])
 
     bounds = SimpleNamespace(lb=box.lower, ub=box.upper) if box.is_bounded else None
-    fixed = [name for at, name in enumerate(setup.names) if at not in free.tolist()]
-    parameters = Parameters(dict(zip(setup.names, start.tolist(), strict=True)), bounds, fixed)
-    return squares_for(setup, residuals, parameters, sigma)
+    x0 = dict(zip(setup.names, start.tolist(), strict=True))
+    return squares_for(setup, residuals, Parameters(x0, bounds, setup.fixed), sigma)
 
 
 def squares_for(
