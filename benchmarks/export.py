@@ -119,7 +119,7 @@ def results(arguments, work):
             model = kind(random_state=0, **options).fit(X[:rows], y[:rows])
             yield compared(name, model, X_test[:TEST_ROWS], spread, work)
     for name, X, y, X_test in image_sets(arguments, work):
-        model = ds.ImageClassifier(random_state=0, **options).fit(X[:rows], y[:rows])
+        model = ds.ImageClassifier(backbone=None, random_state=0, **options).fit(X[:rows], y[:rows])
         pixels = model.model_.encoder.transform(X_test).numbers
         yield compared(name, model, pixels, 0, work)
 

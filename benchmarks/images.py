@@ -80,12 +80,17 @@ def pictures(arguments):
         folder = arguments.pictures
         if not Path(folder).is_dir():
             shutil.unpack_archive(folder, folder := f"{scratch}/pictures", filter="data")
-        command = [sys.executable, "-m", "downslope", "train", folder, "--json"]
+        command = [sys.executable, "-m", "downslope", "train", folder, "--json", "--backbone=none"]
         start = time.perf_counter()
         output = subprocess.check_output([*command, "--model", f"{scratch}/model"])
         seconds, record = time.perf_counter() - start, json.loads(output)
         times = f"{record['seconds']:.2f} s; the whole command {seconds:.1f} s"
-        yield "pictures", "`downslope train`", f"{record['metrics']['accuracy']:.2%}", times
+        yield (
+            "pictures",
+            "`downslope train --backbone none`",
+            f"{record['metrics']['accuracy']:.2%}",
+            times,
+        )
 
         training, test, _ = find_labelled(folder)
         images = read_pictures(training.files + test.files)

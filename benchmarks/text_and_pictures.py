@@ -186,7 +186,9 @@ def command_rows(wanted):
             yield compared(TEXT_COMMAND, partial(predict, table), [script])
         if wanted(PICTURE_COMMAND):
             files = picture_files(work, *PICTURES["24 JPEGs of 12 megapixels"])
-            ds.ImageClassifier(max_iter=1).fit(files, np.arange(len(files)) % 2).save(model)
+            ds.ImageClassifier(max_iter=1, backbone=None).fit(
+                files, np.arange(len(files)) % 2
+            ).save(model)
             script = partial(run_python, "-c", PILLOW_SCRIPT, *files)
             yield compared(PICTURE_COMMAND, partial(predict, *files), [script])
 

@@ -1,6 +1,8 @@
 """Fixtures for all tests."""
 
+import os
 import signal
+import tempfile
 import threading
 
 import pytest
@@ -8,6 +10,11 @@ from hypothesis.internal.conjecture import providers
 
 from downslope._compiled import threads as thread_pool
 from downslope.engine import pace, session
+
+# No test downloads weights or finds the user's, also in the processes that it starts.
+_EMPTY_CACHE = tempfile.TemporaryDirectory()
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": _EMPTY_CACHE.name}
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # Hypothesis also draws the constants of whichever of our modules a worker has imported so far, so
 # even a seeded test would get other examples in each run. It has no setting for this.

@@ -5,6 +5,7 @@
 writes those of the current format. Once a format is released, its samples are never made again.
 """
 
+import contextlib
 import shutil
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import reference_backbones
 from scipy import sparse
 
 import downslope as ds
@@ -38,6 +40,15 @@ CASES = {
         IMAGES,
         ROWS.label,
     ),
+    **{
+        name: (
+            "fit",
+            ds.ImageClassifier(backbone=name, n_networks=2, max_iter=4, random_state=0),
+            IMAGES,
+            ROWS.label,
+        )
+        for name in reference_backbones.WEIGHTS
+    },
 }
 
 
@@ -106,8 +117,10 @@ def write_samples(folder):
     folder.mkdir(exist_ok=True)
     write_command_samples(folder)
     for name, (method, estimator, X, y) in CASES.items():
-        path = folder / f"{name}.downslope"
-        getattr(estimator, method)(X, y).save(path)
+        path = folder.resolve() / f"{name}.downslope"
+        with tempfile.TemporaryDirectory() as work, contextlib.chdir(work):
+            reference_backbones.write_folders(Path())
+            getattr(estimator, method)(X, y).save(path)
         np.save(path.with_suffix(".npy"), behaviour(path).astype(np.float32))
 
 

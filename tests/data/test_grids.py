@@ -75,4 +75,4 @@ def test_learning_decodes_each_picture_once(monkeypatch):
     images = (DIGITS.images[:20] * 15).astype(np.uint8)
     _, typed = ImageEncoder.learn([Image.fromarray(image) for image in images])
     assert len(decoded) == 20
-    assert (typed.pixels == images.reshape(20, -1)).all()
+    assert (typed.pixels() == images.reshape(20, -1)).all()

@@ -137,6 +137,36 @@ def test_every_damaged_or_enormous_picture_is_named():
         assert fault in str(caught.value)
 
 
+def test_faulty_metadata_do_not_spoil_a_picture():
+    orientation = struct.pack("<HHIHH", 0x0112, 3, 1, 6, 0)
+    resolution_as_text = struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + orientation + resolution_as_text + bytes(4)
+    sideways = saved(np.rot90(GREY), "a.jpg", exif=exif, quality=100)
+    assert distance(read_pictures([sideways])[0, ..., 0], GREY) <= 2
+    assert (read_pictures([saved(COLOUR, exif=b"Exif\0\0 not a TIFF header")])[0] == COLOUR).all()
+
+
+def test_avif():
+    assert distance(read_pictures([saved(GREY, "a.avif", quality=100)])[0, ..., 0], GREY) <= 2
+    assert find_pictures(".")[0] == [Path("a.avif")]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_a_tiff_in_which_zero_is_white(dtype):
+    plain = Path(saved(GREY.astype(dtype), "a.tif")).read_bytes()
+    black_is_zero, white_is_zero = (struct.pack("<HHIH", 262, 3, 1, code) for code in (1, 0))
+    Path("a.tif").write_bytes(plain.replace(black_is_zero, white_is_zero))
+    assert (read_pictures(["a.tif"])[0, ..., 0] == np.iinfo(dtype).max - GREY.astype(dtype)).all()
+
+
+def test_one_pillow_image_listed_many_times():
+    noise = np.random.default_rng(0).integers(256, size=(900, 900), dtype=np.uint8)
+    expected = read_pictures([saved(noise)])
+    for _ in range(3):
+        with Image.open("a.png") as image:
+            assert (read_pictures([image] * 4, threads=4) == expected).all()
+
+
 def folder_of(names):
     for name in names.split():
         Path("top", name).parent.mkdir(parents=True, exist_ok=True)
@@ -151,8 +181,18 @@ def folder_of(names):
         ("bus/1.png train/1.png", "bus train", "", ""),
         ("zip/zip/a/1.png zip/zip/b/1.png __MACOSX/zip/._1.png", "a b", "", "__MACOSX"),
         ("Training/a/1.png Training/b/1.png seg_test/b/1.png x.png", "a b", "b", "x.png"),
-        ("train/a/1.png val/b/1.png test/c/1.png", "a b", "c", ""),
-        ("train/a/1.png valid/b/1.png test/1.png", "a", "b", "test/1.png"),
+        ("train/a/1.png val/a/1.png val/b/1.png test/a/1.png test/c/1.png", "a a b", "a c", ""),
+        ("train/a/1.png valid/a/1.png test/1.png", "a", "a", "test/1.png"),
+        ("train_dir/a/1.png train_dir/b/1.png val_dir/b/1.png", "a b", "b", ""),
+        ("train_station/x/1.png airport/x/1.png", "airport train_station", "", ""),
+        ("train/a/images/1.png train/b/images/1.png val/images/1.png", "a b", "", "val/images"),
+        ("train/a/x/1.png train/b/x/1.png test/b/x/1.png", "a b", "b", ""),
+        (
+            "s_train/s/a/1.png s_train/s/b/1.png s_test/t/b/1.png s_pred/p/1.png",
+            "a b",
+            "b",
+            "s_pred",
+        ),
         ("train/a/1.png train/b/1.png extra/b/1.png", "a b", "", "extra/b/1.png"),
         ("a/1.png a/._1.png a/2.heic b/1.png", "a b", "", "a/._1.png, a/2.heic"),
         (unicodedata.normalize("NFD", "개/1.png 고양이/1.png"), "개 고양이", "", ""),

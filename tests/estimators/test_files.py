@@ -101,8 +101,8 @@ def test_files_of_format_1_still_open_whole():
 @pytest.mark.parametrize("name", model_samples.CASES)
 @pytest.mark.parametrize("version", range(1, storage.FORMAT_VERSION + 1))
 def test_each_formats_samples_predict_and_train_on_as_they_did(version, name, tmp_path):
-    if (version, name) == (1, "images"):
-        pytest.skip("format 1 had no ImageClassifier")
+    if version < {"images": 2, "dinov2": 3, "mobilenet": 3}.get(name, 1):
+        pytest.skip("that format had no such model")
     sample = Path(__file__).parent / f"format_{version}" / f"{name}.downslope"
     assert storage.read(sample).version == version
     found = model_samples.behaviour(sample)
@@ -140,7 +140,7 @@ def keys_of(tree, path=""):
     if isinstance(tree, list):
         return {key for item in tree for key in keys_of(item, path)}
     if not isinstance(tree, dict) or path.endswith(
-        ("layers", "parameters", "generator", "rule_state")
+        ("layers", "parameters", "generator", "rule_state", "backbone/weights")
     ):
         return set()
     return {

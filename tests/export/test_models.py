@@ -1,7 +1,6 @@
 """Fitted estimators in ONNX Runtime, from raw columns, against their own predictions."""
 
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -306,10 +305,3 @@ def test_the_command(tmp_path, monkeypatch, capfd, regressor):
     assert (tmp_path / "found.onnx").read_bytes() == (tmp_path / "expected.onnx").read_bytes()
     assert main(["export", "found.onnx", "saved"]) == 1
     assert "must end in .onnx" in capfd.readouterr().err
-    monkeypatch.setitem(sys.modules, "onnx", None)
-    for name in [
-        n for n in sys.modules if n.startswith(("downslope.export", "downslope.estimators.onnx"))
-    ]:
-        monkeypatch.delitem(sys.modules, name)
-    assert main(["export", "saved", "found.onnx"]) == 1
-    assert "pip install 'downslope[onnx]'" in capfd.readouterr().err

@@ -201,6 +201,12 @@ class TargetValues:
     def __len__(self) -> int:
         return len(self.values)
 
+    def require_rows(self, count: int) -> None:
+        if len(self) != count:
+            raise InputError(
+                f"X has {count} rows, but y has {len(self)}: inconsistent numbers of samples"
+            )
+
     def coded_for(self, target: Target) -> Array:
         """Return the values with the classes numbered as a model's `target` has them."""
         own = self.target

@@ -80,8 +80,9 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
     def _checked_y(self, y: object) -> TargetValues:
         raise NotImplementedError
 
-    def _learn_encoder(self, X: object) -> tuple[Encoder, Any]:
-        return Encoder.learn(X)
+    def _learn_encoder(self, X: object, y: TargetValues, rows: int) -> tuple[Encoder, Any]:
+        """The encoder, and X as it types it. X may be a sample of so many `rows`."""
+        return (X.encoder, X) if isinstance(X, Images) else Encoder.learn(X)
 
     def _defaults(self, dataset: Dataset, model: Model, seed: int) -> Defaults:
         raise NotImplementedError
@@ -93,7 +94,13 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         return y if isinstance(y, TargetValues) else self._checked_y(y)
 
     def _set_up(
-        self, X: object, y: TargetValues, *, trains_on: bool, classes: ArrayLike | None = None
+        self,
+        X: object,
+        y: TargetValues,
+        *,
+        trains_on: bool,
+        classes: ArrayLike | None = None,
+        rows: int = 0,
     ) -> tuple[Setup, Any]:
         """Check the settings, and type X: as the model does if it `trains_on`, or else afresh."""
         earlier: Model | None = vars(self).get("model_") if trains_on else None
@@ -110,7 +117,7 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
             encoder, typed, target = earlier.encoder, earlier.encoder.typed(X), earlier.target
             width = 1 if target.kind == "classes" else earlier.n_outputs
         else:
-            encoder, typed = (X.encoder, X) if isinstance(X, Images) else self._learn_encoder(X)
+            encoder, typed = self._learn_encoder(X, y, rows or len(y))
         return Setup(settings, encoder, target, width, earlier), typed
 
     def fit(
@@ -170,7 +177,9 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         if not all(function is None or callable(function) for function in (groups, time)):
             raise InputTypeError("in fit_stream, groups and time are functions of a batch's X")
         X, values, rows = sample[0], self._target_values(sample[1]), whole_number(rows, "rows")
-        setup, typed = self._set_up(X, values, trains_on=self.warm_start, classes=classes)
+        setup, typed = self._set_up(
+            X, values, trains_on=self.warm_start, classes=classes, rows=rows
+        )
         seed, checkpoint = setup.settings.seed_and_checkpoint()
         with scratch_folder() as folder:
             stream = Stream(setup, (X, typed, values), rows, folder, groups, time)
@@ -274,7 +283,7 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
 
     def to_onnx(self, path: str | os.PathLike[str], *, known_text_only: bool = False) -> None:
         """Write an ONNX file that goes from raw columns to predictions; see docs/onnx.md."""
-        from downslope.estimators.onnx import export_model  # It needs the package onnx.
+        from downslope.estimators.onnx import export_model  # It is slow to import.
 
         export_model(self._fitted(), path, known_text_only)
 

@@ -50,7 +50,7 @@ def load(
     from downslope.estimators.images import ImageClassifier
     from downslope.estimators.mlp import MLPClassifier, MLPRegressor
 
-    if isinstance(opened.members[0].recipe, ImageRecipe):
+    if opened.backbone or isinstance(opened.members[0].recipe, ImageRecipe):
         return ImageClassifier.from_model(opened)
     if opened.target.kind == "regression":
         return MLPRegressor.from_model(opened)

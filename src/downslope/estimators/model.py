@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from downslope._checks import Array, InputError, one_of
+from downslope.backbones.encoding import PretrainedEncoder
 from downslope.data.encoding import Encoded, Encoder, Indicators
 from downslope.data.images.encoding import ImageEncoder
 from downslope.data.targets import Target
@@ -28,7 +29,7 @@ _BLOCK_OUTPUTS = 1 << 20  # so that the sum over the networks stays in the cache
 class Model:
     """It needs no scikit-learn, so a program that only predicts starts quickly."""
 
-    encoder: Encoder | ImageEncoder
+    encoder: Encoder | ImageEncoder | PretrainedEncoder
     outputs: OutputTransform
     members: list[Member]
     sparse_scale: Array | None  # for each column of a sparse X
@@ -66,9 +67,16 @@ class Model:
             return self.encoder.pixels.shape
         return None
 
-    def rows(self, X: object) -> Rows:
-        """`X`, encoded. Every method takes the result in its place, so that this is done once."""
-        return X if isinstance(X, Rows) else self.scaled(Rows(*self.encoder.transform(X)))
+    @property
+    def backbone(self) -> str | None:
+        return self.encoder.backbone.name if isinstance(self.encoder, PretrainedEncoder) else None
+
+    def rows(self, X: object, threads: int | None = None) -> Rows:
+        """`X`, encoded. Methods take the result in its place, so that this is done once.
+
+        Only `explain` needs the images themselves, if there is a backbone.
+        """
+        return X if isinstance(X, Rows) else self.scaled(Rows(*self.encoder.transform(X, threads)))
 
     def scaled(self, rows: Rows) -> Rows:
         """Encoded rows as the networks take them."""
@@ -81,7 +89,7 @@ class Model:
 
     def logits(self, X: object, threads: int | None = None) -> Array:
         """The weighted mean of the networks' outputs."""
-        rows, step = self.rows(X), max(1, _BLOCK_OUTPUTS // self.outputs.n_outputs)
+        rows, step = self.rows(X, threads), max(1, _BLOCK_OUTPUTS // self.outputs.n_outputs)
         if rows.used <= step:
             return self.mean_logits(rows, threads)
         outputs = np.empty((rows.used, self.outputs.n_outputs), np.float32)
@@ -131,10 +139,14 @@ class Model:
     def explain(
         self, X: object, output: Any = None, background: object = None, threads: int | None = None
     ) -> Explanation:
-        rows, explainer = self.rows(X), self._explainer(threads)
+        grids = None
+        if isinstance(self.encoder, PretrainedEncoder):
+            X = self.encoder.typed(X)
+            grids = self.encoder.each_by_place(X, threads)
+        rows, explainer = self.rows(X, threads), self._explainer(threads)
         against = Rows(*self.background) if self.background else None
         if background is not None:
-            against = explainer.given_background(self.rows(background))
+            against = explainer.given_background(self.rows(background, threads))
         one_class = self.target.kind in ("classes", "soft")
         known = self.classes.tolist() if one_class else list(range(self.n_outputs))
         chosen = None
@@ -144,7 +156,7 @@ class Model:
         elif one_class:
             likeliest = self.mean_logits(rows, threads).argmax(axis=1)
             chosen = np.ones_like(likeliest) if len(known) == 2 else likeliest
-        found = explainer.explain(rows, against, chosen)
+        found = explainer.explain(rows, against, chosen, grids)
         return replace(found, classes=self.classes[chosen]) if one_class else found
 
     def background_from(self, rows: Rows, threads: int | None) -> Encoded | None:

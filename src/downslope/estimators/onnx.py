@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from downslope._checks import Array
+from downslope.backbones.encoding import PretrainedEncoder
 from downslope.data.images.encoding import ImageEncoder
 from downslope.estimators.model import Model
 from downslope.export.columns import TableInputs
@@ -42,6 +43,8 @@ def _encoded(graph: OnnxGraph, model: Model, known_text_only: bool) -> tuple[Any
         pixels = encoder.pixels
         about = f"images with the channels last, from {pixels.least:g} to {pixels.greatest:g}"
         images = Symbol.input(graph, MATRIX, np.float32, pixels.shape, about)
+        if isinstance(encoder, PretrainedEncoder):
+            return encoder.features(images), None
         return images.reshape(-1, pixels.size), None
     if encoder.layout == "dense":
         return Symbol.input(graph, MATRIX, float, [encoder.n_features]), None

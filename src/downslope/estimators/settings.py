@@ -1,14 +1,17 @@
 """An estimator's parameters: checked, and laid over the defaults for the data."""
 
 import functools
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from downslope._checks import InputError, InputTypeError, number, one_of, whole_number
+from downslope.backbones.choice import checked_backbone
 from downslope.estimators.defaults.recipe import SOLVERS, Plan, Recipe
 from downslope.layers.activation import ACTIVATIONS
 from downslope.losses.catalogue import LOSSES
@@ -106,6 +109,17 @@ def chosen(parameters: Parameters) -> dict[str, Any]:
     }
 
 
+def backbone_of(parameters: Parameters) -> str | Path | None:
+    """The checked `backbone`. There is none if the user asks for convolutions or augmentation."""
+    backbone, choices = checked_backbone(parameters.get("backbone", "auto")), chosen(parameters)
+    asked = [name for name in ("filters", "shift", "flip") if choices.get(name)]
+    if asked and backbone not in (None, "auto"):
+        raise InputError(
+            f"`{asked[0]}` is for a network trained from nothing, not for a `backbone`"
+        )
+    return None if asked else backbone
+
+
 class EstimatorSettings:
     """The `parameters` for one call that trains, with `choices`: those that are not "auto".
 
@@ -182,7 +196,7 @@ def loss_for(task: str, loss: Any) -> AnyLoss:
 
 
 def parameters_to_tree(parameters: Parameters) -> dict[str, Any]:
-    """The parameters as plain data. Code is left out, and so are paths."""
+    """The parameters as plain data. Code is left out, and so is the checkpoint."""
 
     def plain(value: Any) -> Any:
         if builtin := builtin_loss(value):
@@ -194,6 +208,8 @@ def parameters_to_tree(parameters: Parameters) -> dict[str, Any]:
             return {"pairs": [list(pair) for pair in value.items()]}
         if isinstance(value, OwnLoss) or callable(value):
             return NOT_SAVED
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
         is_listed = isinstance(value, Iterable) and not isinstance(value, str | np.ndarray)
         return list(value) if is_listed else value  # Sizes may come as a range.
 

@@ -15,7 +15,7 @@ from downslope.storage import replacing
 MAX_BYTES = 2**31 - 2**24  # of constants: a protocol buffer holds 2 GiB
 
 _OPSET = 18  # or a later one, if an operator needs it
-_NEWER_OPERATORS = {"StringSplit": 20, "StringConcat": 20, "RegexFullMatch": 20}
+_NEWER_OPERATORS = {"StringSplit": 20, "StringConcat": 20, "RegexFullMatch": 20, "Gelu": 20}
 _ML_DOMAIN = "ai.onnx.ml"
 _ML_OPSET = 2  # the first whose LabelEncoder takes any keys and values
 _ML_OPERATORS = {"LabelEncoder"}
@@ -49,7 +49,8 @@ class OnnxGraph:
         self._outputs.append(_declared(name, example))
 
     def constant(self, values: Array) -> str:
-        digest = hashlib.sha256(f"{values.dtype}{values.shape}".encode() + values.tobytes())
+        digest = hashlib.sha256(f"{values.dtype}{values.shape}".encode())
+        digest.update(values.tobytes())
         name = _OWN + digest.hexdigest()[:16]
         self._constants[name] = values
         return name
@@ -67,6 +68,11 @@ class OnnxGraph:
 
     def save(self, path: str | os.PathLike[str], metadata: Mapping[str, str]) -> None:
         """Write the file, atomically."""
+        content = self.serialized(metadata)
+        with replacing(path) as temporary:
+            temporary.write_bytes(content)
+
+    def serialized(self, metadata: Mapping[str, str]) -> bytes:
         self._require_free_names()
         needed, nodes = {output.name for output in self._outputs}, []
         for node in reversed(self._nodes.values()):
@@ -87,8 +93,7 @@ class OnnxGraph:
             producer_name="downslope",
         )
         helper.set_model_props(model, dict(metadata))
-        with replacing(path) as temporary:
-            temporary.write_bytes(model.SerializeToString())
+        return bytes(model.SerializeToString())
 
     def _require_free_names(self) -> None:
         reserved = {"", *(output.name for output in self._outputs)}

@@ -17,7 +17,7 @@ _FOR, _AGAINST = (207, 92, 16), (33, 102, 192)  # the page's orange and blue
 
 def _image(run: Run, position: int) -> Array:
     """One row with its values stretched from 0 to 1."""
-    image = run.X[position].reshape(run.image_shape).astype(np.float64)
+    image = run.pixels(position).reshape(run.image_shape).astype(np.float64)
     step = -(-max(image.shape) // _LARGEST_SIDE)
     stretched: Array = (image - image.min()) / (np.ptp(image) or 1)
     return stretched[::step, ::step]
@@ -27,7 +27,7 @@ def data_url(run: Run, position: int) -> str:
     from matplotlib.image import imsave
 
     # Arrays hold digits as ink, high on a ground of zeros; a picture's high values are light.
-    png, colours = io.BytesIO(), "gray" if run.files else "gray_r"
+    png, colours = io.BytesIO(), "gray" if run.files or run.model.backbone else "gray_r"
     imsave(png, _image(run, position), cmap=colours, vmin=0, vmax=1, metadata={"Software": ""})
     return _url(png.getvalue())
 
@@ -55,10 +55,9 @@ def explained_urls(run: Run, positions: Array) -> list[str | None]:
     urls: list[str | None] = [None] * len(positions)
     if run.model.background and run.image_shape and run.card.labels:
         for index, position in enumerate(positions):
-            image = run.X[position : position + 1]
-            why = run.explain(image, int(run.card.predicted[position]))
+            why = run.explain(run.X[position : position + 1], int(run.card.predicted[position]))
             picture = why.values.reshape(*run.image_shape[:2], -1).sum(axis=2)
-            urls[index] = _url(explained_png(image, picture))
+            urls[index] = _url(explained_png(run.pixels(position), picture))
     return urls
 
 

@@ -35,7 +35,7 @@ class Run:
     source: str
     model: Model
     threads: int | None
-    X: Any  # `TypedColumns` or a matrix, in which images have their channels last
+    X: Any  # `TypedColumns`; a matrix, with any channels last; or `Images`, for a backbone
     row_numbers: Array
     assessment: Assessment
     split: SplitSummary
@@ -63,7 +63,14 @@ class Run:
 
     def _typed(self, X: Any) -> Any:
         encoder = self.model.encoder
-        return Images(encoder, X) if isinstance(encoder, ImageEncoder) else X
+        if isinstance(encoder, ImageEncoder) and isinstance(X, np.ndarray):
+            return Images(encoder, X)
+        return X
+
+    def pixels(self, position: int) -> Array:
+        row = self.X[position : position + 1]
+        pixels: Array = row.pixels() if isinstance(row, Images) else row
+        return pixels
 
     @property
     def card(self) -> Scorecard:

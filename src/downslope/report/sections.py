@@ -62,6 +62,9 @@ def training_charts(run: Run) -> list[dict[str, Any]]:
 
 
 def inputs(run: Run) -> dict[str, Any]:
+    """Empty with a backbone, which finds a thing wherever in a picture it lies."""
+    if run.model.backbone:
+        return {}
     names, rises, left_out = importance(run)
     shares = (rises.clip(0) / (rises.max() if rises.max() > 0 else 1)).round(3)
     if not names:

@@ -1,6 +1,7 @@
 """The columns that `predict` writes for some rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,13 @@ import numpy as np
 import polars as pl
 
 from downslope._checks import Array, InputError
+from downslope.data.images.encoding import Images
 from downslope.data.images.folders import as_text
 from downslope.data.names import distinct_names
 from downslope.data.targets import Target
 from downslope.estimators.model import Model
 from downslope.evaluation.explaining.explanation import Explanation
 from downslope.evaluation.scores.thresholds import decisions, positive_class
-from downslope.network.rows import Rows
 from downslope.workflow.destinations import writing
 from downslope.workflow.options import Predicting
 
@@ -68,15 +69,18 @@ class Answers:
 
     def columns(self, X: Any) -> list[pl.Series]:
         model, target, options = self._model, self._model.target, self._options
-        rows = model.rows(X)
+        rows = model.rows(X, options.threads)
         values = model.predict_proba(rows, options.threads)
         columns = prediction_columns(target, values, self._positive, options.threshold)
         if options.interval is not None:
             lower, upper = model.predict_interval(rows, options.interval, options.threads, values)
             columns += value_columns("lower", target, lower) + value_columns("upper", target, upper)
-        return columns + self._reasons(rows, options.explain) if options.explain else columns
+        if options.explain:
+            given = replace(X, features=rows.numbers) if model.backbone else X
+            columns += self._reasons(given if model.image_shape else rows, options.explain)
+        return columns
 
-    def _reasons(self, rows: Rows, count: int) -> list[pl.Series]:
+    def _reasons(self, rows: Any, count: int) -> list[pl.Series]:
         model, threads = self._model, self._options.threads
         if model.target.kind in ("multilabel", "regression"):
             return [
@@ -90,7 +94,7 @@ class Answers:
         explained = pl.Series("explained", [PROBABILITY + label for label in model.target.labels])
         return [explained.gather(places), *self._strongest(rows, why, count)]
 
-    def _strongest(self, rows: Rows, why: Explanation, count: int) -> list[pl.Series]:
+    def _strongest(self, rows: Any, why: Explanation, count: int) -> list[pl.Series]:
         columns = [pl.Series("baseline", why.baseline)]
         if folder := self._options.pictures:
             columns.insert(0, self._written_pictures(rows, why, folder))
@@ -104,7 +108,7 @@ class Answers:
             rest = np.zeros_like(rest)
         return [*columns, pl.Series("other_contributions", rest)]
 
-    def _written_pictures(self, rows: Rows, why: Explanation, folder: Path) -> pl.Series:
+    def _written_pictures(self, images: Images, why: Explanation, folder: Path) -> pl.Series:
         from downslope.report.pictures import explained_png
 
         paths = []
@@ -112,7 +116,7 @@ class Answers:
             if not self._pictures_written and folder.is_dir() and any(folder.iterdir()):
                 raise InputError(f"`pictures` needs a new or empty folder, which {folder} is not")
             folder.mkdir(exist_ok=True)
-            for image, picture in zip(rows.numbers, why.pictures, strict=True):
+            for image, picture in zip(images.pixels(), why.pictures, strict=True):
                 self._pictures_written += 1
                 paths.append(folder / f"{self._pictures_written}.png")
                 paths[-1].write_bytes(explained_png(image.reshape(why.image_shape), picture))

@@ -33,7 +33,7 @@ class Batch:
     @property
     def plain_X(self) -> Any:
         """X, with images as the matrix of their pixels."""
-        return self.X.pixels if isinstance(self.X, Images) else self.X
+        return self.X.pixels() if isinstance(self.X, Images) else self.X
 
     @staticmethod
     def joined(parts: Sequence["Batch"]) -> "Batch":

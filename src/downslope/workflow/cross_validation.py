@@ -29,7 +29,7 @@ def cross_validate(
     from joblib import Parallel, delayed
 
     rows, rule, count = dataset.own_rows(), dataset.rule, options.cv or 0
-    folds = splitter_of(rows, rule.keys(rows.plain_X, rows.y.values), options.seed).partition(count)
+    folds = splitter_of(rows, rule.keys(rows.X, rows.y.values), options.seed).partition(count)
     calls = [
         delayed(_scored_fold)(estimator_for(options, rows), rows, fold, rule, positive)
         for fold in folds

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from downslope._checks import Array, InputError
+from downslope.backbones.choice import UNAVAILABLE_NOTE
+from downslope.backbones.encoding import PretrainedEncoder
 from downslope.data.columns.typed import TypedColumns
 from downslope.data.encoding import Encoder
 from downslope.data.images.encoding import ImageEncoder, Images
@@ -72,14 +74,18 @@ class Dataset:
 
 def read_dataset(data: Any, options: Training, transcript: Transcript) -> Dataset:
     source = _opened(data, options)
-    sample, rule = _sample(source, options, transcript)
+    with (notes := Notes()).gathering():
+        sample, rule = _sample(source, options, transcript)
+    if isinstance(sample.X, Images):
+        _describe_images(sample.X.encoder, notes.sentences(), transcript)
+    sample = _with_features(sample, options, transcript)
     target, is_streamed = sample.y.target, bool(source.share_in_memory)
     form = _form_of(sample.X)
 
     def batches() -> Iterator[Batch]:
         return (p.labelled(target) for p in source.parts(form, target))
 
-    keys = rule.keys(sample.plain_X, sample.y.values)
+    keys = rule.keys(sample.X, sample.y.values)
     fraction = 0 if source.test else min(options.test_fraction, source.share_in_memory or 1)
     is_held = _holding_out(sample, rule, keys, fraction, options.seed, is_streamed)
     # Every row is read before any training, so that a bad cell stops the run early.
@@ -96,7 +102,7 @@ def read_dataset(data: Any, options: Training, transcript: Transcript) -> Datase
         # Only training needs the columns that split the rows.
         lean = form.without(form.identifiers) if isinstance(form, Schema) else form
         test = _given_test(source.test, form if options.refit else lean, target, transcript)
-        split = _GIVEN_TEST
+        test, split = _with_features(test, options, transcript), _GIVEN_TEST
     if is_streamed:
         transcript.note("the file is streamed, and shuffled through the temporary folder")
     return Dataset(
@@ -107,7 +113,7 @@ def read_dataset(data: Any, options: Training, transcript: Transcript) -> Datase
         test=test,
         rule=rule,
         split=split,
-        item_shape=form.pixels.shape if isinstance(form, ImageEncoder) else source.item_shape,
+        item_shape=source.item_shape,
         files=source.files,
         scored_name=(source.test or source).name,
         scored_files=(source.test or source).files,
@@ -153,12 +159,29 @@ def _sample(source: Source, options: Training, transcript: Transcript) -> tuple[
         rule = rule.completed(X, y, bool(target.labels))
         for sentence in leak_warnings(X, y, len(target.labels), rule.time):
             transcript.say("Warning", sentence)
-    if not rule.columns and (encoder := source.image_encoder(X, target)):
-        height, width, channels = shape = encoder.pixels.shape
-        colours = {1: "grey", 3: "colour"}.get(channels, f"{channels} channels")
-        transcript.say("Images", f"{width} wide and {height} high, in {colours}", image_shape=shape)
-        sample = replace(sample, X=encoder.typed(X))
+    if not rule.columns and (images := source.images(X, target, options)):
+        sample = replace(sample, X=images)
     return sample, rule
+
+
+def _with_features(rows: Batch, options: Training, transcript: Transcript) -> Batch:
+    """A backbone is slow, so it sees each picture once, for the split and for every fit."""
+    if not (isinstance(rows.X, Images) and isinstance(rows.X.encoder, PretrainedEncoder)):
+        return rows
+    verbose = transcript.shows_progress
+    return replace(rows, X=rows.X.encoder.with_features(rows.X, options.threads, verbose=verbose))
+
+
+def _describe_images(encoder: ImageEncoder, notes: list[str], transcript: Transcript) -> None:
+    height, width, channels = shape = encoder.pixels.shape
+    colours = {1: "grey", 3: "colour"}.get(channels, f"{channels} channels")
+    transcript.say("Images", f"{width} wide and {height} high, in {colours}", image_shape=shape)
+    for sentence in notes:
+        if UNAVAILABLE_NOTE in sentence:
+            transcript.say("Warning", sentence)
+    if isinstance(encoder, PretrainedEncoder):
+        height, width = encoder.size
+        transcript.say("Backbone", f"{encoder.backbone.name}, pretrained, at {width} × {height}")
 
 
 def _describe_columns(inputs: Schema, identifiers: list[str], transcript: Transcript) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ def naming_options() -> Iterator[None]:
         yield
     except InputError as error:
         name, _, rest = str(error).partition(" ")
-        if name in (*_OPTIONS, "class_weight") and rest.startswith("must"):
+        if name in (*_OPTIONS, "class_weight", "backbone") and rest.startswith("must"):
             error.args = (f"`{_OPTIONS.get(name, name)}` {rest}",)
         raise
 
@@ -51,6 +52,7 @@ def checked_parameters(options: Training) -> dict[str, Any]:
         parameters["loss"] = options.loss.replace("-", "_")
         settings.loss_for("classes", parameters["loss"])
     settings.chosen(parameters)
+    backbone_for(options)
     return parameters
 
 
@@ -60,13 +62,30 @@ def estimator_for(options: Training, rows: Batch) -> Any:
     parameters, target = checked_parameters(options), rows.y.target
     if options.class_weight is not None:
         parameters["class_weight"] = _class_weights(options.class_weight, target)
-    is_dense = options.layers is not None or options.gradient == "numerical"
-    if isinstance(rows.X, Images) and target.labels and not is_dense:
-        flip: Any = "auto" if options.flip is None else options.flip
-        return ImageClassifier(**parameters, image_shape=rows.X.encoder.pixels.shape, flip=flip)
-    if options.flip:
-        raise InputError("`flip` is for classifying images, and without `layers`")
+    if isinstance(rows.X, Images) and target.labels and not _is_dense(options):
+        is_sized = options.image_size or not rows.X.are_unread
+        shape = rows.X.encoder.pixels.shape if is_sized else None
+        return ImageClassifier(**parameters, **_image_parameters(options), image_shape=shape)
+    if options.flip or options.backbone not in (None, "auto", "none"):
+        name = "flip" if options.flip else "backbone"
+        raise InputError(f"`{name}` is for classifying images, and without `layers`")
     return (MLPClassifier if target.labels else MLPRegressor)(**parameters)
+
+
+def backbone_for(options: Training) -> str | Path | None:
+    """What `ImageClassifier` would make of the options, if it is the estimator for images."""
+    return None if _is_dense(options) else settings.backbone_of(_image_parameters(options))
+
+
+def _is_dense(options: Training) -> bool:
+    return options.layers is not None or options.gradient == "numerical"
+
+
+def _image_parameters(options: Training) -> dict[str, Any]:
+    return {
+        "flip": "auto" if options.flip is None else options.flip,
+        "backbone": None if options.backbone == "none" else options.backbone or "auto",
+    }
 
 
 def _class_weights(given: object, target: Target) -> object:

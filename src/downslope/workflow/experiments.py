@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from downslope._checks import InputError, InputTypeError
+from downslope.data.images.encoding import Images
 from downslope.data.images.folders import as_text
 from downslope.data.notes import Notes
 from downslope.data.outliers import OUTLIER_NOTE
 from downslope.estimators import DivergedError
+from downslope.estimators.model import Model
 from downslope.report.run import Run
 from downslope.workflow.cross_validation import cross_validate, score_unseen
 from downslope.workflow.datasets import Dataset, read_dataset
@@ -19,7 +21,12 @@ from downslope.workflow.estimator import checked_parameters, estimator_for, nami
 from downslope.workflow.options import Training, choices_of, options_of
 from downslope.workflow.results import ExperimentResult
 from downslope.workflow.scoring import Scored, assess, scored_by
-from downslope.workflow.summary import describe_networks, describe_task, describe_training
+from downslope.workflow.summary import (
+    describe_backbone,
+    describe_networks,
+    describe_task,
+    describe_training,
+)
 from downslope.workflow.transcript import Transcript
 
 _COVERAGES = (0.8, 0.95)  # of the intervals that are tried on the held-out rows
@@ -81,6 +88,7 @@ def run_experiment(data: Any, options: Training, transcript: Transcript) -> Expe
         if options.resume and first and not first.exists():
             transcript.note("there is no checkpoint yet, so training starts from the beginning")
         estimator = _fitted(dataset, options, transcript, first, with_test=False)
+        describe_backbone(dataset, estimator.model_, transcript)
         describe_networks(estimator.model_.members, transcript)
         describe_training(estimator.model_.members, estimator.history_, transcript)
         run, unseen = _score(dataset, estimator, options, transcript)
@@ -175,10 +183,17 @@ def _score(
         source=dataset.name,
         model=model,
         threads=options.threads,
-        X=rows.plain_X,
+        X=_reported(rows.X, model),
         row_numbers=rows.row_numbers,
         assessment=assessment,
         split=dataset.split,
-        item_shape=dataset.item_shape,
+        item_shape=model.image_shape or dataset.item_shape,
         files=[as_text(file) for file in dataset.scored_files],
     ), scored
+
+
+def _reported(X: Any, model: Model) -> Any:
+    if not isinstance(X, Images):
+        return X
+    images = model.encoder.typed(X)
+    return images if model.backbone else images.pixels()

@@ -87,6 +87,9 @@ class Training(Reading):
     seed: int = _option("The seed: 0 unless set.", "N", least=0, default=0)
     threads: int | None = _option("Threads to use.", "N", least=1)
     categorical: Sequence[str] = _option("Columns of numbers that are codes.", "A,B", default=())
+    backbone: str | None = _option(
+        "For pictures: auto, none, a pretrained model's name, or its folder.", "NAME"
+    )
     image_size: int | None = _option(
         "Read pictures at the area of N × N pixels.", "N", least=1, most=1024
     )
@@ -189,7 +192,7 @@ def _checked(value: Any, name: str, kind: Any, about: Help) -> Any:
         return tuple(map(str, value if is_many else [value]))
     if about.form in TEXT_FORMS or kind == Path | None:
         is_text = about.form in TEXT_FORMS
-        if not isinstance(value, str | Integral if is_text else str | os.PathLike):
+        if not isinstance(value, str | os.PathLike | Integral if is_text else str | os.PathLike):
             raise InputTypeError(f"{label} must be one name, not a {type(value).__name__}")
         return str(value) if is_text else Path(value)
     if choices := choices_of(kind):

@@ -32,7 +32,7 @@ def scored_by(
     """Only the predictions are kept, so the rows need not fit in memory. There must be some."""
     parts = []
     for batch in batches:
-        X = model.rows(batch.X)
+        X = model.rows(batch.X, threads)
         values = model.predict_proba(X, threads)
         bounds = [np.stack(model.predict_interval(X, c, threads, values), -1) for c in coverages]
         parts.append((values, batch.y.values, batch.row_numbers, *bounds))

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from downslope._checks import Array, InputError
+from downslope.backbones.choice import images_for
+from downslope.backbones.encoding import PretrainedEncoder
 from downslope.data.arrays import Arrays, holds_arrays, read_arrays
 from downslope.data.columns.typed import filled
 from downslope.data.encoding import Encoder
@@ -16,13 +18,15 @@ from downslope.data.files.parquet import ParquetFile
 from downslope.data.files.streams import about
 from downslope.data.images import folders
 from downslope.data.images.detection import image_encoder
-from downslope.data.images.encoding import ImageEncoder
+from downslope.data.images.encoding import ImageEncoder, Images
+from downslope.data.images.grids import with_area
 from downslope.data.names import listed, resolve_column
 from downslope.data.options import ReadOptions
 from downslope.data.schema import Schema
 from downslope.data.tables import ParquetTable, Table, is_parquet, read_batches, read_table
 from downslope.data.targets import Target, array_column, array_labels, is_one_hot
 from downslope.workflow.batches import Part
+from downslope.workflow.estimator import backbone_for
 from downslope.workflow.options import Training, names
 from downslope.workflow.transcript import Transcript
 
@@ -92,8 +96,12 @@ class Source:
         learn = Target.of_images if len(self.item_shape) > 1 else Target.learn
         return learn(sample.truth[0], task)
 
-    def image_encoder(self, X: Any, target: Target) -> ImageEncoder | None:
-        return image_encoder(X, self.item_shape)
+    def images(self, X: Any, target: Target, options: Training) -> Images | None:
+        """The sample's X as images, if that is what its rows are."""
+        if (encoder := image_encoder(X, self.item_shape)) is None:
+            return None
+        backbone = backbone_for(options) if target.labels and not self.share_in_memory else None
+        return images_for(encoder.typed(X), backbone, options.effort)
 
 
 class TableSource(Source):
@@ -228,7 +236,7 @@ class PictureSource(Source):
         return source
 
     def sample(self, options: Training, transcript: Transcript) -> Part:
-        from downslope.data.images.pictures import read_pictures
+        from downslope.data.images.pictures import check_pictures, usual_size
 
         if options.task == "regression" or options.target or options.drop:
             raise InputError(
@@ -236,24 +244,30 @@ class PictureSource(Source):
                 " `task` regression"
             )
         transcript.note(*self.notes)
-        images = read_pictures(self.files, side=options.image_size)
-        count, shape = len(images) + len(self.test.files if self.test else ()), images.shape[1:]
-        transcript.say("Data", f"{self.name}: {count:,} pictures, {_values_in_a_row(shape)}")
-        return _numbered(ImageEncoder.learn(images)[1], self._labels, "class")
+        if test_files := self.test.files if self.test else []:
+            check_pictures(test_files, options.threads)  # A damaged one must not wait for training.
+        shape = (
+            with_area(usual_size(self.files), options.image_size) if options.image_size else None
+        )
+        transcript.say("Data", f"{self.name}: {len(self.files) + len(test_files):,} pictures")
+        images = images_for(self.files, backbone_for(options), options.effort, shape)
+        return _numbered(images, self._labels, "class")
 
     def learn_target(self, sample: Part, task: str | None) -> Target:
         return Target.learn(sample.truth[0], "classification")
 
-    def image_encoder(self, X: Any, target: Target) -> ImageEncoder | None:
-        encoder: ImageEncoder = X.encoder
-        return encoder
+    def images(self, X: Any, target: Target, options: Training) -> Images | None:
+        assert isinstance(X, Images)
+        return X
 
     def parts(self, form: Encoder | Schema, target: Target | None) -> Iterator[Part]:
         if not isinstance(form, ImageEncoder):
             raise InputError(f"the model did not learn from images, so it cannot read {self.name}")
         step = max(1, _PIXELS_IN_A_PART // form.pixels.size)
+        # A backbone's encoder checks all the files now, and reads them later.
+        files = form.typed(self.files) if isinstance(form, PretrainedEncoder) else self.files
         for start in range(0, len(self.files), step):
-            X, y = form.typed(self.files[start : start + step]), self._labels[start : start + step]
+            X, y = form.typed(files[start : start + step]), self._labels[start : start + step]
             yield _numbered(X, y if target else None, "class", first=start + 1)
 
 

@@ -10,10 +10,12 @@ from downslope._checks import Array, InputError
 from downslope.data.columns.cells import Coded
 from downslope.data.columns.typed import TypedColumns, as_numbers, filled
 from downslope.data.columns.values import as_object
+from downslope.data.images.encoding import Images
 from downslope.data.names import name_key, resolve_column
 from downslope.evaluation.splitting.dependence import Dependence
 from downslope.evaluation.splitting.folds import SplitKeys, Splitter
 from downslope.evaluation.splitting.keys import moments
+from downslope.evaluation.splitting.near_copies import near_copies
 from downslope.evaluation.splitting.repeats import copies
 from downslope.report.run import SplitSummary
 from downslope.workflow.batches import Batch
@@ -76,7 +78,11 @@ class SplitRule:
             return SplitKeys(time=moments(self.time, X.values[self.time]))
         if self.group:
             return SplitKeys(groups=X.values[self.group])
-        return SplitKeys(copies=None if y is None else copies(X, y))
+        if y is None:
+            return SplitKeys()
+        if isinstance(X, Images) and X.features is not None:
+            return SplitKeys(copies=near_copies(X.features, y))
+        return SplitKeys(copies=copies(X.pixels() if isinstance(X, Images) else X, y))
 
     def fit_arguments(self, X: Any) -> dict[str, Array]:
         """The same split for the validation inside an estimator's `fit`."""
@@ -107,6 +113,8 @@ class SplitRule:
         why = "no column ties rows together in time or in groups"
         if keys.copies is not None:
             why = "some rows are repeated, and their copies stay on the same side"
+            if isinstance(held, Images) and held.features is not None:
+                why = "pictures that are nearly alike stay on the same side"
         if self.also_unseen:
             why = f"each {self.also_unseen!r} is on both sides, so new ones are scored apart"
         return SplitSummary("random", None, f"random rows: {why}")

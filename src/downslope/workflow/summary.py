@@ -5,10 +5,12 @@ from dataclasses import asdict
 
 import numpy as np
 
+from downslope.data.images.encoding import Images
 from downslope.data.names import listed
 from downslope.data.targets import TargetValues
 from downslope.estimators.defaults.images import ImageRecipe
 from downslope.estimators.member import Member
+from downslope.estimators.model import Model
 from downslope.network import History
 from downslope.workflow.datasets import Dataset
 from downslope.workflow.options import Training
@@ -43,6 +45,13 @@ def _could_be_either_task(y: TargetValues) -> bool:
     return bool((values % 1 == 0).all()) and len(np.unique(values)) <= _MOST_CLASSES
 
 
+def describe_backbone(dataset: Dataset, model: Model, transcript: Transcript) -> None:
+    if isinstance(X := dataset.training.X, Images):
+        transcript.figures |= {"backbone": model.backbone, "image_shape": model.image_shape}
+        if X.features is not None and not model.backbone:
+            transcript.say("Backbone", "not used: a network trained from nothing won a trial")
+
+
 def describe_networks(members: Sequence[Member], transcript: Transcript) -> None:
     """Where the members differ, every value is named."""
     recipes = [member.recipe for member in members]
@@ -52,10 +61,12 @@ def describe_networks(members: Sequence[Member], transcript: Transcript) -> None
         shifts = f"shifts of up to {first.shift} px" if first.shift else "no shifts"
         flips = "flips from left to right" if first.flip else "no flips"
         transcript.say("Augment", f"{shifts}; {flips}", shift=first.shift, flip=first.flip)
+    if isinstance(first, ImageRecipe) or any(recipe.hidden_layer_sizes for recipe in recipes):
+        layers += f" ({_any_of(r.activation for r in recipes)})"
     rates = sorted(member.recipe.learning_rate_init / member.slowdown for member in members)
     transcript.say(
         "Networks",
-        f"{len(members)} × {layers} ({_any_of(r.activation for r in recipes)});"
+        f"{len(members)} × {layers};"
         f" {_any_of(r.solver for r in recipes)} at rate {_any_of(f'{r:.3g}' for r in rates)},"
         f" batches of {_any_of(str(r.batch_size) for r in recipes)}",
     )

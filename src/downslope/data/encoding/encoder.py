@@ -120,10 +120,11 @@ class Encoder:
         ranges = Ranges.of(measured)
         return cls("table", len(inputs), schema, inputs, matching, numbers, categories, ranges)
 
-    def transform(self, X: Any) -> Encoded:
+    def transform(self, X: Any, threads: int | None = None) -> Encoded:
         """Encode rows. Frames and dicts are matched by name if the training rows had names.
 
-        New categories, and values far outside the training range, give a `DataWarning`.
+        New categories, and values far outside the training range, give a `DataWarning`. Only
+        pictures have a use for `threads`.
         """
         row = only_row(X) if self.matching == "name" else None
         if row and (encoded := self._row_encoder.encode(row)):

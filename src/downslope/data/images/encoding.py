@@ -13,7 +13,7 @@ from downslope.data.columns.typed import Table, TypedColumns
 from downslope.data.encoding import Encoded, Encoder
 from downslope.data.encoding.matrices import is_sparse
 from downslope.data.encoding.ranges import Ranges
-from downslope.data.images.pixels import PixelFormat, are_pictures
+from downslope.data.images.pixels import PixelFormat, listed_pictures
 from downslope.data.names import quoted
 
 
@@ -26,10 +26,10 @@ class ImageEncoder(Encoder):
     @classmethod
     def learn(cls, X: Any, shape: Sequence[int] | None = None) -> tuple[Self, "Images"]:
         """Learn the images' format. `shape` is needed for flat rows that are not square."""
-        if are_pictures(X):
+        if pictures := listed_pictures(X):
             from downslope.data.images.pictures import read_pictures
 
-            X, shape = read_pictures(list(X), shape), None
+            X, shape = read_pictures(pictures, shape), None
         if _is_table(X):
             columns, typed = Encoder.learn(X)
             columns = _of_pixel_columns(columns)
@@ -41,27 +41,29 @@ class ImageEncoder(Encoder):
                     f"X is empty, or its rows are no images: its shape is {images.shape}"
                 )
             columns = replace(Encoder.fit(images[:1].reshape(1, -1)), ranges=Ranges())
-        encoder = cls(**_encoder_fields(columns), pixels=PixelFormat.of(images, shape))
+        encoder = cls(**fields_of(columns), pixels=PixelFormat.of(images, shape))
         return encoder, encoder.typed(images)
 
     def typed(self, X: Any) -> "Images":
         """Picture files are brought to the training images' size and scale."""
         if isinstance(X, Images):
-            return X
-        if are_pictures(X):
-            X = self.pixels.read(list(X))
+            if not X.are_unread or X.encoder is self:
+                return X
+            X = X.stored
+        if pictures := listed_pictures(X):
+            X = self.pixels.read(pictures)
         rows = self.pixels.rows(self._columns.transform(X).numbers if _is_table(X) else _array(X))
         require_finite(rows, "X")
         self.pixels.check_scale(rows)
         return Images(self, rows)
 
-    def transform(self, X: Any) -> Encoded:
-        return Encoded(self.typed(X).pixels, None)
+    def transform(self, X: Any, threads: int | None = None) -> Encoded:
+        return Encoded(self.typed(X).pixels(threads), None)
 
     @cached_property
     def _columns(self) -> Encoder:
         """The same encoder without the pixels, which reads a table's columns as numbers."""
-        return Encoder(**_encoder_fields(self))
+        return Encoder(**fields_of(self))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,21 +71,40 @@ class Images:
     """The estimators take these as X, and keep their encoder. Index them as an array's rows."""
 
     encoder: ImageEncoder
-    pixels: Array  # flat rows, with the channels last
+    stored: Array  # flat rows with the channels last, or a column of pictures to read when needed
+    features: Array | None = None  # that the encoder's backbone has found
+
+    @classmethod
+    def unread(cls, encoder: ImageEncoder, pictures: Sequence[Any]) -> Self:
+        return cls(encoder, np.fromiter(pictures, object, len(pictures)))
+
+    @property
+    def are_unread(self) -> bool:
+        return self.stored.ndim == 1
+
+    def pixels(self, threads: int | None = None) -> Array:
+        """Flat rows, with the channels last."""
+        if not self.are_unread:
+            return self.stored
+        return self.encoder.pixels.read(list(self.stored), threads).reshape(len(self), -1)
 
     def __len__(self) -> int:
-        return len(self.pixels)
+        return len(self.stored)
 
     def __getitem__(self, rows: Array | slice) -> Self:
-        return replace(self, pixels=self.pixels[rows])
+        features = None if self.features is None else self.features[rows]
+        return replace(self, stored=self.stored[rows], features=features)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        return cls(parts[0].encoder, np.concatenate([part.pixels for part in parts]))
+        known = [part.features for part in parts if part.features is not None]
+        features = np.concatenate(known) if len(known) == len(parts) else None
+        return cls(parts[0].encoder, np.concatenate([part.stored for part in parts]), features)
 
 
-def _encoder_fields(encoder: Encoder) -> dict[str, Any]:
-    return {field.name: getattr(encoder, field.name) for field in fields(Encoder)}
+def fields_of(encoder: Encoder, kind: type[Encoder] = Encoder) -> dict[str, Any]:
+    """The arguments that make an encoder of this `kind` from one that has all of its fields."""
+    return {field.name: getattr(encoder, field.name) for field in fields(kind)}
 
 
 def _is_table(X: Any) -> bool:
@@ -95,11 +116,6 @@ def _is_table(X: Any) -> bool:
 def _array(X: Any) -> Array:
     if is_sparse(X):
         raise InputTypeError("images cannot be a sparse matrix; give X.toarray()")
-    if isinstance(X, str) or hasattr(X, "__fspath__"):
-        raise InputTypeError(
-            "X must be images, or a list of picture files; find_pictures and find_labelled in"
-            " downslope.data.images.folders list those of a folder"
-        )
     return real_array(X, "X")
 
 

@@ -15,9 +15,10 @@ from downslope.data.names import listed
 
 __all__ = ["LabelledFiles", "PictureFolder", "find_labelled", "find_pictures", "holds_pictures"]
 
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".tif", ".tiff", ".gif")
+_SUFFIX = re.compile(r"(?i)\.(png|jpe?g|jpe|jfif|webp|avif|bmp|tiff?|gif)$")
 _SPLIT = re.compile(
     r"(?i)(?:.*[\W_])?(train|val|test)(?:ing|id|idation)?[\W_]?(?:set|data|images)?"
+    r"(?P<more>[\W_].+)?"
 )
 
 
@@ -37,7 +38,7 @@ class PictureFolder(NamedTuple):
 def holds_pictures(path: PathLike) -> bool:
     """Whether `path` is a picture, or a folder other than one of MNIST-format files."""
     given = Path(path)
-    return not holds_idx_files(given) if given.is_dir() else given.suffix.lower() in _SUFFIXES
+    return not holds_idx_files(given) if given.is_dir() else bool(_SUFFIX.search(given.name))
 
 
 def as_text(name: PathLike) -> str:
@@ -58,12 +59,13 @@ def find_pictures(path: PathLike) -> tuple[list[Path], list[str]]:
             inner[:] = sorted(set(inner) - set(hidden))
             others += [here / name for name in hidden]
             for name in sorted(names):
-                is_picture = name.lower().endswith(_SUFFIXES) and not _is_hidden(name)
+                is_picture = _SUFFIX.search(name) and not _is_hidden(name)
                 (pictures if is_picture else others).append(here / name)
         if not pictures:
             raise InputError(
-                "the folder has no PNG, JPEG, WebP, BMP, TIFF or GIF pictures, and no MNIST-format"
-                " images, such as train-images-idx3-ubyte(.gz); for a table, give the file itself"
+                "the folder has no PNG, JPEG, WebP, AVIF, BMP, TIFF or GIF pictures, and no"
+                " MNIST-format images, such as train-images-idx3-ubyte(.gz); for a table, give the"
+                " file itself"
             )
     return pictures, _left_out(others, top, "hidden, or no picture of a kind that is read")
 
@@ -79,23 +81,20 @@ def find_labelled(path: PathLike) -> PictureFolder:
     files, notes = find_pictures(path)
     top, places = Path(path), [file.relative_to(path).parts for file in files]
     depth = _wrapping_depth(places)
-    split_of = _splits([place[depth:] for place in places])
-    found: dict[str, LabelledFiles] = defaultdict(lambda: LabelledFiles([], []))
-    loose = []
-    for file, place in zip(files, places, strict=True):
-        folders, split = place[depth:-1], "train"
-        if split_of and folders:
-            folders, split = folders[1:], split_of.get(folders[0], "")
-        if folders and split:
-            found[split].files.append(file)
-            found[split].labels.append(as_text(folders[0]))
-        else:
-            loose.append(file)
-    if not found:
+    labelled = _splits_and_classes([place[depth:] for place in places])
+    classes = {label for split, label in labelled if split == "train" and label}
+    if not classes:
         raise InputError(
             f"{path}: the pictures have no classes; put each class in its own subfolder"
         )
-    notes += _left_out(loose, top, "not in the subfolder of a class")
+    # The subfolders of a split that has none of those classes, as in val/images, are no classes.
+    usable = {split for split, label in labelled if split and label in classes}
+    found: dict[str, LabelledFiles] = defaultdict(lambda: LabelledFiles([], []))
+    for file, (split, label) in zip(files, labelled, strict=True):
+        part = found[split if label and split in usable else ""]
+        part.files.append(file)
+        part.labels.append(label)
+    notes += _left_out(found[""].files, top, "not in the subfolder of a class")
     training, validation, test = found["train"], found["val"], found["test"]
     if not test.files:
         return PictureFolder(training, validation, notes)
@@ -115,17 +114,32 @@ def _wrapping_depth(places: Sequence[tuple[str, ...]]) -> int:
         depth += 1
 
 
+def _splits_and_classes(places: Sequence[tuple[str, ...]]) -> list[tuple[str, str]]:
+    """Each picture's split and class. Either is empty if it has none."""
+    split_of = _splits(places)
+    if not split_of:
+        return [("train", as_text(place[0]) if place[1:] else "") for place in places]
+    inside = {top: [place[1:] for place in places if place[0] == top] for top in split_of}
+    depths = {top: _wrapping_depth(inner) for top, inner in inside.items()}
+    # Test pictures may all be of one class, whose folder is then no wrapping.
+    deepest = max(depth for top, depth in depths.items() if split_of[top] == "train")
+    inner = (place[1 + min(depths.get(place[0], 0), deepest) : -1] for place in places)
+    return [
+        (split_of.get(place[0], ""), as_text(folders[0]) if folders else "")
+        for place, folders in zip(places, inner, strict=True)
+    ]
+
+
 def _splits(places: Sequence[tuple[str, ...]]) -> dict[str, str]:
     """The split that each top folder holds, or nothing if those folders are classes."""
-    matches = {name: _SPLIT.fullmatch(name) for name in {place[0] for place in places}}
-    splits = {name: match[1].lower() for name, match in matches.items() if match}
-    # Beside bus/ and car/, train/ is a class: its pictures are not in subfolders.
+    tops = {place[0] for place in places if place[1:]}
+    matches = [match for match in map(_SPLIT.fullmatch, tops) if match]
+    # train_dir/ is a split beside val_dir/, but train_station/ alone is a class.
+    are_several = len({match[1].lower() for match in matches}) > 1
+    splits = {m[0]: m[1].lower() for m in matches if are_several or not m["more"]}
     training = [place for place in places if splits.get(place[0]) == "train"]
-    if _mostly_nested(training):
-        return splits
-    if training and {splits.get(p[0]) for p in places if len(p) > 1} <= {"train", "val", "test"}:
-        return splits  # These are no classes either, so every picture lacks one.
-    return {}
+    # Beside bus/ and car/, train/ is a class: its pictures are not in subfolders.
+    return splits if _mostly_nested(training) or (training and tops == splits.keys()) else {}
 
 
 def _mostly_nested(places: Sequence[tuple[str, ...]]) -> bool:

@@ -1,18 +1,31 @@
 """Whether flat rows lie on a grid, as images and signals do: neighbouring values are alike."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from downslope._checks import Array, InputError
 
 SMALLEST_SIDE = 8  # of what is taken for an image unasked
+LARGEST_SIDE = 64  # of pictures to learn from nothing; larger ones cost more than they teach
 
 _FEWEST_PIXELS = 48  # Fewer columns are a table, however alike they are.
 # In a table on one range, neighbouring columns differ about as much as distant ones. In mean
 # squares, the share is 0.74 for digits of 8 × 8, and about 0.25 for MNIST and photographs.
 _NEIGHBOURS_SHARE = 0.85
 _SHARE_OF_RANGE = 0.9  # Most pixels run from nearly black to nearly white.
+
+
+def side_of(size: Sequence[float]) -> float:
+    """The side of a square with the area of this height and width."""
+    return math.sqrt(size[0] * size[1])
+
+
+def with_area(size: Sequence[float], side: float, step: int = 1) -> tuple[int, int]:
+    """A height and width in the same proportion, with about that square's area, in whole steps."""
+    height, width = (step * max(1, round(n * side / side_of(size) / step)) for n in size[:2])
+    return height, width
 
 
 def are_pixels(sample: Array) -> bool:

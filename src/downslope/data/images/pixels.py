@@ -4,11 +4,12 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from downslope._checks import Array, InputError, require_finite
+from downslope._checks import Array, InputError, InputTypeError, require_finite
 from downslope.data.images.grids import SMALLEST_SIDE, stored_square
 from downslope.data.notes import Notes
 
@@ -28,11 +29,19 @@ def sample_of(images: Array) -> Array:
     return images[:: sample_step(len(images), images[0].size)]
 
 
-def are_pictures(X: object) -> bool:
-    """Whether `X` lists picture files or Pillow images."""
-    is_list = isinstance(X, list | tuple) or getattr(X, "ndim", 0) == 1
-    first = next(iter(X), None) if is_list else None  # type: ignore[call-overload]
-    return isinstance(first, str | os.PathLike) or hasattr(first, "getexif")
+def listed_pictures(X: Any) -> list[Any]:
+    """The picture files or Pillow images that `X` lists, or is. Empty if it is anything else."""
+    is_list = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
+    items = X if is_list else [X]
+    first = next(iter(items), None)
+    if not (isinstance(first, str | os.PathLike) or hasattr(first, "getexif")):
+        return []
+    if not is_list and not hasattr(X, "getexif") and not Path(X).is_file():
+        raise InputTypeError(
+            f"X must be images or a list of picture files, and {os.fspath(X)} is no file;"
+            " find_pictures and find_labelled in downslope.data.images.folders list a folder's"
+        )
+    return list(items)
 
 
 @dataclass(frozen=True)
@@ -87,11 +96,11 @@ class PixelFormat:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def read(self, pictures: Sequence[Any]) -> Array:
+    def read(self, pictures: Sequence[Any], threads: int | None = None) -> Array:
         """Return picture files as images of this shape and on this scale."""
         from downslope.data.images.pictures import read_pictures
 
-        images = read_pictures(pictures, self.shape)
+        images = read_pictures(pictures, self.shape, threads=threads)
         black, white = min(0.0, self.least), np.iinfo(images.dtype).max
         if (black, self.white) == (0, white):
             return images

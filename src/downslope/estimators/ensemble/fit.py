@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+from downslope._progress import progress_bar
 from downslope.estimators.defaults.recipe import Defaults, Plan, Recipe
 from downslope.estimators.ensemble.combining import calibrated, compare_trials
 from downslope.estimators.ensemble.evidence import keep_evidence
 from downslope.estimators.ensemble.folds import Folds
 from downslope.estimators.ensemble.jobs import MemberJob, new_member, with_recipe
-from downslope.estimators.ensemble.pool import MemberPool, progress_bar
+from downslope.estimators.ensemble.pool import MemberPool
 from downslope.estimators.ensemble.scoring import scorer_for
 from downslope.estimators.ensemble.setup import Setup
 from downslope.estimators.member import Member
@@ -40,7 +41,7 @@ class EnsembleTrainer:
     def train(self, plan: Plan) -> None:
         """Also keep the evidence for the model's intervals and explanations."""
         parameters = self._settings.parameters
-        with progress_bar(parameters["verbose"]) as progress:
+        with progress_bar(parameters["verbose"], "Training") as progress:
             self._train(plan, progress)
             keep_evidence(self.model, self._dataset, self._folds, parameters["threads"])
 

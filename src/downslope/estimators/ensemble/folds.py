@@ -6,12 +6,15 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from downslope._checks import Array, InputError
+from downslope.backbones.encoding import PretrainedEncoder
 from downslope.data.columns.typed import TypedColumns
+from downslope.data.images.encoding import Images
 from downslope.data.targets import Target
 from downslope.estimators.ensemble.given import take_rows
 from downslope.estimators.ensemble.setup import Examples, Setup
 from downslope.evaluation.splitting.dependence import Dependence
 from downslope.evaluation.splitting.folds import SplitKeys, Splitter
+from downslope.evaluation.splitting.near_copies import near_copies
 from downslope.evaluation.splitting.repeats import copies
 from downslope.network.rows import Rows
 from downslope.network.training.datasets import Dataset, Shards
@@ -65,6 +68,8 @@ def found_keys(typed: Any, examples: Examples, target: Target) -> tuple[SplitKey
             only_in_order=True
         ):
             return SplitKeys(time=np.asarray(columns[name], np.float64)), name
+    if isinstance(typed, Images) and isinstance(typed.encoder, PretrainedEncoder):
+        return SplitKeys(copies=near_copies(examples.rows.numbers, examples.y)), None
     return SplitKeys(copies=copies(comparable(typed, examples), examples.y)), None
 
 

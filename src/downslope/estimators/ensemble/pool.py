@@ -1,6 +1,5 @@
 """Train a model's networks side by side: in threads, or wherever joblib sends them."""
 
-import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping
 
@@ -12,20 +11,6 @@ from downslope.estimators.settings import EstimatorSettings
 from downslope.network import History
 from downslope.network.training.checkpoint import Checkpoint, CheckpointEntry
 from downslope.storage import from_tree, to_tree
-
-
-@contextlib.contextmanager
-def progress_bar(shown: bool) -> Iterator[Callable[[float], None] | None]:
-    if not shown:
-        yield None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), redirect_stdout=False) as bar:
-        task = bar.add_task("Training", total=1.0)
-        yield lambda share: bar.update(task, completed=share)
-        bar.update(task, completed=1.0)
 
 
 def _team_sizes(members: int, at_once: int, threads: int) -> Iterator[int]:

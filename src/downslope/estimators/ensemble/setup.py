@@ -74,11 +74,8 @@ class Setup:
 
     def examples(self, X: object, y: TargetValues, sample_weight: object = None) -> Examples:
         typed = self.encoder.typed(X)
-        rows = row_major(Rows(*self.encoder.transform(typed)))
-        if len(y) != (count := len(rows.numbers)):
-            raise InputError(
-                f"X has {count} rows, but y has {len(y)}: inconsistent numbers of samples"
-            )
+        rows = row_major(Rows(*self.encoder.transform(typed, self.settings.parameters["threads"])))
+        y.require_rows(count := len(rows.numbers))
         weights = None if sample_weight is None else sample_weights(sample_weight, [(count,)])[0]
         numbers = typed.row_numbers if isinstance(typed, TypedColumns) else np.arange(count)
         values = y.coded_for(self.target)

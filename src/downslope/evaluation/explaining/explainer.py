@@ -1,6 +1,6 @@
 """Explain a model's outputs in terms of the columns that the user gave."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from downslope._checks import Array, InputError
@@ -44,11 +44,22 @@ class Explainer:
             )
         return rows if rows.used <= _MOST_GIVEN and not self.image_shape else self.background(rows)
 
-    def explain(self, rows: Rows, against: Rows | None, chosen: Array | None) -> Explanation:
-        """`chosen` is the output to explain in each row. Without it, all are."""
+    def explain(
+        self,
+        rows: Rows,
+        against: Rows | None,
+        chosen: Array | None,
+        grids: Iterable[Array] | None = None,
+    ) -> Explanation:
+        """`chosen` is the output to explain in each row. Without it, all are.
+
+        If the rows are features of images, `grids` has each one's features by place.
+        """
         outputs = shapley.Outputs(self.predict, chosen)
         owners = self._owners(rows)
-        names = list(self.encoder.inputs) or [f"x{index}" for index in range(owners.count)]
+        names = list(self.encoder.inputs) or [
+            f"x{index}" for index in range(self.encoder.n_features)
+        ]
         if self.encoder.layout == "sparse":
             return _sparse_explanation(shapley.of_entries(outputs, rows), rows, names)
         if self._is_too_wide(rows):
@@ -58,7 +69,9 @@ class Explainer:
                 "this model keeps no background rows, since it comes from partial_fit or from an"
                 " earlier release; fit it again, or give explain some typical rows as background="
             )
-        if self.image_shape:
+        if self.image_shape and grids is not None:
+            baseline, values = shapley.of_places(outputs, rows, grids, against, self.image_shape)
+        elif self.image_shape:
             baseline, values = shapley.of_pixels(outputs, rows, against, self.image_shape)
         else:
             if rows.used * owners.count >= _CELLS_FOR_TERMS:

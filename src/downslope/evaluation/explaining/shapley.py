@@ -5,7 +5,7 @@ of the columns is also walked in reverse, which cancels most of the noise that o
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -119,6 +119,40 @@ def of_pixels(
             values.append(np.mean(by_walk, axis=0))
         baseline.append(start)
     return Contributions(np.concatenate(baseline), np.array(values))
+
+
+def of_places(
+    outputs: Outputs, rows: Rows, grids: Iterable[Array], background: Rows, shape: tuple[int, ...]
+) -> Contributions:
+    """For rows that are the means of grids of features. Each step brings in one cell of a grid.
+
+    A cell's change is shared among the pixels that lie round it, in images of this `shape`.
+    """
+    baseline, values = [], []
+    for row, grid in enumerate(grids):
+        cells = grid.reshape(-1, grid.shape[2])
+        walks = _ordered_walks(len(cells), background.used)
+        starts = background.numbers[walks.starts, None]
+        moves = (cells[np.argsort(walks.steps, axis=1)] - starts) / len(cells)
+        points = np.concatenate([starts, moves], axis=1).cumsum(axis=1)
+        points[:, -1] = rows.numbers[row]  # free of the sum's rounding
+        along = outputs.of_rows(np.array([row])).at(Rows(points.reshape(-1, cells.shape[1])), 1)
+        paths = along.reshape(*points.shape[:2], -1).astype(float)
+        by_cell = np.take_along_axis(np.diff(paths, axis=1), walks.steps[..., None] - 1, axis=1)
+        down, across = map(_spreading, grid.shape[:2], shape)
+        by_cell = by_cell.mean(axis=0).reshape(*grid.shape[:2], -1) / shape[2]
+        by_pixel = np.einsum("ij,kl,jlo->iko", down, across, by_cell, optimize=True)
+        values.append(by_pixel.reshape(-1, by_pixel.shape[2]).repeat(shape[2], axis=0))
+        baseline.append(paths[:, 0].mean(axis=0))
+    return Contributions(np.array(baseline), np.array(values))
+
+
+def _spreading(cells: int, pixels: int) -> Array:
+    """Pixels × cells: each cell's shares, which fall off linearly from its centre and sum to 1."""
+    distances = (np.arange(pixels)[:, None] + 0.5) / pixels - (np.arange(cells) + 0.5) / cells
+    weights = (1 - abs(distances) * min(cells, pixels)).clip(0)
+    shares: Array = weights / weights.sum(axis=0)
+    return shares
 
 
 def _ordered_walks(columns: int, starts: int) -> _Walks:

@@ -1,0 +1,1 @@
+"""Pretrained networks that turn a picture into features. They are never trained here."""
