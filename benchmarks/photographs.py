@@ -109,7 +109,7 @@ def reference(name):
             if name == hub.ACCURATE:
                 self.network = transformers.AutoModel.from_pretrained(name)
             else:
-                self.network = timm.create_model(name, pretrained=True)
+                self.network = timm.create_model(f"hf-hub:{name}", pretrained=True)
 
         def forward(self, pixels):
             x = ((pixels / 255 - torch.tensor(MEANS)) / torch.tensor(DEVIATIONS)).permute(

@@ -9,7 +9,9 @@ from PIL import Image
 
 import downslope as ds
 from downslope.backbones.choice import checked_backbone, images_for
+from downslope.evaluation.explaining.shapley import Outputs, of_places
 from downslope.evaluation.splitting.near_copies import near_copies
+from downslope.network.rows import Rows
 
 RNG = np.random.default_rng(0)
 
@@ -95,3 +97,11 @@ def test_a_class_that_is_one_long_film_can_still_be_split():
     found = near_copies(np.r_[frames, frames[:1]], np.zeros(201, int))
     assert found[0] == found[-1]
     assert np.bincount(found).max() <= 100
+
+
+def test_a_linear_head_is_explained_by_each_cells_own_term():
+    grid, start, weights = RNG.normal(size=(3, 5, 4)), RNG.normal(size=(1, 4)), RNG.normal(size=4)
+    outputs, rows = Outputs(lambda rows: rows.numbers @ weights), Rows(grid.mean((0, 1))[None])
+    baseline, values = of_places(outputs, rows, [grid], Rows(start), (3, 5, 1))
+    assert baseline == pytest.approx(start @ weights[:, None])
+    assert values.reshape(3, 5) == pytest.approx((grid - start) @ weights / 15)

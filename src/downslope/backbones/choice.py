@@ -89,8 +89,8 @@ def _encoder(plain: ImageEncoder, backbone: Backbone, size: tuple[int, int]) -> 
 def _size_for(backbone: Backbone, size: Sequence[float], *, is_asked: bool) -> tuple[int, int]:
     """The backbone's usual area, unless the user has asked for a larger one."""
     architecture = ARCHITECTURES[backbone.architecture]
-    side = architecture.side if side_of(size) > LARGEST_SIDE else _SIDE_FOR_SMALL
-    side = max(side, min(side_of(size), _LARGEST_BACKBONE_SIDE) * is_asked)
+    usual = architecture.side if side_of(size) > LARGEST_SIDE else _SIDE_FOR_SMALL
+    side = max(usual, min(side_of(size), _LARGEST_BACKBONE_SIDE) * is_asked)
     return with_area(size, side, architecture.step)
 
 
