@@ -6,6 +6,7 @@ It takes about a quarter of an hour, and needs the Hugging Face Hub.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import subprocess
@@ -110,6 +111,11 @@ def reference(name):
                 self.network = transformers.AutoModel.from_pretrained(name)
             else:
                 self.network = timm.create_model(f"hf-hub:{name}", pretrained=True)
+                for block in self.network.blocks[3]:
+                    block.dw_mid.register_forward_hook(lambda *call: self.keep(call[2]))
+
+        def keep(self, grid):
+            self.means.append(grid.mean((2, 3)))
 
         def forward(self, pixels):
             x = ((pixels / 255 - torch.tensor(MEANS)) / torch.tensor(DEVIATIONS)).permute(
@@ -118,11 +124,10 @@ def reference(name):
             if name == hub.ACCURATE:
                 tokens = self.network(x).last_hidden_state
                 return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
-            x, means = self.network.bn1(self.network.conv_stem(x)), []
+            x, self.means = self.network.bn1(self.network.conv_stem(x)), []
             for stage in self.network.blocks:
-                x = stage(x)
-                means.append(x.mean((2, 3)))
-            return torch.cat(means, 1)
+                self.keep(x := stage(x))
+            return torch.cat(self.means, 1)
 
     return Features().eval().to(memory_format=torch.channels_last)
 
@@ -186,10 +191,11 @@ def main():
     parser.add_argument("parts", nargs="+", choices=["accuracy", "backbones", "scaling"])
     parser.add_argument("--trials", type=Path, required=True, help="the folder of the archives")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as work:
+    trials = options.trials.resolve()
+    with tempfile.TemporaryDirectory() as work, contextlib.chdir(work):  # for the saved models
         folders = [Path(work, name) for name in SETS]
         for folder in folders:
-            with tarfile.open(options.trials / f"{folder.name}.tar.gz") as archive:
+            with tarfile.open(trials / f"{folder.name}.tar.gz") as archive:
                 archive.extractall(folder, filter="data")
         if "accuracy" in options.parts:
             accuracy(folders)

@@ -149,6 +149,9 @@ def mobilenet(image, weights):
             y = part(x, f"{name}.dw_start", 1 if sides[1] else stride) if sides[0] else x
             y = part(y, f"{name}.pw_exp").clip(0)
             y = part(y, f"{name}.dw_mid", stride).clip(0) if sides[1] else y
+            if name[0] == "3":
+                means[name] = y.mean((0, 1))
             x = part(y, f"{name}.pw_proj") + (x if stride == 1 else 0)
+        means.pop(name[0], None)
         means[name[0]] = x.mean((0, 1))
     return np.concatenate(list(means.values()))

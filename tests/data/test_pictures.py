@@ -146,6 +146,11 @@ def test_faulty_metadata_do_not_spoil_a_picture():
     assert (read_pictures([saved(COLOUR, exif=b"Exif\0\0 not a TIFF header")])[0] == COLOUR).all()
 
 
+def test_a_gap_in_a_list_of_pictures_is_named():
+    with pytest.raises(ValueError, match=r"2 of 3 .* None \(it is neither .* 999 \("):
+        read_pictures([saved(GREY), None, 999])
+
+
 def test_avif():
     assert distance(read_pictures([saved(GREY, "a.avif", quality=100)])[0, ..., 0], GREY) <= 2
     assert find_pictures(".")[0] == [Path("a.avif")]

@@ -7,35 +7,51 @@ import numpy as np
 from downslope.backbones.parts import Architecture, Pooled, Weights, convolved
 
 _STAGES = 5  # All but the last halve the picture.
+_LAST_BOTTLENECKS = 3  # the stage that has them
 _EPSILON = 1e-5
 _SIDE = 224  # as it was trained
 _STRIDE = 32  # of all the stages together
 
 
 def _forward(images: Any, weights: Weights) -> list[Pooled]:
-    """Each stage's mean. The early ones tell textures apart, and the late ones things."""
-    x, pooled = _relu(_convolution(images, weights, "conv_stem", "bn1", 2)), []
+    """The means of each stage's output, and of the wide layer within each of the last bottlenecks.
+
+    Early stages tell textures apart, and the last one ImageNet's classes. What lies between them
+    suits other things best.
+    """
+    x, grids = _relu(_convolution(images, weights, "conv_stem", "bn1", 2)), []
     for stage in range(_STAGES):
         prefix = f"blocks.{stage}."
         for block in range(len({key.split(".")[2] for key in weights if key.startswith(prefix)})):
-            stride = 2 if block == 0 and stage < _STAGES - 1 else 1
-            x = _block(x, weights, f"{prefix}{block}", stride)
-        mean = x.emit("GlobalAveragePool", [x], x.example[:, :, :1, :1])
-        pooled.append(Pooled(mean.reshape(-1, x.shape[1]), x.transpose(0, 2, 3, 1)))
-    return pooled
+            name, stride = f"{prefix}{block}", 2 if block == 0 and stage < _STAGES - 1 else 1
+            if f"{name}.conv.weight" in weights:
+                x = _relu(_convolution(x, weights, f"{name}.conv", f"{name}.bn1", stride))
+            else:
+                x, wide = _bottleneck(x, weights, name, stride)
+                if stage == _LAST_BOTTLENECKS:
+                    grids.append(wide)
+        grids.append(x)
+    return list(map(_pooled, grids))
 
 
-def _block(x: Any, weights: Weights, name: str, stride: int) -> Any:
-    """One convolution, or an inverted bottleneck with up to two depthwise ones."""
-    if f"{name}.conv.weight" in weights:
-        return _relu(_convolution(x, weights, f"{name}.conv", f"{name}.bn1", stride))
-    inner, strided = x, "dw_mid" if f"{name}.dw_mid.conv.weight" in weights else "dw_start"
-    for part in ("dw_start", "pw_exp", "dw_mid", "pw_proj"):
-        if part.startswith("pw") or f"{name}.{part}.conv.weight" in weights:
-            step = stride if part == strided else 1
-            inner = _convolution(inner, weights, f"{name}.{part}.conv", f"{name}.{part}.bn", step)
-            inner = _relu(inner) if part in ("pw_exp", "dw_mid") else inner
-    return x + inner if stride == 1 and inner.shape == x.shape else inner
+def _bottleneck(x: Any, weights: Weights, name: str, stride: int) -> tuple[Any, Any]:
+    """The output of an inverted bottleneck, and its last wide layer's."""
+
+    def part(inputs: Any, kind: str, stride: int = 1) -> Any:
+        return _convolution(inputs, weights, f"{name}.{kind}.conv", f"{name}.{kind}.bn", stride)
+
+    # Either depthwise convolution may be left out. The later one takes the stride.
+    has_first, has_second = (f"{name}.dw_{at}.conv.weight" in weights for at in ("start", "mid"))
+    narrow = part(x, "dw_start", 1 if has_second else stride) if has_first else x
+    wide = _relu(part(narrow, "pw_exp"))
+    wide = _relu(part(wide, "dw_mid", stride)) if has_second else wide
+    output = part(wide, "pw_proj")
+    return x + output if stride == 1 and output.shape == x.shape else output, wide
+
+
+def _pooled(x: Any) -> Pooled:
+    mean = x.emit("GlobalAveragePool", [x], x.example[:, :, :1, :1])
+    return Pooled(mean.reshape(-1, x.shape[1]), x.transpose(0, 2, 3, 1))
 
 
 def _convolution(x: Any, weights: Weights, name: str, norm: str, stride: int) -> Any:

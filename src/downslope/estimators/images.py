@@ -85,6 +85,7 @@ class ImageClassifier(NetworkClassifier):
             return False
 
         def mistakes(given: Images, **settings: Any) -> Array:
+            # Typed images keep their encoder, so None here only rules out a trial within this one.
             rival = ImageClassifier(backbone=None, threads=self.threads, random_state=0, **settings)
             rival.fit(given[training], labels[training])
             wrong: Array = rival.predict(given[held]) != labels[held]

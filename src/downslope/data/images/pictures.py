@@ -188,6 +188,8 @@ def _load_unmapped(image: Image.Image) -> None:
 @contextmanager
 def _opened(picture: Picture) -> Iterator[Image.Image]:
     """Yield the picture, not yet decoded. Whatever goes wrong with it is a ValueError."""
+    if not isinstance(picture, str | os.PathLike | Image.Image):
+        raise InputError("it is neither a path nor a Pillow image")
     try:
         if isinstance(picture, Image.Image):
             yield picture
@@ -218,4 +220,4 @@ def _opaque(image: Image.Image) -> Image.Image:
 
 
 def _name(picture: Picture) -> str:
-    return repr(picture) if isinstance(picture, Image.Image) else os.fspath(picture)
+    return os.fspath(picture) if isinstance(picture, str | os.PathLike) else repr(picture)

@@ -90,7 +90,7 @@ def _table_features(sample: ColumnSample, bins: int) -> Features:
         centres.append(centre)
         own.append(_Input(scale=1 / spread, low=-_FAR, high=_FAR, softness=_SOFT_CLIP))
         added = [_Input(fill=1)] if sample.has_gaps[index] and len(values) else []
-        edges = (_edges(values, bins) - centre).tolist()
+        edges = (_edges(values, bins) - centre).tolist() if bins else []
         added += [_Input.ramp(low, high, _BIN_HEIGHT) for low, high in itertools.pairwise(edges)]
         extra += added
         picks += [index] * len(added)
@@ -140,7 +140,7 @@ def _edges(values: Array, bins: int) -> Array:
 
     A common value counts for at most one bin's rows, or the rare values would share too few bins.
     """
-    distinct, ranks = ranked(values if bins else values[:0])
+    distinct, ranks = ranked(values)
     if len(distinct) < 3:
         return np.empty(0)
     if len(distinct) <= bins + 1:

@@ -70,7 +70,8 @@ def described_classes(card: Scorecard) -> Iterator[tuple[str, str]]:
     """A line for each class, or with many for those that are found least often."""
     pairs = list(zip(card.labels, card.by_class, strict=True))
     if len(pairs) > _LISTED_CLASSES:
-        pairs = sorted((p for p in pairs if p[1]["rows"]), key=lambda pair: pair[1]["recall"])
+        missed = (pair for pair in pairs if pair[1]["rows"] and pair[1]["recall"] < 1)
+        pairs = sorted(missed, key=lambda pair: pair[1]["recall"])
         pairs = pairs[: _LISTED_CLASSES // 2]
     for label, found in pairs:
         shares = ", ".join(f"{n} {formatted(n, found[n])}" for n in ("precision", "recall"))
