@@ -159,12 +159,15 @@ def backbones(folder, work):
         ]
         difference = abs(ways[0](pixels) - in_batches(ways[1], floats, 8)).max()
         for job, sizes in (("many", (4, 16, count)), ("one at a time", (1,))):
-            seconds = [
-                min(best_seconds(partial(in_batches, way, X, size), 3) for size in own)
-                for way, X, own in zip(
-                    ways, (pixels, floats, floats), (sizes[-1:], sizes[:2], sizes[:2]), strict=True
-                )
+            inputs, own_sizes = (pixels, floats, floats), (sizes[-1:], sizes[:2], sizes[:2])
+            rounds = [  # In turns, so that a slow minute of the host is slow for all.
+                [
+                    min(best_seconds(partial(in_batches, way, X, size), 1) for size in own)
+                    for way, X, own in zip(ways, inputs, own_sizes, strict=True)
+                ]
+                for _ in range(3)
             ]
+            seconds = np.min(rounds, axis=0)
             rows.append([name, job, *(duration(s / count) for s in seconds), f"{difference:.0e}"])
     print_table(
         ["Backbone", "Pictures", "Downslope", "PyTorch", "ONNX Runtime", "Difference"], rows
@@ -199,10 +202,10 @@ def main():
                 archive.extractall(folder, filter="data")
         if "accuracy" in options.parts:
             accuracy(folders)
+        if "scaling" in options.parts:  # A child's peak memory would include PyTorch's, if loaded.
+            scaling(folders[0], Path(work))
         if "backbones" in options.parts:
             backbones(folders[0], Path(work))
-        if "scaling" in options.parts:
-            scaling(folders[0], Path(work))
 
 
 if __name__ == "__main__":

@@ -65,6 +65,10 @@ def test_asking_for_convolutions_trains_from_nothing(parameters, fruit):
     assert model.embed(fruit[0]).shape == (80, 128)
 
 
+def test_none_means_no_backbone_in_an_experiment_too(fruit):
+    assert ds.experiment("fruit", backbone=None, epochs=1).model.backbone_ is None
+
+
 def test_a_trial_finds_where_a_backbone_fails():
     rng = np.random.default_rng(0)
     X, y = rng.integers(100, size=(200, 32, 32, 3), dtype=np.uint8), np.arange(200) % 2

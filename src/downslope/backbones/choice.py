@@ -18,7 +18,7 @@ UNAVAILABLE_NOTE = "could not get the weights of"
 
 _SHORTEST_SIDE = 24  # Anything thinner is a signal or an icon.
 _TINY_GREY = 32  # Grey images up to this side are digits and the like, and no photographs.
-_ENOUGH_SMALL_IMAGES = 20_000  # With more, a network trained from nothing does as well.
+_ENOUGH_SMALL_IMAGES = 20_000  # Training from nothing gains more than a backbone from further ones.
 _MOST_FOR_ACCURATE = 3000  # pictures for each unit of effort: a minute or two on two cores
 _LEAST_EFFORT_FOR_ACCURATE = 0.5  # Less asks for speed, however few the pictures are.
 _SIDE_FOR_SMALL = 192  # Enlarging small images further only takes time.

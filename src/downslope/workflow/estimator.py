@@ -66,7 +66,7 @@ def estimator_for(options: Training, rows: Batch) -> Any:
         is_sized = options.image_size or not rows.X.are_unread
         shape = rows.X.encoder.pixels.shape if is_sized else None
         return ImageClassifier(**parameters, **_image_parameters(options), image_shape=shape)
-    if options.flip or options.backbone not in (None, "auto", "none"):
+    if options.flip or options.backbone not in ("auto", "none"):
         name = "flip" if options.flip else "backbone"
         raise InputError(f"`{name}` is for classifying images, and without `layers`")
     return (MLPClassifier if target.labels else MLPRegressor)(**parameters)
@@ -84,7 +84,7 @@ def _is_dense(options: Training) -> bool:
 def _image_parameters(options: Training) -> dict[str, Any]:
     return {
         "flip": "auto" if options.flip is None else options.flip,
-        "backbone": None if options.backbone == "none" else options.backbone or "auto",
+        "backbone": None if options.backbone == "none" else options.backbone,
     }
 
 

@@ -47,6 +47,8 @@ def experiment(data: Any, target: str | None = None, **options: Any) -> Experime
         raise InputTypeError(f"experiment has no option {name!r}; {hint}")
     given = {"data": data, "target": target, **options}
     call = ", ".join(f"{name}={_shown(name, value)}" for name, value in given.items())
+    if options.get("backbone", "auto") is None:  # It means none, as for `ImageClassifier`.
+        options["backbone"] = "none"
     transcript = Transcript(f"ds.experiment({call})")
     result = run_experiment(data, Training(target=target, **options), transcript)
     transcript.close()

@@ -87,8 +87,10 @@ class Training(Reading):
     seed: int = _option("The seed: 0 unless set.", "N", least=0, default=0)
     threads: int | None = _option("Threads to use.", "N", least=1)
     categorical: Sequence[str] = _option("Columns of numbers that are codes.", "A,B", default=())
-    backbone: str | None = _option(
-        "For pictures: auto, none, a pretrained model's name, or its folder.", "NAME"
+    backbone: str = _option(
+        "For pictures: auto, none, a pretrained model's name, or its folder.",
+        "NAME",
+        default="auto",
     )
     image_size: int | None = _option(
         "Read pictures at the area of N × N pixels.", "N", least=1, most=1024
