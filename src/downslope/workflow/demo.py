@@ -14,7 +14,7 @@ from downslope.workflow.transcript import Transcript
 
 
 class _Digits(ArraySource):
-    def images(self, X: Any, target: Target, options: Training) -> None:
+    def image_encoder(self, X: Any, target: Target) -> None:
         """The demo trains the dense networks that a table gets."""
 
 

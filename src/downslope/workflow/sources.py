@@ -96,9 +96,12 @@ class Source:
         learn = Target.of_images if len(self.item_shape) > 1 else Target.learn
         return learn(sample.truth[0], task)
 
+    def image_encoder(self, X: Any, target: Target) -> ImageEncoder | None:
+        return image_encoder(X, self.item_shape)
+
     def images(self, X: Any, target: Target, options: Training) -> Images | None:
         """The sample's X as images, if that is what its rows are."""
-        if (encoder := image_encoder(X, self.item_shape)) is None:
+        if (encoder := self.image_encoder(X, target)) is None:
             return None
         backbone = backbone_for(options) if target.labels and not self.share_in_memory else None
         return images_for(encoder.typed(X), backbone, options.effort)
