@@ -206,3 +206,8 @@ def test_a_damaged_file_is_named_before_any_long_work(fruit, seen, capfd):
 def test_bad_input_is_named(parameters, X, words):
     with pytest.raises(ds.InputError, match=words):
         classifier(**parameters).fit(X, [0, 1])
+
+
+def test_an_experiment_takes_a_folder_of_weights(fruit, folders):
+    run = ds.experiment("fruit", backbone=folders["mobilenet"], networks=1)
+    assert run.model.backbone_ == "mobilenet"

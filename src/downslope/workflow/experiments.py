@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import os
 import time
 from pathlib import Path
 from typing import Any
@@ -47,8 +48,9 @@ def experiment(data: Any, target: str | None = None, **options: Any) -> Experime
         raise InputTypeError(f"experiment has no option {name!r}; {hint}")
     given = {"data": data, "target": target, **options}
     call = ", ".join(f"{name}={_shown(name, value)}" for name, value in given.items())
-    if options.get("backbone", "auto") is None:  # It means none, as for `ImageClassifier`.
-        options["backbone"] = "none"
+    # `ImageClassifier` takes None or a path, for which the option has text.
+    if isinstance(backbone := options.get("backbone", "auto"), os.PathLike | None):
+        options["backbone"] = "none" if backbone is None else os.fspath(backbone)
     transcript = Transcript(f"ds.experiment({call})")
     result = run_experiment(data, Training(target=target, **options), transcript)
     transcript.close()

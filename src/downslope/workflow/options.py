@@ -194,7 +194,7 @@ def _checked(value: Any, name: str, kind: Any, about: Help) -> Any:
         return tuple(map(str, value if is_many else [value]))
     if about.form in TEXT_FORMS or kind == Path | None:
         is_text = about.form in TEXT_FORMS
-        if not isinstance(value, str | os.PathLike | Integral if is_text else str | os.PathLike):
+        if not isinstance(value, str | Integral if is_text else str | os.PathLike):
             raise InputTypeError(f"{label} must be one name, not a {type(value).__name__}")
         return str(value) if is_text else Path(value)
     if choices := choices_of(kind):

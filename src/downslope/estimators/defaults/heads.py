@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from downslope._checks import Array
-from downslope.estimators.defaults.recipe import Plan, Recipe
+from downslope.estimators.defaults.recipe import ROWS_TO_CALIBRATE, Plan, Recipe
 from downslope.estimators.defaults.scaling import ColumnSample
 from downslope.layers import Activation, Dense, Layer
 from downslope.network import Network
@@ -24,7 +24,6 @@ _SMALLEST_BATCH = 16
 _LARGEST_BATCH = 128
 _RATE_TIMES_FEATURES = 1.0  # Adam moves every weight alike, so this is about a logit's step.
 _SMOOTHING = 0.1
-_ROWS_TO_CALIBRATE = 200  # With fewer, the temperature would not fully undo that smoothing.
 _DECAY_IN_A_RUN = 1.0  # weight decay × peak rate × steps
 
 
@@ -52,7 +51,7 @@ class HeadDefaults:
             max_iter=epochs,
             weight_decay=_DECAY_IN_A_RUN / (rate * max(_FEWEST_STEPS, epochs * steps)),
             dropout=0.0,
-            label_smoothing=_SMOOTHING if rows >= _ROWS_TO_CALIBRATE else 0.0,
+            label_smoothing=_SMOOTHING if rows >= ROWS_TO_CALIBRATE else 0.0,
             weight_averaging=0.0,
         )
         return Plan([recipe], _NETWORKS, 1 / _NETWORKS)

@@ -10,6 +10,7 @@ from downslope.descent.schedules import LearningRate, OneCycle
 from downslope.network import Network
 
 SOLVERS = ("adam", "sgd", "muon", "rmsprop", "adagrad")
+ROWS_TO_CALIBRATE = 200  # Fewer hold out too few to fit the temperature that undoes any smoothing.
 
 # `partial_fit` knows no last step to decay towards. Its rate is about the mean of a cycle's second
 # half, which is the peak over this.

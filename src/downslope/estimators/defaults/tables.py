@@ -14,7 +14,7 @@ import numpy as np
 
 from downslope._checks import Array
 from downslope.estimators.defaults.pixels import plan_for_pixels
-from downslope.estimators.defaults.recipe import Plan, Recipe
+from downslope.estimators.defaults.recipe import ROWS_TO_CALIBRATE, Plan, Recipe
 from downslope.estimators.defaults.scaling import ColumnSample, with_steps
 from downslope.estimators.defaults.table_layers import FREQUENCIES, WAVES, untrained_network
 from downslope.estimators.defaults.thresholds import find_steps
@@ -55,7 +55,6 @@ _EPOCHS_FOR_THE_LASSO = 15  # It acts once an epoch, and the network needs time 
 _TOTAL_DECAY = 2.0  # Over the whole run, weight decay alone would shrink a weight by e².
 _MOST_DECAY = 0.4  # A short run would otherwise decay too much in each step.
 _SMOOTHING = 0.05  # of the labels; it bounds the logits of a network that overfits
-_ROWS_TO_CALIBRATE = 200  # With fewer, too few are held out to fit the temperature that undoes it.
 _WORDY_ENTRIES = 10  # sparse ones in a row, to count as text, which needs more regularisation
 _WORDY_DROPOUT = 0.15  # is added to the dropout, for text
 _WORDY_LASSO = 1.6  # multiplies the lasso, for text
@@ -159,7 +158,7 @@ class TableDefaults:
             max_iter=epochs,
             weight_decay=decay,
             dropout=dropout,
-            label_smoothing=smoothing if rows >= _ROWS_TO_CALIBRATE else 0.0,
+            label_smoothing=smoothing if rows >= ROWS_TO_CALIBRATE else 0.0,
             weight_averaging=0.1,
             sparsity=lasso,
             n_iter_no_change=patience,
